@@ -1,0 +1,38 @@
+"""What the engine needs from whatever answers its calls."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Any, Protocol
+
+from appliance.core.calls import Call, Reply
+from appliance.core.models import Model
+
+
+class WorkerDied(Exception):
+    """The process that held a model is gone. One of the calls it had begun may be the cause."""
+
+    def __init__(self, cause: str, begun: set[str]) -> None:
+        super().__init__(cause)
+        self.begun = begun
+
+
+class LoadedModel(Protocol):
+    @property
+    def facts(self) -> dict[str, Any]:
+        """How it really runs: `engine`, `device`, `load_s` and whatever else is worth recording."""
+
+    def run(self, calls: Sequence[Call]) -> AsyncIterator[dict[str, Reply]]:
+        """Answers the calls in any order, yielding replies by key as they finish."""
+
+
+class Backend(Protocol):
+    def load(self, model: Model) -> AbstractAsyncContextManager[LoadedModel]:
+        """Holds a local model; leaving the context frees all its memory."""
+
+    async def request(self, call: Call) -> Reply:
+        """Asks an endpoint. Passing faults are retried within; the operator's raise OperatorError."""
+
+    def sample(self) -> dict[str, float | None]:
+        """One reading of the hardware."""
+
+    async def aclose(self) -> None: ...

@@ -1,0 +1,163 @@
+"""The battle file as users write it."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
+
+from appliance.core.documents import Table, read_text, read_toml, validate
+from appliance.core.errors import InputError
+from appliance.core.models import JUDGING, Generation, Role
+from appliance.core.settings import Battle, Method, SpeedSettings
+
+MAX_MODELS = 64
+MAX_QUESTIONS = 1000
+
+_LOCAL_KEYS = ("context", "gpu_layers", "threads")
+_ENDPOINT_KEYS = ("base_url", "api_key_env", "price", "concurrency")
+
+Text = Annotated[str, Field(min_length=1, max_length=100_000)]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+Tokens = Annotated[int, Field(ge=1, le=1_000_000)]
+AnyCase = BeforeValidator(lambda value: value.strip().casefold() if isinstance(value, str) else value)
+OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Questions = Annotated[
+    Annotated[int, Field(ge=1, le=MAX_QUESTIONS), Tag("<count>")]
+    | Annotated[list[Text], Field(min_length=1, max_length=MAX_QUESTIONS), Tag("<list>")]
+    | Annotated[Text, Tag("<path>")],
+    Discriminator(lambda value: {list: "<list>", str: "<path>"}.get(type(value), "<count>")),
+]
+
+
+class GenerationTable(Table):
+    max_tokens: Tokens | None = None
+    temperature: Annotated[float, Field(ge=0, le=2)] | None = None
+    thinking: bool | None = None
+    thinking_budget: Tokens | None = None
+
+    def stated(self) -> dict[str, Any]:
+        return self.model_dump(include=set(GenerationTable.model_fields), exclude_none=True)
+
+
+class SpeedTable(Table):
+    runs: Annotated[int, Field(ge=0, le=1000)] = SpeedSettings.runs
+    max_tokens: Tokens = SpeedSettings.max_tokens
+
+
+class PriceTable(Table):
+    input: Annotated[float, Field(ge=0)]
+    output: Annotated[float, Field(ge=0)]
+
+
+class ModelTable(GenerationTable):
+    model: Text
+    name: Name | None = None
+    family: Annotated[list[Name], OneOrMany] = Field(default_factory=list)
+    role: Annotated[Role, AnyCase] = "both"
+    context: Annotated[int, Field(ge=256, le=100_000_000)] | None = None
+    gpu_layers: Annotated[int, Field(ge=-1, le=10_000)] | None = None
+    threads: Annotated[int, Field(ge=1, le=512)] | None = None
+    provider: Annotated[Literal["openai-compatible"], AnyCase] | None = None
+    base_url: Text | None = None
+    api_key_env: Text | None = None
+    price: PriceTable | None = None
+    concurrency: Annotated[int, Field(ge=1, le=256)] | None = None
+
+    @property
+    def label(self) -> str:
+        if self.name:
+            return self.name
+        is_file = not self.provider and self.model.casefold().endswith(".gguf")
+        return Path(self.model).stem if is_file else self.model
+
+    @property
+    def judging(self) -> Generation:
+        """Jurors have their own limits: of a contestant's keys, only its thinking carries over."""
+        keys = {key: value for key, value in self.stated().items() if self.role == "judgeonly" or "thinking" in key}
+        return replace(JUDGING, **keys)
+
+    @field_validator("api_key_env")
+    @classmethod
+    def _names_a_variable(cls, value: str) -> str:
+        # Never echo the value: it may be the key itself.
+        if not re.fullmatch(r"[A-Z_][A-Z0-9_]{0,63}|[a-z_]{1,32}", value):
+            raise ValueError('name the environment variable that holds the key, such as "MY_KEY".')
+        return value
+
+    @field_validator("base_url")
+    @classmethod
+    def _is_a_plain_url(cls, value: str) -> str:
+        url = urlsplit(value)
+        if url.username or url.password or url.query:
+            raise ValueError("a key never stands in a file. Use a plain URL, and `api_key_env` for the key.")
+        if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or re.search(r"\s", value):
+            raise ValueError('write a full URL, such as "http://127.0.0.1:8080/v1".')
+        return value.rstrip("/").removesuffix("/chat/completions")
+
+    @model_validator(mode="after")
+    def _keys_suit_the_kind(self) -> Self:
+        stray = [key for key in (_LOCAL_KEYS if self.provider else _ENDPOINT_KEYS) if key in self.model_fields_set]
+        if stray and self.provider:
+            raise ValueError(f"`{stray[0]}` is for local files; a server sets it itself. Remove it.")
+        if stray:
+            raise ValueError(f'`{stray[0]}` is for endpoints. Add provider = "openai-compatible".')
+        if self.provider and not self.base_url:
+            raise ValueError('`base_url` is missing. Add it, such as "http://127.0.0.1:8080/v1".')
+        return self
+
+
+class BattleFile(Table):
+    topic: Text
+    language: Name | None = None
+    method: Method = Battle.method
+    questions: Questions = 16
+    seed: int = Battle.seed
+    extra_rounds: Annotated[int, Field(ge=0, le=MAX_MODELS)] = Battle.extra_rounds
+    same_family_jury: bool = Battle.same_family_jury
+    generation: GenerationTable = GenerationTable()
+    speed: SpeedTable = SpeedTable()
+    models: Annotated[list[ModelTable], Field(max_length=MAX_MODELS)]
+
+    @field_validator("method", mode="before")
+    @classmethod
+    def _may_lack_quotes(cls, value: object) -> object:
+        return {"1": "1.0", "2": "2.0"}.get(str(value), str(value))
+
+    @field_validator("models")
+    @classmethod
+    def _make_a_field(cls, models: list[ModelTable]) -> list[ModelTable]:
+        if sum(model.role != "judgeonly" for model in models) < 2:
+            raise ValueError("a battle needs at least two contestants. Add a [[models]] table for each.")
+        labels = [model.label.casefold() for model in models]
+        if twice := next((model for model in models if labels.count(model.label.casefold()) > 1), None):
+            raise ValueError(f"two models are called {twice.label}. Give one of them another `name`.")
+        return models
+
+    def generation_of(self, model: ModelTable) -> Generation:
+        return Generation(**self.generation.stated() | model.stated())
+
+
+def read_battle_file(path: Path) -> BattleFile:
+    return validate(BattleFile, read_toml(path), path)
+
+
+def questions_of(file: BattleFile, path: Path) -> int | tuple[str, ...]:
+    """How many questions to ask the contestants for, or the user's own."""
+    if isinstance(file.questions, int):
+        return file.questions
+    if isinstance(file.questions, list):
+        return tuple(dict.fromkeys(file.questions))
+    source = path.parent / Path(file.questions).expanduser()
+    if not source.is_file():
+        raise InputError(
+            f"{path}: `questions`: there is no file {source}. Give a number without quotes, "
+            "a list of questions, or the path of a text file with one question a line."
+        )
+    lines = [line.strip() for line in read_text(source).split("\n")]
+    questions = tuple(dict.fromkeys(line for line in lines if line))
+    if not 1 <= len(questions) <= MAX_QUESTIONS:
+        raise InputError(f"{source} holds {len(questions)} questions. Give 1 to {MAX_QUESTIONS}, one a line.")
+    return questions

@@ -1,0 +1,65 @@
+"""What a method asks, and what comes back."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from appliance.core.models import Generation, Model
+
+Schema = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Message:
+    role: Literal["system", "user", "assistant"]
+    text: str
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Write nothing: start the reply with `lead`, and report how likely each option is to come next."""
+
+    lead: str
+    options: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    messages: tuple[Message, ...]
+    generation: Generation
+    form: Reading | Schema | None = None  # None: free text
+    timed: bool = False  # runs alone, after a warm-up, with every prompt token evaluated
+
+
+def exchange(instructions: str, text: str) -> tuple[Message, ...]:
+    return Message("system", instructions), Message("user", text)
+
+
+@dataclass(frozen=True)
+class Call:
+    key: str  # unique within a run, and the same in every replay: "duel/q07/r3/p2"
+    model: Model
+    prompt: Prompt
+    seed: int
+
+    @property
+    def phase(self) -> str:
+        return phase_of(self.key)
+
+
+def phase_of(key: str) -> str:
+    return key.partition("/")[0]
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str = ""  # the final answer, without reasoning
+    probabilities: tuple[float, ...] | None = None  # of a reading's options; they sum to 1
+    failure: str | None = None  # a final technical failure; nothing else then holds a value
+    cut_off: bool = False
+    reasoning: str = ""
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None  # prompt tokens that were shared, not evaluated again
+    output_tokens: int | None = None  # thinking included
+    latency_s: float | None = None  # under batching, unless the call was timed
+    first_token_s: float | None = None
+    details: dict[str, Any] = field(default_factory=dict)  # the backend's own account of the call

@@ -1,0 +1,103 @@
+"""Reads the files that users write, and words what is wrong with them."""
+
+import difflib
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import ErrorDetails
+
+from appliance.core.errors import InputError
+
+MAX_DOCUMENT_BYTES = 8 * 2**20
+
+
+class Table(BaseModel):
+    """A TOML table. Strict, so that `true` is never a 1 and "no" never a true."""
+
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False, str_strip_whitespace=True)
+
+
+T = TypeVar("T", bound=Table)
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_DOCUMENT_BYTES + 1)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. Check the path.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.") from error
+    if "\0" in text:
+        raise InputError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.")
+    if len(text) > MAX_DOCUMENT_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_DOCUMENT_BYTES // 2**20} MiB.")
+    return text
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        if "\n<<<<<<< " in f"\n{text}":
+            remedy = "It holds merge markers (<<<<<<<): finish the merge."
+        elif "“" in text or "„" in text:
+            remedy = 'Text needs straight quotes ("), not typographic ones.'
+        else:
+            remedy = 'Write each setting as key = value, with text in quotes: key = "text".'
+        raise InputError(f"{path} is not valid TOML: {error}. {remedy}") from error
+
+
+def validate(kind: type[T], data: dict[str, Any], path: Path) -> T:
+    try:
+        return kind.model_validate(data)
+    except ValidationError as error:
+        # A misspelt key also makes the right one missing, and the misspelling is the cause.
+        first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
+        raise InputError(f"{path}: {_explain(first, kind)}") from error
+
+
+def did_you_mean(typed: str, known: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(typed.casefold(), list(known), n=1)
+    return f" Did you mean `{nearest[0]}`?" if nearest else ""
+
+
+def _explain(details: ErrorDetails, root: type[Table]) -> str:
+    keys = [part for part in details["loc"] if isinstance(part, str) and not part.startswith("<")]
+    entry = next((f" (entry {part + 1})" for part in details["loc"] if isinstance(part, int)), "")
+    where = f"`{'.'.join(keys)}`{entry}"
+    match details["type"]:
+        case "extra_forbidden":
+            return f"unknown key {where}.{_suggest(keys, root)}"
+        case "missing":
+            return f"{where} is missing. Add it."
+        case "value_error":
+            return f"{where}: {details['ctx']['error']}" if keys else str(details["ctx"]["error"])
+        case "model_type":
+            return f"{where} must be a table of keys, under a heading in square brackets."
+        case "list_type" if isinstance(details["input"], dict):
+            return f"{where} is a list of tables. Head each with [[{keys[-1]}]], in double brackets."
+    rule = details["msg"].removeprefix("Input ").removeprefix("String ").removeprefix("List ")
+    return f"{where} {rule.replace(' after validation', '')}. It is {details['input']!r:.80}."
+
+
+def _suggest(keys: list[str], root: type[Table]) -> str:
+    table = root
+    for key in keys[:-1]:
+        table = _table_in(table.model_fields[key].annotation) or table if key in table.model_fields else table
+    if table is not root and keys[-1] in root.model_fields:
+        return " It belongs at the top of the file, above the first [table]."
+    for name, field in root.model_fields.items():
+        if (other := _table_in(field.annotation)) and keys[-1] in other.model_fields:
+            return f" It belongs in the table `{name}`."
+    return did_you_mean(keys[-1], table.model_fields) or f" Known here: {', '.join(table.model_fields)}."
+
+
+def _table_in(annotation: Any) -> type[Table] | None:
+    if isinstance(annotation, type) and issubclass(annotation, Table):
+        return annotation
+    return next(filter(None, map(_table_in, get_args(annotation))), None)

@@ -1,0 +1,43 @@
+"""Tells a model's families from its names."""
+
+import re
+
+# Architecture is not family: `llama` also covers Mistral and SmolLM. So these match names.
+_NAMES = {
+    "claude": "claude",
+    "command": "command[-_ ]?[ra]|aya",
+    "deepseek": "deepseek",
+    "ernie": "ernie",
+    "exaone": "exaone",
+    "falcon": "falcon",
+    "gemini": "gemini",
+    "gemma": "(?:code|med|pali)?gemma",
+    "glm": "(?:chat)?glm",
+    "gpt": "(?:chat)?gpt|^o[1-9]",
+    "granite": "granite",
+    "grok": "grok",
+    "kimi": "kimi",
+    "lfm": "lfm",
+    "llama": "(?:code)?llama(?![-_.]?cpp)",
+    "minimax": "minimax",
+    "mistral": "(?:mis|mix|minis|magis|devs|codes|pix)tral",
+    "nemotron": "nemotron",
+    "olmo": "olmo",
+    "phi": "phi",
+    "qwen": "qwen|qwq",
+    "smollm": "smollm",
+    "yi": "yi",
+}
+_PATTERNS = {family: re.compile(rf"(?<![a-z])(?:{names})(?![a-z])") for family, names in _NAMES.items()}
+
+
+def families_in(*names: str) -> tuple[str, ...]:
+    """Every family that the names mention: a DeepSeek distill of Qwen has two."""
+    return tuple(family for family, pattern in _PATTERNS.items() if any(pattern.search(n.casefold()) for n in names))
+
+
+def stated_family(text: str) -> str:
+    """A family as a user types it: "Qwen3.5" must meet the catalogue's "qwen", or the jury rule leaks."""
+    typed = text.strip().casefold()
+    stem = re.sub(r"[-_ ]?\d(\.\d+)?$", "", typed)
+    return next((family for family, pattern in _PATTERNS.items() if pattern.fullmatch(stem)), typed)

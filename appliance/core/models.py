@@ -1,0 +1,112 @@
+"""A model as a run knows it: who it is, what it may do and where it runs."""
+
+import ipaddress
+from dataclasses import dataclass
+from typing import Literal
+from urllib.parse import urlsplit
+
+Role = Literal["both", "answeronly", "judgeonly"]
+
+_HOME_NETWORK_SUFFIXES = (".local", ".lan", ".home.arpa", ".internal")
+
+
+@dataclass(frozen=True)
+class Generation:
+    max_tokens: int = 2048  # not counting thinking
+    temperature: float = 0.0
+    thinking: bool = False
+    thinking_budget: int = 2048
+
+    @property
+    def thinking_tokens(self) -> int:
+        return self.thinking_budget if self.thinking else 0
+
+
+JUDGING = Generation(max_tokens=512)
+
+
+@dataclass(frozen=True)
+class WeightsFile:
+    path: str  # relative to the store, unless the file lies outside it
+    sha256: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Weights:
+    """GGUF files for the local engine; the first is the one to load."""
+
+    reference: str  # as the user named it: a lock name or a path
+    files: tuple[WeightsFile, ...]  # empty until the model is pulled
+    pinned: bool
+    quant: str | None = None
+    context: int | None = None
+    gpu_layers: int | None = None
+    threads: int | None = None
+
+
+@dataclass(frozen=True)
+class Price:
+    """USD per million tokens."""
+
+    input: float
+    output: float
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    provider: str
+    base_url: str
+    model: str
+    api_key_env: str | None = None
+    price: Price | None = None
+    concurrency: int = 4
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.base_url).hostname or ""
+
+    @property
+    def on_this_machine(self) -> bool:
+        try:
+            address = ipaddress.ip_address(self.host)
+        except ValueError:
+            return self.host == "localhost" or self.host.endswith(".localhost")
+        return address.is_loopback or address.is_unspecified
+
+    @property
+    def on_home_network(self) -> bool:
+        try:
+            return not ipaddress.ip_address(self.host).is_global
+        except ValueError:
+            return self.on_this_machine or "." not in self.host or self.host.endswith(_HOME_NETWORK_SUFFIXES)
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    families: tuple[str, ...]
+    base: str  # equal for several files of one model
+    source: Weights | Endpoint
+    role: Role = "both"
+    generation: Generation = Generation()  # as a contestant
+    judging: Generation = JUDGING
+
+    @property
+    def competes(self) -> bool:
+        return self.role != "judgeonly"
+
+    @property
+    def judges(self) -> bool:
+        return self.role != "answeronly"
+
+    @property
+    def is_local(self) -> bool:
+        return isinstance(self.source, Weights)
+
+    @property
+    def context(self) -> int | None:
+        return self.source.context if isinstance(self.source, Weights) else None
+
+    def is_related_to(self, other: "Model") -> bool:
+        return not set(self.families).isdisjoint(other.families)

@@ -1,0 +1,73 @@
+"""Bradley-Terry strengths from a table of wins, where `wins[i, j]` counts how often i beat j."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+Matrix = NDArray[np.float64]
+
+_TOLERANCE = 1e-10
+_MOST_ITERATIONS = 200
+_LONGEST_STEP = 2.0  # far from the optimum a full Newton step overshoots
+_PRIOR_GAMES = 0.5
+
+
+@dataclass(frozen=True)
+class Fit:
+    strengths: Matrix  # natural-log units, summing to zero
+    covariance: Matrix  # from the Fisher information
+    converged: bool
+
+    @property
+    def standard_errors(self) -> Matrix:
+        return np.asarray(np.sqrt(np.diag(self.covariance).clip(0)))
+
+    def standard_error_of_difference(self, i: int, j: int) -> float:
+        return float(np.sqrt(max(self.covariance[i, i] + self.covariance[j, j] - 2 * self.covariance[i, j], 0)))
+
+
+def win_chances(strengths: Matrix) -> Matrix:
+    return 0.5 + 0.5 * np.tanh((strengths[:, None] - strengths[None, :]) / 2)
+
+
+def bradley_terry(wins: Matrix) -> Fit:
+    """The maximum-likelihood fit. It exists only where `groups(wins)` is a single group."""
+    games, size = wins + wins.T, len(wins)
+    strengths = np.zeros(size)
+    for _ in range(_MOST_ITERATIONS):
+        chances = win_chances(strengths)
+        weights = games * chances * chances.T
+        # Adding a constant pins the sum of the strengths, which the duels leave open.
+        covariance = np.linalg.inv(np.diag(weights.sum(axis=1)) - weights + 1 / size) - 1 / size
+        step = covariance @ (wins - games * chances).sum(axis=1)
+        if (length := np.abs(step).max()) < _TOLERANCE:
+            break
+        strengths += step * min(1, _LONGEST_STEP / length)
+    return Fit(strengths - strengths.mean(), covariance, converged=bool(length < 1e-6))
+
+
+def groups(wins: Matrix) -> list[NDArray[np.intp]]:
+    """Sets in which everyone beat everyone through some chain of wins. Between two, all duels went one way."""
+    reaches = (wins > 0) | np.eye(len(wins), dtype=bool)
+    while not np.array_equal(further := reaches.astype(np.float32) @ reaches.astype(np.float32) > 0, reaches):
+        reaches = further
+    leaders = (reaches & reaches.T).argmax(axis=1)
+    return [np.flatnonzero(leaders == leader) for leader in np.unique(leaders)]
+
+
+def finite_fit(wins: Matrix) -> Fit:
+    """Where no finite estimate exists, each model also gets half a tie, spread over all the others."""
+    if len(groups(wins)) == 1:
+        return bradley_terry(wins)
+    return bradley_terry(wins + (1 - np.eye(len(wins))) * _PRIOR_GAMES / (2 * (len(wins) - 1)))
+
+
+def best_log_likelihood(wins: Matrix) -> float:
+    """The supremum: duels across a one-sided border are explained perfectly in the limit, and add nothing."""
+    total = 0.0
+    for members in groups(wins):
+        within = wins[np.ix_(members, members)]
+        chances = win_chances(bradley_terry(within).strengths)
+        total += float((within * np.log(np.where(within > 0, chances, 1))).sum())
+    return total

@@ -1,0 +1,21 @@
+"""Summaries in which a value that was not measured is left out, and never counts as zero."""
+
+from collections.abc import Iterable
+from statistics import fmean
+
+import numpy as np
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    measured = [value for value in values if value is not None]
+    return fmean(measured) if measured else None
+
+
+def peak(values: Iterable[float | None]) -> float | None:
+    return max((value for value in values if value is not None), default=None)
+
+
+def percentile(values: Iterable[float | None], percent: float) -> float | None:
+    """Interpolates linearly between neighbouring values."""
+    measured = [value for value in values if value is not None]
+    return float(np.percentile(measured, percent)) if measured else None
