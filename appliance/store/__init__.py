@@ -1,0 +1,1 @@
+"""Which bytes a model's name stands for, and where they lie."""

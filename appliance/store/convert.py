@@ -1,0 +1,69 @@
+"""Writes an F16 GGUF from SmolLM2's published weights. It serves these models only."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import gguf
+import ml_dtypes  # noqa: F401  (teaches numpy the bfloat16 of the weights)
+import numpy as np
+from numpy.typing import NDArray
+from safetensors import safe_open
+
+SOURCE_FILES = ("model.safetensors", "config.json", "tokenizer.json", "tokenizer_config.json")
+
+
+def convert_smollm2(folder: Path, target: Path, name: str) -> None:
+    config, tokenizer, tokenizer_config = (json.loads((folder / file).read_bytes()) for file in SOURCE_FILES[1:])
+    writer = gguf.GGUFWriter(target, "llama")
+    writer.add_name(name)
+    _add_shape(writer, config)
+    _add_vocabulary(writer, config, tokenizer)
+    writer.add_chat_template(tokenizer_config["chat_template"])
+    _add_tensors(writer, config, folder / SOURCE_FILES[0])
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+    writer.add_block_count(config["num_hidden_layers"])
+    writer.add_context_length(config["max_position_embeddings"])
+    writer.add_embedding_length(config["hidden_size"])
+    writer.add_feed_forward_length(config["intermediate_size"])
+    writer.add_head_count(config["num_attention_heads"])
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+
+
+def _add_vocabulary(writer: gguf.GGUFWriter, config: dict[str, Any], tokenizer: dict[str, Any]) -> None:
+    ids: dict[str, int] = tokenizer["model"]["vocab"]
+    control = {token["id"] for token in tokenizer["added_tokens"] if token["special"]}
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(sorted(ids, key=ids.__getitem__))
+    writer.add_token_types([gguf.TokenType.CONTROL if i in control else gguf.TokenType.NORMAL for i in range(len(ids))])
+    writer.add_token_merges(tokenizer["model"]["merges"])
+    writer.add_bos_token_id(config["bos_token_id"])
+    writer.add_eos_token_id(config["eos_token_id"])
+    writer.add_add_bos_token(False)
+
+
+def _add_tensors(writer: gguf.GGUFWriter, config: dict[str, Any], weights: Path) -> None:
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    rotary_heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
+    with safe_open(weights, framework="numpy") as file:
+        for name in sorted(file.keys()):
+            tensor = file.get_tensor(name).astype(np.float32)
+            if heads := rotary_heads.get(name.split(".")[-2]):
+                tensor = _interleave_rotary_halves(tensor, heads)
+            gguf_name = names.get_name(name, try_suffixes=(".weight",)) or name
+            writer.add_tensor(gguf_name, tensor.astype(np.float16) if tensor.ndim > 1 else tensor)
+
+
+def _interleave_rotary_halves(tensor: NDArray[np.float32], heads: int) -> NDArray[np.float32]:
+    """The publisher rotates the two halves of a head; llama.cpp rotates neighbouring pairs."""
+    return tensor.reshape(heads, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)

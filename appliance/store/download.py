@@ -1,0 +1,168 @@
+"""A download that resumes, hashes as it streams, and only ever yields the right bytes."""
+
+import hashlib
+import os
+import re
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+
+from appliance.core.errors import ApplianceError
+from appliance.store.hashing import chunks_of, remember
+from appliance.store.progress import Advance
+
+_CHUNK_BYTES = 4 * 2**20
+_TIMEOUT_S = 60
+_PAUSES_S = (0, 0.5, 2, 5, 15)  # between attempts that brought nothing new
+
+
+@dataclass(frozen=True)
+class Download:
+    url: str
+    headers: dict[str, str]  # httpx drops Authorization when a redirect leaves the origin
+    size: int
+    sha256: str | None
+
+
+class Refused(Exception):
+    """The server will not give the file, and asking again will not help."""
+
+    def __init__(self, status: int) -> None:
+        self.status = status
+
+
+class _Broken(Exception):
+    pass
+
+
+def partial_path(target: Path) -> Path:
+    return target.with_name(target.name + ".part")
+
+
+def download(wanted: Download, target: Path, advance: Advance) -> str:
+    """Returns the SHA256. The caller keeps other processes out of the target's folder."""
+    partial = _Partial(partial_path(target), advance)
+    with httpx.Client(follow_redirects=True, timeout=_TIMEOUT_S) as client:
+        _complete(client, wanted, partial)
+        if wanted.sha256 not in (None, partial.sha256) and partial.pieced_together:
+            partial.restart()  # the part from before, or an odd resume, may be what is wrong
+            _complete(client, wanted, partial)
+    if wanted.sha256 not in (None, partial.sha256):
+        partial.path.unlink()
+        raise ApplianceError(
+            f"{target.name} arrived with the wrong bytes.\n  expected SHA256 {wanted.sha256}\n"
+            f"  received SHA256 {partial.sha256}\nIt was discarded and not locked. Pull again; "
+            "if it happens again, the server or a proxy sends another file."
+        )
+    with partial.path.open("rb") as file:
+        os.fsync(file.fileno())
+    partial.path.replace(target)
+    remember(target, partial.sha256)
+    return partial.sha256
+
+
+class _Partial:
+    """The bytes so far, and their running hash."""
+
+    def __init__(self, path: Path, advance: Advance) -> None:
+        self.path = path
+        self.length = 0
+        self.pieced_together = False
+        self._advance = advance
+        self._digest = hashlib.sha256()
+        path.touch()
+        for chunk in chunks_of(path):
+            self._digest.update(chunk)
+            self._grew(len(chunk))
+
+    @property
+    def sha256(self) -> str:
+        return self._digest.hexdigest()
+
+    def restart(self) -> None:
+        self.path.write_bytes(b"")
+        self._grew(-self.length)
+        self._digest = hashlib.sha256()
+        self.pieced_together = False
+
+    def append(self, chunks: Iterator[bytes]) -> None:
+        # Hashing on a second thread overlaps with receiving and writing.
+        with self.path.open("ab") as file, ThreadPoolExecutor(1) as hasher:
+            hashing: Future[None] | None = None
+            for chunk in chunks:
+                file.write(chunk)
+                if hashing:
+                    hashing.result()
+                hashing = hasher.submit(self._digest.update, chunk)
+                self._grew(len(chunk))
+
+    def _grew(self, length: int) -> None:
+        self.length += length
+        self._advance(length)
+
+
+def _complete(client: httpx.Client, wanted: Download, partial: _Partial) -> None:
+    if partial.length > wanted.size:
+        partial.restart()
+    partial.pieced_together = partial.length > 0
+    pauses, furthest = iter(_PAUSES_S), partial.length
+    while partial.length < wanted.size:
+        try:
+            _attempt(client, wanted, partial)
+        except (httpx.HTTPError, _Broken) as error:
+            if partial.length > furthest:
+                pauses, furthest = iter(_PAUSES_S), partial.length
+            if (pause := next(pauses, None)) is None:
+                raise ApplianceError(
+                    f"The download of {partial.path.stem} keeps breaking ({error or type(error).__name__}). "
+                    "Pull again: it goes on where it stopped."
+                ) from error
+            time.sleep(pause)
+
+
+def _attempt(client: httpx.Client, wanted: Download, partial: _Partial) -> None:
+    headers = {**wanted.headers, "Accept-Encoding": "identity"}
+    if partial.length:
+        headers["Range"] = f"bytes={partial.length}-"
+    with client.stream("GET", wanted.url, headers=headers) as response:
+        status = response.status_code
+        if status in (401, 402, 403, 404, 410, 451):
+            raise Refused(status)
+        if status not in (200, 206, 416):
+            raise _Broken(f"HTTP {status}")
+        stated = re.match(r"bytes (\d+)-", response.headers.get("Content-Range", ""))
+        start = 0 if status == 200 else int(stated[1]) if stated else None
+        if start is None or start > partial.length:
+            partial.restart()
+            raise _Broken("the server does not resume")
+        if status == 200 and response.headers.get("Content-Length", str(wanted.size)) != str(wanted.size):
+            # A login or error page in the file's place must not cost the gigabytes that we have.
+            raise _Broken(f"the server offers {response.headers['Content-Length']} bytes, not {wanted.size}")
+        partial.pieced_together = partial.length > 0
+        partial.append(_window(response, partial.length - start, wanted.size - partial.length))
+    if partial.length < wanted.size:
+        raise _Broken("the connection ended early")
+
+
+def _window(response: httpx.Response, skip: int, length: int) -> Iterator[bytes]:
+    """A server may start earlier than it was asked to, or send more than the file."""
+    pending: list[bytes] = []
+    held = 0
+    try:
+        for piece in response.iter_bytes():
+            kept = piece[skip : skip + length]
+            skip, length, held = max(0, skip - len(piece)), length - len(kept), held + len(kept)
+            pending.append(kept)
+            if not length:
+                break
+            if held >= _CHUNK_BYTES:
+                yield b"".join(pending)
+                pending, held = [], 0
+    except httpx.HTTPError:
+        yield b"".join(pending)  # what arrived before the break is still good
+        raise
+    yield b"".join(pending)

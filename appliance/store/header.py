@@ -1,0 +1,182 @@
+"""Reads a GGUF header with bounds on everything, skipping the vocabulary and other arrays."""
+
+import math
+import mmap
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+from appliance.core.errors import InputError
+
+MAX_HEADER_BYTES = 128 * 2**20
+_MAX_KEYS = 65_536
+_MAX_TENSORS = 65_536
+_MAX_STRINGS = 8_000_000  # in all arrays together
+_MAX_TEXT_BYTES = 4 * 2**20
+_STRING, _ARRAY = 8, 9
+_SCALARS = {
+    code: struct.Struct(f"<{form}")
+    for code, form in zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True)
+}
+_U32, _U64 = _SCALARS[4], _SCALARS[10]
+
+
+@dataclass(frozen=True)
+class SkippedArray:
+    length: int
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    shape: tuple[int, ...]
+    type_code: int
+    offset: int  # from the start of the data
+
+
+@dataclass(frozen=True)
+class Header:
+    metadata: dict[str, str | int | float | SkippedArray]
+    tensors: list[Tensor]
+    data_start: int
+
+    def text(self, key: str) -> str:
+        value = self.metadata.get(key)
+        return value if isinstance(value, str) else ""
+
+    def number(self, key: str) -> int | None:
+        value = self.metadata.get(key)
+        return value if isinstance(value, int) else None
+
+    @property
+    def architecture(self) -> str:
+        return self.text("general.architecture")
+
+    @property
+    def parameters(self) -> int:
+        return sum(math.prod(tensor.shape) for tensor in self.tensors)
+
+
+class _Damaged(Exception):
+    pass
+
+
+def read_header(path: Path) -> Header:
+    with path.open("rb") as file:
+        start = file.read(256)
+        if not start.startswith(b"GGUF"):
+            raise InputError(f"{path} is not a GGUF file: {_what_instead(start)}. Download the model again.")
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            try:
+                header = _Parser(data).header()
+                _check_length(header, len(data))
+            except _Damaged as error:
+                raise InputError(f"{path} is damaged: {error}. Download it again.") from error
+    return header
+
+
+def _what_instead(start: bytes) -> str:
+    if start.startswith(b"version https://git-lfs"):
+        return "it is a Git LFS pointer"
+    if start.lstrip().startswith(b"<"):
+        return "it is a web page, probably an error page"
+    return "it does not begin with GGUF" if start else "it is empty"
+
+
+def tensor_bytes(tensor: Tensor) -> int | None:
+    """None for a type newer than our table; the engine may still know it."""
+    from gguf.constants import GGML_QUANT_SIZES
+
+    sizes: dict[int, tuple[int, int]] = GGML_QUANT_SIZES  # type: ignore[assignment]
+    if tensor.type_code not in sizes:
+        return None
+    block_weights, block_bytes = sizes[tensor.type_code]
+    return math.prod(tensor.shape) // block_weights * block_bytes
+
+
+def _check_length(header: Header, size: int) -> None:
+    if not header.tensors:
+        return
+    last = max(header.tensors, key=lambda tensor: tensor.offset)
+    needed = header.data_start + last.offset + (tensor_bytes(last) or 1)
+    if size < needed:
+        raise _Damaged(f"it is cut off after {size:,} of {needed:,} bytes")
+
+
+class _Parser:
+    def __init__(self, data: mmap.mmap) -> None:
+        self._data = data
+        self._end = min(len(data), MAX_HEADER_BYTES)
+        self._position = 4
+        self._strings_left = _MAX_STRINGS
+
+    def header(self) -> Header:
+        if (version := self._integer(_U32)) not in (2, 3):
+            raise _Damaged(f"it claims GGUF version {version}; known are 2 and 3, little-endian")
+        tensor_count = self._count(_MAX_TENSORS, "tensors")
+        metadata = {self._text(): self._value() for _ in range(self._count(_MAX_KEYS, "metadata keys"))}
+        tensors = [self._tensor() for _ in range(tensor_count)]
+        alignment = metadata.get("general.alignment", 32)
+        if not isinstance(alignment, int) or alignment < 1:
+            raise _Damaged("its alignment is not a positive number")
+        return Header(metadata, tensors, self._position + -self._position % alignment)
+
+    def _advance(self, length: int) -> int:
+        start, self._position = self._position, self._position + length
+        if self._position > self._end:
+            too_long = self._end < len(self._data)
+            raise _Damaged("its header is absurdly long" if too_long else "it is cut off inside the header")
+        return start
+
+    def _integer(self, form: struct.Struct) -> int:
+        return int(form.unpack_from(self._data, self._advance(form.size))[0])
+
+    def _count(self, limit: int, what: str, form: struct.Struct = _U64) -> int:
+        if (count := self._integer(form)) > limit:
+            raise _Damaged(f"its header claims {count:,} {what}")
+        return count
+
+    def _text(self) -> str:
+        start = self._advance(self._count(_MAX_TEXT_BYTES, "bytes in one text"))
+        return self._data[start : self._position].decode(errors="replace")
+
+    def _scalar_form(self, code: int) -> struct.Struct:
+        if code not in _SCALARS:
+            raise _Damaged(f"its header has a value of unknown type {code}")
+        return _SCALARS[code]
+
+    def _value(self) -> str | int | float | SkippedArray:
+        code = self._integer(_U32)
+        if code == _STRING:
+            return self._text()
+        if code == _ARRAY:
+            return self._skip_array()
+        form = self._scalar_form(code)
+        value: int | float = form.unpack_from(self._data, self._advance(form.size))[0]
+        return value
+
+    def _skip_array(self) -> SkippedArray:
+        start = self._position
+        code = self._integer(_U32)
+        if code != _STRING:
+            length = self._count(MAX_HEADER_BYTES, "values in one array")
+            self._advance(length * self._scalar_form(code).size)
+            return SkippedArray(length, start, self._position)
+        length = self._count(self._strings_left, "texts in one array")
+        self._strings_left -= length
+        # The hot loop: half a million strings in a large vocabulary.
+        position, data, unpack, last = self._position, self._data, _U64.unpack_from, self._end - 8
+        for _ in range(length):
+            if position > last:
+                position += 8
+                break
+            position += 8 + unpack(data, position)[0]
+        self._advance(position - self._position)
+        return SkippedArray(length, start, self._position)
+
+    def _tensor(self) -> Tensor:
+        name = self._text()
+        shape = tuple(self._integer(_U64) for _ in range(self._count(4, "dimensions in a tensor", _U32)))
+        return Tensor(name, shape, self._integer(_U32), self._integer(_U64))
