@@ -1,0 +1,1 @@
+"""The local engine. Only the worker process imports llama.cpp."""

@@ -1,0 +1,108 @@
+"""Renders a file's own chat template. A stranger wrote it, so it runs sandboxed and bounded."""
+
+import json
+import resource
+import signal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import date
+from typing import Any, NoReturn
+
+import psutil
+from jinja2 import nodes
+from jinja2.ext import Extension, loopcontrols
+from jinja2.parser import Parser
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from appliance.core.calls import Message
+
+MAX_SECONDS = 5.0
+MAX_ADDED_CHARACTERS = 200_000
+_MAX_ADDED_MEMORY = 2**29
+
+
+class TemplateError(Exception):
+    pass
+
+
+class ChatTemplate:
+    def __init__(self, source: str, start_text: str, end_text: str, today: date) -> None:
+        environment = ImmutableSandboxedEnvironment(
+            trim_blocks=True, lstrip_blocks=True, extensions=[loopcontrols, _GenerationTag]
+        )
+        environment.filters["tojson"] = _to_json
+        environment.globals.update(
+            raise_exception=_raise, strftime_now=today.strftime, bos_token=start_text, eos_token=end_text
+        )
+        with _bounded():
+            self._template = environment.from_string(source)
+        self._takes_system = self._keeps([Message("system", "Mind the gap."), Message("user", "Hello there.")])
+        if "Hello there." not in self._render([Message("user", "Hello there.")], thinking=False):
+            raise TemplateError("it drops the user's message")
+
+    def render(self, messages: Sequence[Message], *, thinking: bool) -> str:
+        if messages[0].role == "system" and not self._takes_system:
+            system, first, *rest = messages
+            messages = [Message("user", f"{system.text}\n\n{first.text}"), *rest]
+        return self._render(messages, thinking)
+
+    def _keeps(self, messages: list[Message]) -> bool:
+        try:
+            rendered = self._render(messages, thinking=False)
+        except TemplateError:
+            return False
+        return all(message.text in rendered for message in messages)
+
+    def _render(self, messages: Sequence[Message], thinking: bool) -> str:
+        room = MAX_ADDED_CHARACTERS + 2 * sum(len(message.text) for message in messages)
+        parts = []
+        with _bounded():
+            for part in self._template.generate(
+                messages=[{"role": message.role, "content": message.text} for message in messages],
+                add_generation_prompt=True,
+                enable_thinking=thinking,
+                thinking=thinking,
+            ):
+                if (room := room - len(part)) < 0:
+                    raise TemplateError(f"it adds more than {MAX_ADDED_CHARACTERS:,} characters")
+                parts.append(part)
+        return "".join(parts)
+
+
+class _GenerationTag(Extension):
+    """`{% generation %}` marks text for training; here it only has to render."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> list[nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
+def _to_json(value: Any, **options: Any) -> str:
+    """Jinja's own filter escapes HTML, which templates do not expect."""
+    return json.dumps(value, **{"ensure_ascii": False, **options})
+
+
+def _raise(message: str) -> NoReturn:
+    raise TemplateError(message)
+
+
+@contextmanager
+def _bounded() -> Iterator[None]:
+    handler = signal.signal(signal.SIGALRM, lambda *_: _raise(f"it runs for more than {MAX_SECONDS:g} s"))
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    if limits[0] == resource.RLIM_INFINITY:
+        resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + _MAX_ADDED_MEMORY, limits[1]))
+    # It repeats because Jinja swallows errors while it folds constants.
+    signal.setitimer(signal.ITIMER_REAL, MAX_SECONDS, 0.05)
+    try:
+        yield
+    except MemoryError as error:
+        raise TemplateError("it uses too much memory") from error
+    except Exception as error:  # a template can raise anything
+        raise TemplateError(str(error)) from error
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        resource.setrlimit(resource.RLIMIT_AS, limits)
+        signal.signal(signal.SIGALRM, handler)

@@ -1,0 +1,190 @@
+"""One call as the model lives it: prompt, perhaps reasoning, then an answer written or read.
+
+A turn is a generator. It yields the tokens to evaluate next and is sent the logits that follow them,
+so that the batcher can interleave many without knowing what they do.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Generator
+from dataclasses import dataclass, replace
+from itertools import takewhile
+
+from appliance.backends.llama.chat import ChatTemplate
+from appliance.backends.llama.grammar import grammar_for
+from appliance.backends.llama.native import Logits
+from appliance.backends.llama.sampling import BrokenLogits, Grammar, Sampler, probabilities_of
+from appliance.backends.llama.vocabulary import Vocabulary
+from appliance.core.calls import Call, Message, Reading, Reply
+from appliance.core.reasoning import THINK_TAGS, ReasoningStyle
+
+Steps = Generator[list[int], Logits, Reply]
+
+_MARKER_TOKENS = 32  # room for what closes the reasoning and leads into the answer
+_LEAST_OUTPUT_TOKENS = 16
+
+
+@dataclass(frozen=True)
+class Speaker:
+    """All that a turn needs to know about the loaded model."""
+
+    vocabulary: Vocabulary
+    template: ChatTemplate
+    style: ReasoningStyle | None  # None: the template knows no reasoning
+    context: int
+
+
+class TooLong(Exception):
+    pass
+
+
+class Turn:
+    def __init__(self, call: Call, speaker: Speaker) -> None:
+        self.key = call.key
+        self._form = call.prompt.form
+        self._vocabulary = speaker.vocabulary
+        self._style = speaker.style or THINK_TAGS
+        self._sampler = Sampler(call.prompt.generation.temperature, call.seed)
+        self._budget = call.prompt.generation.thinking_tokens
+        self._limit = 1 if isinstance(self._form, Reading) else call.prompt.generation.max_tokens
+        self._reasoning: list[int] = []
+        self._output_tokens = 0
+        self._first_token_at: float | None = None
+
+        text, self._starts_in_reasoning = self._prompt_text(call, speaker)
+        self._lead, self._options = self._split_reading()
+        self.tokens = self._vocabulary.encode_prompt(text) + ([] if self._starts_in_reasoning else self._lead)
+        self._fit_into(speaker.context)
+
+    @property
+    def writes(self) -> bool:
+        return self._starts_in_reasoning or not isinstance(self._form, Reading)
+
+    @property
+    def most_tokens(self) -> int:
+        """The longest that its sequence can grow."""
+        return len(self.tokens) + self._budget + self._limit + _MARKER_TOKENS
+
+    def _prompt_text(self, call: Call, speaker: Speaker) -> tuple[str, bool]:
+        plain = [Message(m.role, self._vocabulary.as_plain_text(m.text)) for m in call.prompt.messages]
+        text = speaker.template.render(plain, thinking=bool(self._budget))
+        opened = text.rstrip().endswith(self._style.opener)
+        if not self._budget:
+            # Many templates have no switch, and open the reasoning whatever they are told.
+            return text + (self._style.closer + self._style.before_answer if opened else self._style.instead), False
+        # A model that is held to a form, or speaks in channels, cannot open its reasoning by itself.
+        if not opened and speaker.style and (self._form is not None or self._style.instead):
+            return text + self._style.opener, True
+        return text, opened
+
+    def _split_reading(self) -> tuple[list[int], list[list[int]]]:
+        """Tokenized together with the lead, because a space may belong to either."""
+        if not isinstance(self._form, Reading):
+            return [], []
+        paths = [self._vocabulary.encode_continuation(self._form.lead + option) for option in self._form.options]
+        lead = [tokens[0] for tokens in takewhile(lambda tokens: len(set(tokens)) == 1, zip(*paths, strict=False))]
+        return lead, [path[len(lead) :] for path in paths]
+
+    def _fit_into(self, context: int) -> None:
+        """The output may be cut short by the context. The prompt never is."""
+        room = context - len(self.tokens) - _MARKER_TOKENS
+        if room < min(self._limit, _LEAST_OUTPUT_TOKENS):
+            raise TooLong(f"the prompt has {len(self.tokens):,} tokens, too many for a context of {context:,}")
+        self._budget = min(self._budget, max(room - self._limit, room // 2))
+        self._limit = min(self._limit, room - self._budget)
+
+    def steps(self, logits: Logits, started_at: float) -> Steps:
+        """Goes on from the logits after the prompt."""
+        try:
+            if self._starts_in_reasoning:
+                logits = yield from self._reason(logits)
+            reply = yield from (self._read(logits) if isinstance(self._form, Reading) else self._write(logits))
+        except BrokenLogits:
+            return Reply(failure="the model computes NaN or infinity")
+        except _EndedInReasoning:
+            reply = Reply(failure="it gave no verdict after reasoning") if self._options else Reply()
+        reasoning = self._vocabulary.spell(self._reasoning).decode(errors="replace")
+        return replace(
+            reply,
+            reasoning=reasoning.partition(self._style.closer)[0].strip(),
+            prompt_tokens=len(self.tokens),
+            output_tokens=self._output_tokens,
+            latency_s=time.perf_counter() - started_at,
+            first_token_s=self._first_token_at and self._first_token_at - started_at,
+        )
+
+    def _choose(self, logits: Logits, grammar: Grammar | None = None) -> int | None:
+        """None at the end of the turn, whichever of the model's tokens ends it."""
+        token = self._sampler.choose(logits, grammar)
+        self._first_token_at = self._first_token_at or time.perf_counter()
+        if self._vocabulary.ends_turn(token):
+            return None
+        self._output_tokens += 1
+        return token
+
+    def _reason(self, logits: Logits) -> Generator[list[int], Logits, Logits]:
+        closer, tail = self._style.closer.encode(), b""
+        while len(self._reasoning) < self._budget:
+            if (token := self._choose(logits)) is None:
+                raise _EndedInReasoning
+            self._reasoning.append(token)
+            tail = tail[-len(closer) :] + self._vocabulary.spell([token])
+            if closer in tail:
+                lacking = self._style.before_answer.removeprefix(tail.partition(closer)[2].decode(errors="ignore"))
+                return (yield [token, *self._vocabulary.encode_continuation(lacking), *self._lead])
+            logits = yield [token]
+        # The budget is spent: close the reasoning for the model, so that it answers with what it has.
+        closing = self._vocabulary.encode_continuation(self._style.closer + self._style.before_answer)
+        return (yield closing + self._lead)
+
+    def _write(self, logits: Logits) -> Steps:
+        grammar = Grammar(self._vocabulary, grammar_for(self._form)) if isinstance(self._form, dict) else None
+        opener = self._style.opener.encode()
+        may_open = grammar is None and not self._starts_in_reasoning
+        answer: list[int] = []
+        try:
+            while (token := self._choose(logits, grammar)) is not None:
+                answer.append(token)
+                if may_open:
+                    start = self._vocabulary.spell(answer).lstrip()
+                    may_open = opener.startswith(start) and start != opener
+                    if start.startswith(opener):
+                        answer = []
+                        logits = yield from self._reason((yield [token]))
+                        continue
+                if len(answer) >= self._limit:
+                    break
+                logits = yield [token]
+        finally:
+            if grammar:
+                grammar.close()
+        text = self._vocabulary.spell(answer, markers=False).decode(errors="replace")
+        return Reply(text=text.strip(), cut_off=token is not None)
+
+    def _read(self, logits: Logits) -> Steps:
+        """Follows the options only as far as they need to differ: "1" and "10" take a second step."""
+        weights = [0.0] * len(self._options)
+        open_options, reached, depth = list(range(len(weights))), 1.0, 0
+        while open_options:
+            chances = probabilities_of(logits)
+            by_token: dict[int, list[int]] = defaultdict(list)
+            for option in open_options:
+                if len(self._options[option]) > depth:
+                    by_token[self._options[option][depth]].append(option)
+            for option in open_options:
+                path = self._options[option]
+                chance = chances[path[depth]] if len(path) > depth else 1 - chances[list(by_token)].sum()
+                weights[option] = reached * max(float(chance), 0.0)
+            shared = [(token, options) for token, options in by_token.items() if len(options) > 1]
+            if not shared:
+                break
+            [(token, open_options)] = shared
+            reached, depth = reached * float(chances[token]), depth + 1
+            logits = yield [token]
+        if not (total := sum(weights)):
+            raise BrokenLogits
+        return Reply(probabilities=tuple(weight / total for weight in weights), details={"option_mass": total})
+
+
+class _EndedInReasoning(Exception):
+    pass

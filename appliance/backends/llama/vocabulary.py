@@ -1,0 +1,77 @@
+"""Text to tokens and back, with message text kept apart from the template's control tokens."""
+
+import ctypes
+import re
+from collections.abc import Iterable
+
+import llama_cpp as llama
+
+from appliance.backends.llama.native import NativeModel
+
+# A Unicode noncharacter. It marks where the tokenizer must not read on, and never reaches the model.
+SEAM = "\ufdd0"
+
+_SPECIAL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_USER_DEFINED | llama.LLAMA_TOKEN_ATTR_UNKNOWN
+
+
+class Vocabulary:
+    def __init__(self, model: NativeModel) -> None:
+        self.pointer = model.vocabulary_pointer
+        self._start: int = llama.llama_vocab_bos(self.pointer)
+        self._needs_start = self._start >= 0 and llama.llama_vocab_get_add_bos(self.pointer)
+        self.start_text = self._text_of(self._start)
+        self.end_text = self._text_of(llama.llama_vocab_eos(self.pointer))
+        attributes = llama.llama_vocab_get_attr
+        special = [t for t in range(model.vocabulary_size) if attributes(self.pointer, t) & _SPECIAL]
+        # Runs of white space are special in some vocabularies, and are text all the same.
+        self.markers = {text for token in special if len((text := self._text_of(token)).strip()) > 1}
+        self._marker_lengths = sorted({len(marker) for marker in self.markers})
+        firsts = "".join({marker[0] for marker in self.markers})
+        self._possible_marker = re.compile(f"[{re.escape(firsts + SEAM)}]")
+        self._adds_space = self.spell(self._tokenize("a")).startswith(b" ")
+
+    def as_plain_text(self, text: str) -> str:
+        """Puts a seam into every marker, so that `<|im_end|>` in an answer is never a control token."""
+
+        def with_seam(match: re.Match[str]) -> str:
+            starts = (text[match.start() : match.start() + length] for length in self._marker_lengths)
+            return match[0] if self.markers.isdisjoint(starts) else match[0] + SEAM
+
+        return self._possible_marker.sub(with_seam, text)
+
+    def encode_prompt(self, rendered: str) -> list[int]:
+        """With exactly one start token if the model uses one, whether or not the template wrote it."""
+        first, *rest = rendered.split(SEAM)
+        tokens = self._tokenize(first)
+        for part in rest:
+            tokens += self.encode_continuation(part)
+        if self._needs_start and tokens[:1] != [self._start]:
+            tokens.insert(0, self._start)
+        return tokens
+
+    def encode_continuation(self, text: str) -> list[int]:
+        """Without the space that SentencePiece puts before a text's first word."""
+        if not self._adds_space:
+            return self._tokenize(text)
+        return self._tokenize("\n" + text)[len(self._tokenize("\n")) :]
+
+    def spell(self, tokens: Iterable[int], *, markers: bool = True) -> bytes:
+        """Bytes, because one token may be part of a character."""
+        return b"".join(self._piece(token, markers) for token in tokens)
+
+    def ends_turn(self, token: int) -> bool:
+        return bool(llama.llama_vocab_is_eog(self.pointer, token))
+
+    def _piece(self, token: int, markers: bool, size: int = 64) -> bytes:
+        buffer = ctypes.create_string_buffer(size)
+        length = llama.llama_token_to_piece(self.pointer, token, buffer, size, 0, markers)
+        return buffer.raw[:length] if length >= 0 else self._piece(token, markers, -length)
+
+    def _text_of(self, token: int) -> str:
+        return llama.llama_vocab_get_text(self.pointer, token).decode(errors="replace") if token >= 0 else ""
+
+    def _tokenize(self, text: str) -> list[int]:
+        data = text.encode(errors="replace")
+        room = 3 * len(data) + 8  # at worst, SentencePiece spells a space in three byte tokens
+        tokens = (llama.llama_token * room)()
+        return list(tokens[: llama.llama_tokenize(self.pointer, data, len(data), tokens, room, False, True)])
