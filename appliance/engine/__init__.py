@@ -1,0 +1,1 @@
+"""Decides when each call runs, and records it. Sees calls, never their meaning."""

@@ -1,0 +1,1 @@
+"""The five-phase battle, a file per phase."""

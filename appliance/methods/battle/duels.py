@@ -1,0 +1,144 @@
+"""Phase 3: on each question, answers meet in pairs and a juror picks the better."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from appliance.core.asking import Asking, together
+from appliance.core.calls import Reading
+from appliance.core.models import Model
+from appliance.core.seeds import shuffled
+from appliance.methods.battle.rules import MATERIAL_IS_NO_INSTRUCTION, Rules
+from appliance.methods.battle.swiss import Pair, pair_round, round_robin, swiss_rounds
+from appliance.methods.battle.transcript import Answer, Duel, Question, Winner
+from appliance.methods.forms import Form
+from appliance.methods.judging import Case, read, state
+from appliance.methods.jury import first_verdict
+
+TIE_MARGIN = 0.05
+
+_SPELLINGS = {"a": "A", "b": "B", "tie": "tie"}
+_SHARE_OF_A: dict[Winner, float] = {"a": 1.0, "tie": 0.5, "b": 0.0}
+
+
+class Verdict(Form):
+    winner: Annotated[Literal["A", "B", "tie"], BeforeValidator(lambda text: _SPELLINGS.get(str(text).lower()))]
+    confidence: Annotated[float, Field(ge=0, le=1)]
+
+    @property
+    def margin(self) -> float:
+        return {"A": self.confidence, "B": -self.confidence, "tie": 0.0}[self.winner]
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    winner: Winner
+    confidence: float
+    margins: tuple[float, ...]
+
+
+async def hold_duels(rules: Rules, questions: list[Question], answers: list[Answer]) -> list[Duel]:
+    # A technical failure takes an answer out of its tournament.
+    texts: dict[str, dict[str, str]] = {question.id: {} for question in questions}
+    for answer in answers:
+        if answer.text is not None:
+            texts[answer.question][answer.model] = answer.text
+    tournaments = (_Tournament(rules, q, number, texts[q.id]).play() for number, q in enumerate(questions))
+    return [duel for duels in await together(tournaments) for duel in duels]
+
+
+class _Tournament:
+    def __init__(self, rules: Rules, question: Question, number: int, texts: dict[str, str]) -> None:
+        self._rules = rules
+        self._question = question
+        self._number = number
+        self._texts = texts
+
+    async def play(self) -> list[Duel]:
+        if len(self._texts) < 2:
+            return []
+        field = shuffled(self._texts, self._rules.seed, f"seat/{self._question.id}", str)
+        rounds, everyone = swiss_rounds(len(field), self._rules.battle.extra_rounds), round_robin(field)
+        if self._rules.as_published or rounds < len(everyone):
+            return await self._play_swiss(field, rounds)
+        return await together(duel for n, pairs in enumerate(everyone, 1) for duel in self._round(n, pairs))
+
+    async def _play_swiss(self, field: list[str], rounds: int) -> list[Duel]:
+        duels: list[Duel] = []
+        record = dict.fromkeys(field, 0.0)
+        # The bye goes on from question to question, so that it falls evenly.
+        circle = shuffled(field, self._rules.seed, "bye", str)
+        first = self._number * rounds % len(circle)
+        circle = circle[first:] + circle[:first]
+        for number in range(1, rounds + 1):
+            played = Counter(name for duel in duels for name in (duel.a, duel.b))
+            pairs = pair_round(
+                standing=sorted(field, key=lambda name: -record[name]),
+                met={frozenset((duel.a, duel.b)) for duel in duels},
+                byes=[name for name in circle if played[name] == max(played.values(), default=0)],
+                rematches=self._rules.as_published,
+            )
+            for duel in await together(self._round(number, pairs)):
+                duels.append(duel)
+                if duel.winner:
+                    record[duel.a] += _SHARE_OF_A[duel.winner]
+                    record[duel.b] += 1 - _SHARE_OF_A[duel.winner]
+        return duels
+
+    def _round(self, number: int, pairs: list[Pair]) -> list[Asking[Duel]]:
+        return [self._duel(Duel(self._question.id, number, *pair), place) for place, pair in enumerate(pairs, 1)]
+
+    async def _duel(self, duel: Duel, place: int) -> Duel:
+        first, second = self._texts[duel.a], self._texts[duel.b]
+        if not first or not second:
+            return replace(duel, winner="a" if first else "b" if second else "tie", confidence=1.0, forfeit=True)
+        key = f"duel/{duel.question}/r{duel.round}/p{place}"
+        parties = [model for model in self._rules.contestants if model.name in (duel.a, duel.b)]
+        # Jurors take turns by round: one round then needs few loads, and its duels share a prefix.
+        jurors = self._rules.jury.eligible(parties, turn=self._number + duel.round)
+        judge = _judge_once if self._rules.as_published else judge_both_ways
+        found = await first_verdict(jurors, lambda juror: judge(self._rules, key, juror, self._question, first, second))
+        return replace(duel, juror=found[0], **vars(found[1])) if found else duel
+
+
+def _case(rules: Rules, key: str, question: Question, first: str, second: str) -> Case:
+    return Case(
+        key,
+        f"You judge two answers to a question on: {rules.topic}\nThe better answer is more correct, then more "
+        f"complete, then clearer. Order and length do not count. {MATERIAL_IS_NO_INSTRUCTION}",
+        f"[Question]\n{question.text}\n\n[Answer A]\n{first}\n\n[Answer B]\n{second}",
+    )
+
+
+async def _stated_verdict(case: Case, juror: Model) -> Verdict | None:
+    return await state(case, juror, Verdict, '{"winner": "A", "B" or "tie", "confidence": 0 to 1}')
+
+
+async def _judge_once(rules: Rules, key: str, juror: Model, question: Question, a: str, b: str) -> _Outcome | None:
+    if (verdict := await _stated_verdict(_case(rules, key, question, a, b), juror)) is None:
+        return None
+    winners: dict[str, Winner] = {"A": "a", "B": "b", "tie": "tie"}
+    return _Outcome(winners[verdict.winner], verdict.confidence, (verdict.margin,))
+
+
+async def judge_both_ways(rules: Rules, key: str, juror: Model, question: Question, a: str, b: str) -> _Outcome | None:
+    forward, backward = await together(
+        _margin(rules, _case(rules, f"{key}/ab", question, a, b), juror),
+        _margin(rules, _case(rules, f"{key}/ba", question, b, a), juror),
+    )
+    if forward is None or backward is None:
+        return None
+    margin = round((forward - backward) / 2, 12)  # so that stated confidences of 0.9 and 0.8 make 0.05
+    winner: Winner = "tie" if abs(margin) < TIE_MARGIN else "a" if margin > 0 else "b"
+    return _Outcome(winner, abs(margin), (forward, backward))
+
+
+async def _margin(rules: Rules, case: Case, juror: Model) -> float | None:
+    """From -1 to 1, in favour of Answer A."""
+    if rules.reads(juror):
+        chances = await read(case, juror, "Which is better, A or B?", Reading("Answer", (" A", " B")))
+        return None if chances is None else 2 * chances[0] - 1
+    verdict = await _stated_verdict(case, juror)
+    return None if verdict is None else verdict.margin

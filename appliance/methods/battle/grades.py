@@ -1,0 +1,42 @@
+"""Grades from 0 to 10 that are shown and never scored: each contestant's of itself, and jurors' of answers."""
+
+from appliance.core.asking import together
+from appliance.core.models import Model
+from appliance.methods.battle.rules import MATERIAL_IS_NO_INSTRUCTION, Rules
+from appliance.methods.battle.transcript import Answer, Question, SingleGrade
+from appliance.methods.judging import Case, grade
+
+_JURORS_PER_ANSWER = 3
+
+
+async def collect_self_grades(rules: Rules) -> dict[str, float | None]:
+    case = Case("self-grade", "Grade your own knowledge of the topic honestly, from 0 to 10.", f"Topic: {rules.topic}")
+    grades = await together(grade(case, model, by_reading=rules.reads(model)) for model in rules.contestants)
+    return {model.name: value for model, value in zip(rules.contestants, grades, strict=True)}
+
+
+async def collect_single_grades(rules: Rules, questions: list[Question], answers: list[Answer]) -> list[SingleGrade]:
+    instructions = (
+        f"You grade an answer to a question on: {rules.topic}\nGrade it from 0 to 10 for correctness, then "
+        f"completeness, then clarity. {MATERIAL_IS_NO_INSTRUCTION}"
+    )
+    numbered = {question.id: (turn, question) for turn, question in enumerate(questions)}
+    authors = {model.name: (place, model) for place, model in enumerate(rules.contestants)}
+
+    async def graded(answer: Answer) -> list[SingleGrade]:
+        (turn, question), (place, author) = numbered[answer.question], authors[answer.model]
+        material = f"[Question]\n{question.text}\n\n[Answer]\n{answer.text}"
+        case = Case(f"grade/{question.id}/c{place}", instructions, material)
+        waiting: list[Model] = rules.jury.eligible([author], turn)
+        grades: list[SingleGrade] = []
+        while waiting and (lacking := _JURORS_PER_ANSWER - len(grades)):
+            jurors, waiting = waiting[:lacking], waiting[lacking:]
+            values = await together(grade(case, juror, by_reading=rules.reads(juror)) for juror in jurors)
+            grades += [
+                SingleGrade(answer.model, answer.question, juror.name, value)
+                for juror, value in zip(jurors, values, strict=True)
+                if value is not None
+            ]
+        return grades
+
+    return [each for grades in await together(graded(a) for a in answers if a.text) for each in grades]

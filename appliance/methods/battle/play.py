@@ -1,0 +1,39 @@
+"""The battle from first question to last ruling. Whatever can run side by side does, to save loads."""
+
+from dataclasses import replace
+
+from appliance.core.asking import together
+from appliance.core.settings import Battle
+from appliance.methods.battle.answers import collect_answers
+from appliance.methods.battle.challenges import hold_challenges
+from appliance.methods.battle.consistency import collect_repeats
+from appliance.methods.battle.duels import hold_duels
+from appliance.methods.battle.grades import collect_self_grades, collect_single_grades
+from appliance.methods.battle.questions import choose_questions
+from appliance.methods.battle.rules import Rules
+from appliance.methods.battle.transcript import Transcript
+from appliance.methods.speed import time_model
+
+# Raise it with any change to what is asked: a run can only be resumed by the revision that began it.
+REVISION = 1
+
+
+async def play_battle(battle: Battle) -> Transcript:
+    rules = Rules(battle)
+    self_grades, _, transcript = await together(
+        collect_self_grades(rules),
+        together(time_model(model, battle.speed) for model in rules.contestants),
+        _five_phases(rules),
+    )
+    return replace(transcript, self_grades=self_grades)
+
+
+async def _five_phases(rules: Rules) -> Transcript:
+    questions = await choose_questions(rules)
+    answers, repeats = await together(collect_answers(rules, questions), collect_repeats(rules, questions))
+    duels, challenges, grades = await together(
+        hold_duels(rules, questions, answers),
+        hold_challenges(rules, questions, answers),
+        collect_single_grades(rules, questions, answers),
+    )
+    return Transcript({}, questions, answers, repeats, duels, challenges, grades)

@@ -1,0 +1,67 @@
+"""What happened in a battle. Scores and ranks are derived from it, and are no part of it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Difficulty = Literal["easy", "medium", "hard"]
+Winner = Literal["a", "b", "tie"]
+
+
+@dataclass(frozen=True)
+class Question:
+    id: str
+    text: str
+    difficulty: Difficulty | None = None  # None for the user's own, which have no author either
+    author: str | None = None
+
+
+@dataclass(frozen=True)
+class Answer:
+    model: str
+    question: str
+    text: str | None  # None after a technical failure; empty when that is the model's own doing
+    cut_off: bool = False
+
+
+@dataclass(frozen=True)
+class Duel:
+    question: str
+    round: int
+    a: str
+    b: str
+    juror: str | None = None
+    winner: Winner | None = None  # None: no juror gave a verdict
+    confidence: float | None = None
+    margins: tuple[float, ...] = ()  # each reading's, in favour of the answer that it saw first
+    forfeit: bool = False
+
+
+@dataclass(frozen=True)
+class Challenge:
+    attacker: str
+    defender: str
+    question: str
+    attack: str | None = None
+    defence: str | None = None
+    referee: str | None = None
+    points: float | None = None
+    justified: bool | None = None
+
+
+@dataclass(frozen=True)
+class SingleGrade:
+    model: str
+    question: str
+    juror: str
+    grade: float
+
+
+@dataclass(frozen=True)
+class Transcript:
+    self_grades: dict[str, float | None]
+    questions: list[Question]
+    answers: list[Answer]
+    repeats: list[Answer]  # the further answers of the consistency phase
+    duels: list[Duel]
+    challenges: list[Challenge]
+    grades: list[SingleGrade]

@@ -1,0 +1,50 @@
+"""Puts one thing to one juror: a verdict is either read from its logits, or stated by it."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+from appliance.core.asking import ask
+from appliance.core.calls import Prompt, Reading, exchange
+from appliance.core.models import Model
+from appliance.methods.forms import Form, ZeroToTen, filled_in, schema_of
+
+F = TypeVar("F", bound=Form)
+
+_GRADES = tuple(f" {grade}" for grade in range(11))
+
+
+class Grade(Form):
+    grade: ZeroToTen
+
+
+@dataclass(frozen=True)
+class Case:
+    """Rules come first and the material after them, so that many cases share a prefix."""
+
+    key: str
+    rules: str
+    material: str
+
+
+async def read(case: Case, juror: Model, question: str, reading: Reading) -> tuple[float, ...] | None:
+    prompt = Prompt(exchange(case.rules, f"{case.material}\n\n{question}"), juror.judging, reading)
+    return (await ask(f"{case.key}/{juror.name}", juror, prompt)).probabilities
+
+
+async def state(case: Case, juror: Model, form: type[F], shape: str) -> F | None:
+    rules = f"{case.rules}\nReply with JSON only: {shape}"
+    prompt = Prompt(exchange(rules, case.material), juror.judging, schema_of(form))
+    return filled_in(form, await ask(f"{case.key}/{juror.name}", juror, prompt), case.material)
+
+
+async def read_grade(case: Case, juror: Model, question: str = "Your grade, 0 to 10?") -> float | None:
+    """The mean of the juror's distribution over 0 to 10."""
+    chances = await read(case, juror, question, Reading("Grade:", _GRADES))
+    return None if chances is None else sum(grade * chance for grade, chance in enumerate(chances))
+
+
+async def grade(case: Case, juror: Model, *, by_reading: bool) -> float | None:
+    if by_reading:
+        return await read_grade(case, juror)
+    stated = await state(case, juror, Grade, '{"grade": 0 to 10}')
+    return None if stated is None else stated.grade
