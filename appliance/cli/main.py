@@ -1,0 +1,51 @@
+"""The entry point. Expected errors become one message here; bugs keep their traceback."""
+
+import signal
+from typing import Any, NoReturn
+
+import click
+
+from appliance import __version__
+from appliance.cli import run_commands, store_commands
+from appliance.cli.output import say
+from appliance.core.errors import ApplianceError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        # A service manager's stop is handled as Ctrl-C is.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt as stop:
+            _exit("\nStopped.", stop, 130)
+        except ApplianceError as error:
+            _exit(f"Error: {error}", error, error.exit_code)
+        except BrokenPipeError:
+            raise  # click ends quietly, as `| head` expects
+        except OSError as error:
+            where = f": {error.filename}" if error.filename else ""
+            _exit(f"Error: {error.strerror or error}{where}. Check the disk and the permissions.", error, 1)
+
+
+def _exit(message: str, cause: BaseException, code: int) -> NoReturn:
+    say("\n".join([message, *getattr(cause, "__notes__", [])]))
+    raise SystemExit(code)
+
+
+@click.group(
+    "appliance",
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    commands=[
+        *(run_commands.demo, run_commands.battle, run_commands.resume, run_commands.report),
+        *(store_commands.pull, store_commands.verify, store_commands.list_models),
+    ],
+)
+@click.version_option(__version__, prog_name="appliance")
+def main() -> None:
+    """Find out which GGUF file to run, and whether to believe the answer.
+
+    Start with: appliance demo
+    """

@@ -1,0 +1,17 @@
+"""Options that many commands share."""
+
+from pathlib import Path
+
+import click
+
+PATH = click.Path(path_type=Path)
+
+json_option = click.option("--json", "json_wanted", is_flag=True, help="Print one JSON document on stdout.")
+offline_option = click.option("--offline", is_flag=True, help="Contact nothing outside the home network.")
+# For commands that never use the network, so that a script can pass it to every command.
+always_offline = click.option("--offline", is_flag=True, expose_value=False, hidden=True)
+out_option = click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="The run folder. Default: a new one in runs/.",
+)

@@ -1,0 +1,82 @@
+"""The commands that run battles and report on them."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from appliance.cli.options import PATH, always_offline, json_option, offline_option, out_option
+from appliance.cli.output import say, show
+
+if TYPE_CHECKING:
+    from appliance.cli.battles import Finished
+
+DEMO_FILE = Path(__file__).with_name("demo.toml")
+
+
+@click.command()
+@out_option
+@offline_option
+@json_option
+def demo(out: Path | None, offline: bool, json_wanted: bool) -> None:
+    """Run a small real battle on any CPU, with no key and no file."""
+    from appliance.cli.battles import start_battle
+
+    finished = start_battle(DEMO_FILE, out=out, pull=True, fresh=False, offline=offline)
+    copy = finished.folder / DEMO_FILE.name
+    if not copy.exists():
+        copy.write_bytes(DEMO_FILE.read_bytes())
+    _show_finished(finished, json_wanted)
+    say(f"Edit its battle file and run it again: appliance battle {shlex.quote(str(copy))} --offline")
+
+
+@click.command()
+@click.argument("file", type=PATH)
+@out_option
+@click.option("--dry-run", is_flag=True, help="Show calls, loads and juror coverage, and run nothing.")
+@click.option("--pull", is_flag=True, help="Fetch the models that are not in the store.")
+@click.option("--fresh", is_flag=True, help="Start anew, even if this battle has an unfinished run.")
+@offline_option
+@json_option
+def battle(
+    file: Path, out: Path | None, dry_run: bool, pull: bool, fresh: bool, offline: bool, json_wanted: bool
+) -> None:
+    """Rank the models of a battle file, or go on with its unfinished run."""
+    from appliance.cli.battles import checked_lineup, start_battle
+    from appliance.report.plan import battle_plan, plan_summary
+
+    if dry_run:
+        lineup = checked_lineup(file, offline)
+        show(battle_plan(lineup.battle, lineup.missing), plan_summary, json_wanted)
+    else:
+        _show_finished(start_battle(file, out=out, pull=pull, fresh=fresh, offline=offline), json_wanted)
+
+
+@click.command()
+@click.argument("run", type=PATH, required=False)
+@offline_option
+@json_option
+def resume(run: Path | None, offline: bool, json_wanted: bool) -> None:
+    """Go on with a run; by default the newest unfinished one."""
+    from appliance.cli.battles import resume_battle
+
+    _show_finished(resume_battle(run, offline=offline), json_wanted)
+
+
+@click.command()
+@click.argument("run", type=PATH)
+@always_offline
+@json_option
+def report(run: Path, json_wanted: bool) -> None:
+    """Derive a run's result again from its record. Calls no model."""
+    from appliance.cli.battles import report_battle
+
+    _show_finished(report_battle(run), json_wanted)
+
+
+def _show_finished(finished: "Finished", json_wanted: bool) -> None:
+    from appliance.report.terminal import battle_summary
+
+    show(finished.result, battle_summary, json_wanted)
+    say(f"\nRun folder: {finished.folder}")

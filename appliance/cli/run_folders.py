@@ -1,0 +1,71 @@
+"""Finds and makes run folders."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+
+from appliance.core.errors import ApplianceError, InputError
+from appliance.core.files import holding
+from appliance.core.settings import Battle
+from appliance.engine.record import Record
+from appliance.report.observed import beginning
+
+RUNS = Path("runs")
+RECORD = "record.sqlite"
+
+
+def existing_run(run: Path) -> Path:
+    for folder in (run, RUNS / run, run.parent if run.is_file() else run):
+        if (folder / RECORD).is_file():
+            return folder
+    raise InputError(f"{run} is no run folder: it has no {RECORD}. Runs lie in {RUNS}/, unless --out was given.")
+
+
+def unfinished_runs() -> Iterator[tuple[Path, Battle]]:
+    """The newest first."""
+    for path in sorted(RUNS.glob(f"*/{RECORD}"), reverse=True):
+        if not path.with_name("result.json").exists():
+            with suppress(ApplianceError), Record(path, write=False) as record:
+                if begun := beginning(record):
+                    yield path.parent, begun.battle
+
+
+def folder_for(battle: Battle, stem: str, out: Path | None, fresh: bool) -> Path:
+    """An unfinished run of the same battle, unless a fresh one is wanted; otherwise a new folder."""
+    if out is not None:
+        _check_free(out, battle, fresh)
+        out.mkdir(parents=True, exist_ok=True)
+        return out
+    if not fresh and (same := [folder for folder, begun in unfinished_runs() if begun == battle]):
+        return same[0]
+    name = f"{datetime.now():%Y%m%d-%H%M%S}-" + re.sub(r"[^\w.-]+", "-", stem)
+    for suffix in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):
+        with suppress(FileExistsError):
+            (RUNS / f"{name}{suffix}").mkdir(parents=True)
+            break
+    return RUNS / f"{name}{suffix}"
+
+
+def _check_free(out: Path, battle: Battle, fresh: bool) -> None:
+    if not (out / RECORD).exists():
+        if taken := [name for name in ("result.json", "report.html") if (out / name).exists()]:
+            raise InputError(f"{out} holds a {taken[0]}, which is never overwritten. Choose another --out.")
+        return
+    with Record(out / RECORD) as record:
+        begun = beginning(record)
+    if begun and (fresh or begun.battle != battle):
+        which = "a run" if fresh else "a run with other settings or files"
+        raise InputError(f"{out} holds {which}, which is never overwritten. Choose another --out.")
+
+
+@contextmanager
+def writing_run(folder: Path) -> Iterator[Record]:
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(holding(folder, wait=False))
+        except BlockingIOError as error:
+            raise ApplianceError(f"{folder} is being run by another process. Wait for it, or stop it.") from error
+        yield stack.enter_context(Record(folder / RECORD))

@@ -1,0 +1,1 @@
+"""Turns a record into results for people and programs."""

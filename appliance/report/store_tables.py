@@ -1,0 +1,57 @@
+"""The store's contents and checks, for people and programs."""
+
+from typing import Any
+
+from rich.console import Group, RenderableType
+
+from appliance.core.wording import size_text
+from appliance.report.tables import NOT_MEASURED, plain, table
+from appliance.store.layout import ggufs_of
+from appliance.store.lock import Entry
+
+
+def entry_rows(entries: dict[str, Entry]) -> list[dict[str, Any]]:
+    rows = []
+    for name, entry in entries.items():
+        files = ggufs_of(entry)
+        present = all(file.present for file in files)
+        known = present or not entry.recipe
+        size = sum(f.path.stat().st_size for f in files) if present else sum(f.size for f in entry.files)
+        rows.append(
+            {
+                "name": name,
+                "repository": entry.repository,
+                "commit": entry.commit,
+                "families": entry.family,
+                "built": entry.recipe is not None,
+                "present": present,
+                "size_bytes": size if known else None,
+                "sha256": [file.sha256 for file in files] if known else [],
+                "paths": [str(file.path) for file in files] if present else [],
+            }
+        )
+    return rows
+
+
+def entries_table(document: dict[str, Any]) -> RenderableType:
+    if not document["models"]:
+        return plain("Nothing is locked in this folder. Start with: appliance pull qwen-27b --quant q4_k_m")
+    return table(
+        ["Name", "Family", ">Size", "SHA256", "In store"],
+        (
+            (
+                row["name"],
+                ", ".join(row["families"]),
+                size_text(row["size_bytes"]) if row["size_bytes"] else NOT_MEASURED,
+                row["sha256"][0][:12] if row["sha256"] else NOT_MEASURED,
+                "yes" if row["present"] else "no",
+            )
+            for row in document["models"]
+        ),
+    )
+
+
+def check_lines(document: dict[str, Any]) -> RenderableType:
+    return Group(
+        *(plain(f"{row['status']:9}{row['name']}  {row['sha256'] or row['path']}") for row in document["files"])
+    )

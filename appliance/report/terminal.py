@@ -1,0 +1,79 @@
+"""A battle's result on one screen."""
+
+import io
+
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+
+from appliance.core.wording import counted, size_text
+from appliance.report.result import Result
+from appliance.report.tables import NOT_MEASURED, figure, plain, table
+
+
+def battle_summary(result: Result) -> Group:
+    extent = ", ".join(
+        counted(number, noun)
+        for number, noun in (
+            (len(result["ranking"]), "contestant"),
+            (len(result["questions"]), "question"),
+            (result["rounds"], "round"),
+            (len(result["duels"]), "duel"),
+            (len(result["challenges"]), "challenge"),
+        )
+    )
+    parts: list[RenderableType] = [
+        plain(result["topic"], "bold"),
+        plain(f"Method {result['method']}, seed {result['seed']}: {extent}"),
+        *(plain(f"Warning: {warning}", "yellow") for warning in result["warnings"]),
+        "",
+        _ranking(result),
+        "",
+        *map(plain, result["conclusion"]),
+        "",
+        _models(result),
+        "",
+        plain(" ".join(result["limits"]), "dim"),
+    ]
+    return Group(*parts)
+
+
+def battle_page(result: Result) -> str:
+    console = Console(record=True, file=io.StringIO(), width=110)
+    console.print(battle_summary(result))
+    console.print("", table(["Model", "SHA256"], ((m["name"], "\n".join(m["sha256"])) for m in result["models"])))
+    return console.export_html(inline_styles=True)
+
+
+def _ranking(result: Result) -> Table:
+    return table(
+        [">#", "Model", ">Score", ">Peer", ">Challenge", ">Consist.", ">Strength", ">Bracket"],
+        (
+            (
+                place,
+                row["model"],
+                *(figure(row[part], scale=100) for part in ("score", "peer", "challenge", "consistency")),
+                NOT_MEASURED if row["se"] is None else f"{row['strength']:+.2f} ±{1.96 * row['se']:.2f}",
+                row["group"],
+            )
+            for place, row in enumerate(result["ranking"], 1)
+        ),
+    )
+
+
+def _models(result: Result) -> Table:
+    speeds = {row["model"]: row for row in result["speed"]}
+    peaks = {row["model"]: row["peak_ram_bytes"] for row in result["telemetry"]["models"]}
+    places = {row["model"]: place for place, row in enumerate(result["ranking"])}
+    rows = []
+    for model in sorted(result["models"], key=lambda model: places.get(model["name"], len(places))):
+        speed, peak = speeds.get(model["name"], {}), peaks.get(model["name"])
+        rows.append(
+            (
+                model["name"],
+                model["device"] or NOT_MEASURED,
+                *(figure(speed.get(key), ".2f") for key in ("p50_s", "p95_s")),
+                *(figure(speed.get(key), ".0f") for key in ("n", "output_tokens", "tokens_per_s")),
+                size_text(peak) if peak else NOT_MEASURED,
+            )
+        )
+    return table(["Model", "Device", ">P50 s", ">P95 s", ">n", ">Tokens", ">Tokens/s", ">Peak RAM"], rows)

@@ -1,0 +1,68 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support.chat import ChatServer
+from tests.support.cli import appliance_json
+from tests.support.hub import Hub
+from tests.support.tiny_models import write_tiny_model
+
+ROOT = Path(__file__).parents[1]
+REAL_STORE = ROOT / ".models_cache"
+
+settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def own_folders(tmp_path, monkeypatch):
+    """No test sees the user's lock, store or caches."""
+    (tmp_path / "work").mkdir()
+    monkeypatch.chdir(tmp_path / "work")
+    monkeypatch.setenv("APPLIANCE_HOME", str(tmp_path / "store"))
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+    monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
+    for name in [name for name in os.environ if name.endswith("_API_KEY")] + ["HF_TOKEN", "HF_HUB_CACHE"]:
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def real_models(tmp_path_factory):
+    """Paths of the demo's models by lock name, downloaded and built once, as the committed lock pins them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("pull"))
+        patch.setenv("APPLIANCE_HOME", str(REAL_STORE))
+        shutil.copy(ROOT / "models.lock", ".")
+        return {model["name"]: Path(model["paths"][0]) for model in appliance_json("pull")["models"]}
+
+
+@pytest.fixture
+def real_store(real_models, own_folders, monkeypatch):
+    monkeypatch.setenv("APPLIANCE_HOME", str(REAL_STORE))
+    shutil.copy(ROOT / "models.lock", ".")
+
+
+@pytest.fixture
+def tiny_field():
+    """Three files of three families, as [[models]] tables."""
+    return [
+        {"model": str(write_tiny_model(Path(f"{name}.gguf"), kind, seed=seed, name=name))}
+        for seed, (name, kind) in enumerate([("llama", "dense"), ("gemma", "sliding-window"), ("qwen", "hybrid")])
+    ]
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    with Hub() as stand_in:
+        monkeypatch.setenv("HF_ENDPOINT", stand_in.url)
+        yield stand_in
+
+
+@pytest.fixture
+def server():
+    with ChatServer() as stand_in:
+        yield stand_in

@@ -1,0 +1,102 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from appliance.cli.lineup import Lineup
+from appliance.core.errors import InputError
+from appliance.core.families import families_in, stated_family
+from appliance.core.models import Generation
+from tests.conftest import ROOT
+
+MODELS = '\n[[models]]\nmodel = "qwen-27b:q4_k_m"\n\n[[models]]\nmodel = "qwen-27b:q8_0"\n'
+GOOD = 'topic = "Größen"\n' + MODELS
+ENDPOINT = '[[models]]\nprovider = "openai-compatible"\nbase_url = "http://127.0.0.1:9/v1"\n'
+
+
+def read(content):
+    Path("my.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return Lineup(Path("my.toml")).battle
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('topik = "x"' + MODELS, "unknown key `topik`. Did you mean `topic`?"),
+        (MODELS, "`topic` is missing"),
+        ('topic = " "' + MODELS, "`topic` should have at least 1 character"),
+        (GOOD + "temprature = 1", "`models.temprature` (entry 2). Did you mean `temperature`?"),
+        (GOOD + "seed = 3", "belongs at the top of the file"),
+        ("max_tokens = 5\n" + GOOD, "belongs in the table `generation`"),
+        (GOOD + 'role = "judge"', "`models.role` (entry 2) should be 'both', 'answeronly' or 'judgeonly'"),
+        (GOOD + "[generation]\nmax_tokens = 0", "`generation.max_tokens` should be greater than or equal to 1"),
+        (GOOD + '[generation]\nthinking = "no"', "`generation.thinking` should be a valid boolean"),
+        (GOOD + "temperature = nan", "`models.temperature` (entry 2) should be a finite number"),
+        ('method = "3.0"\n' + GOOD, "`method` should be '1.0' or '2.0'"),
+        ("questions = 100000\n" + GOOD, "`questions` should be less than or equal to 1000"),
+        ('questions = "16"\n' + GOOD, "a number without quotes"),
+        (GOOD.replace("q8_0", "Q4_K_M"), "another `name`"),
+        (GOOD + 'role = "judgeonly"', "at least two contestants"),
+        ('topic = "x"\n[models]\nmodel = "a"', "double brackets"),
+        ("topic = “x”" + MODELS, "straight quotes"),
+        (GOOD.encode("utf-16"), "not UTF-8"),
+        (GOOD.replace("qwen-27b:q8", "qwen27b:q8"), "Did you mean `qwen-27b`?"),
+        (GOOD.replace("qwen-27b:q8_0", "gone.gguf"), "(entry 2): There is no file gone.gguf"),
+        (GOOD + ENDPOINT + 'model = "mystery"', "family of mystery cannot be told"),
+        (GOOD + ENDPOINT + 'model = "gemma"\nthreads = 2', "`threads` is for local files"),
+        (GOOD + ENDPOINT.replace("http://", "") + 'model = "gemma"', "write a full URL"),
+    ],
+    ids=lambda value: str(value)[-30:],
+)
+def test_a_wrong_file_gets_one_message_with_the_file_the_key_and_the_fix(content, message):
+    with pytest.raises(InputError, match=f"^my.toml.*{re.escape(message)}"):
+        read(content)
+
+
+@pytest.mark.parametrize("line", ['api_key = "sk-secret"', 'api_key_env = "sk-secret"'])
+def test_a_key_in_the_file_is_refused_and_not_repeated(line):
+    with pytest.raises(InputError) as refusal:
+        read(f'{GOOD}{ENDPOINT}model = "gemma"\n{line}')
+    assert "secret" not in str(refusal.value) and "api_key_env" in str(refusal.value)
+
+
+def test_a_file_as_windows_saves_it_and_people_type_it_is_the_same_battle():
+    assert read("\ufeffmethod = 2.0\r\n" + GOOD.replace("\n", "\r\n") + 'role = "Both"') == read(GOOD)
+
+
+def test_the_order_of_the_models_affects_nothing():
+    assert read(GOOD.replace("q4_k_m", "X").replace("q8_0", "q4_k_m").replace("X", "q8_0")) == read(GOOD)
+
+
+def test_generation_is_for_contestants_and_a_models_own_keys_win():
+    plain, own = read(GOOD + "max_tokens = 9\nthinking = true\n[generation]\nmax_tokens = 5\ntemperature = 1").models
+    assert (plain.generation, own.generation) == (Generation(5, 1.0), Generation(9, 1.0, thinking=True))
+    assert (plain.judging, own.judging) == (Generation(512), Generation(512, thinking=True))
+
+
+def test_questions_come_from_a_file_one_a_line():
+    Path("q.txt").write_bytes("\ufeffWarum?\r\n\r\n  Wie groß? \r\nWarum?".encode())
+    assert read('questions = "q.txt"\n' + GOOD).questions == ("Warum?", "Wie groß?")
+
+
+@pytest.mark.parametrize(
+    ("name", "families"),
+    [
+        ("DeepSeek-R1-Distill-Qwen-7B", ("deepseek", "qwen")),
+        ("Meta-Llama-3.1-8B", ("llama",)),
+        ("ollama/dolphin-mixtral", ("mistral",)),
+        ("gemma-4-31B_q4_0-it", ("gemma",)),
+        ("philosopher", ()),
+    ],
+)
+def test_families_come_from_names(name, families):
+    assert families_in(name) == families
+
+
+def test_a_stated_family_meets_the_known_one():
+    assert [stated_family(text) for text in ("Qwen3.5", " SmolLM2", "mine-2")] == ["qwen", "smollm", "mine-2"]
+
+
+@pytest.mark.parametrize("path", [ROOT / "quants.toml", ROOT / "examples/demo.toml"], ids=lambda path: path.name)
+def test_the_shipped_battle_files_are_valid(path):
+    assert len(Lineup(path).battle.contestants) >= 3

@@ -1,0 +1,123 @@
+import asyncio
+from collections import Counter
+from dataclasses import replace
+
+import pytest
+
+from appliance.core.backend import WorkerDied
+from appliance.core.errors import ApplianceError, OperatorError
+from appliance.core.settings import SpeedSettings
+from appliance.engine.record import Record
+from appliance.engine.rehearsal import rehearse
+from appliance.methods.battle.play import play_battle
+from tests.support.scripted import Killed, Scripted, battle_of, field, local, outcome, play, remote
+
+
+def keys(backend):
+    return [call.key for call in backend.asked if call.phase != "warm-up"]
+
+
+def test_a_kill_after_any_recorded_call_resumes_without_repeating_one():
+    battle, clean = battle_of([*field(2), remote("r")], questions=2), Scripted()
+    expected = outcome(play(battle, clean))
+    for recorded in range(len(clean.asked)):
+        record, before, after = Record(None), Scripted(kill_after=recorded), Scripted()
+        with pytest.raises(Killed):
+            play(battle, before, record)
+        assert outcome(play(battle, after, record)) == expected
+        assert sorted(keys(before) + keys(after)) == sorted(keys(clean))
+
+
+def test_a_broken_speed_cycle_goes_on_from_a_new_warm_up():
+    battle, record, after = battle_of(field(3), questions=1), Record(None), Scripted()
+    with pytest.raises(Killed):
+        play(battle, Scripted(kill_after=2), record)
+    result = play(battle, after, record)
+    assert [call.phase for call in after.asked if call.model.name == "m1"][:3] == ["warm-up", "speed", "speed"]
+    assert [row["n"] for row in result["speed"]] == [3, 3, 3]
+
+
+def test_resume_refuses_a_key_whose_request_has_changed():
+    battle, record = battle_of(field(3), questions=1), Record(None)
+    play(battle, record=record)
+    with pytest.raises(ApplianceError, match="not the one in the record"):
+        play(replace(battle, topic="Other"), record=record)
+
+
+@pytest.mark.parametrize("method", ["1.0", "2.0"])
+@pytest.mark.parametrize("seed", range(4))
+def test_eight_local_contestants_who_are_the_jury_need_at_most_50_loads(method, seed):
+    assert sum(play(battle_of(field(8), method=method, seed=seed))["model_loads"].values()) <= 50
+
+
+@pytest.mark.parametrize("juror", [local, remote])
+def test_five_quants_with_one_outside_juror_load_each_file_at_most_5_times(juror):
+    models = [*field(5, family="qwen", base="qwen"), juror("outsider", role="judgeonly")]
+    assert max(play(battle_of(models), Scripted(shuffle=1))["model_loads"].values()) <= 5
+
+
+def test_a_rehearsal_counts_what_a_run_asks():
+    battle, backend = battle_of(field(4), questions=5), Scripted()
+    result, rehearsal = play(battle, backend), rehearse(play_battle(battle), battle.seed)
+    assert rehearsal.calls_by_phase == Counter(key.split("/")[0] for key in keys(backend))
+    assert rehearsal.loads == result["model_loads"]
+
+
+class Overlapping(Scripted):
+    """Notes which calls were ever in flight together."""
+
+    def __init__(self):
+        super().__init__()
+        self.in_flight, self.moments = [], []
+
+    async def _hold(self, calls):
+        self.in_flight += calls
+        self.moments.append(list(self.in_flight))
+        await asyncio.sleep(0.001)
+        self.in_flight = [call for call in self.in_flight if call not in calls]
+
+    async def run(self, calls):
+        await self._hold(calls)
+        yield {call.key: self.reply_to(call) for call in calls}
+
+    async def request(self, call):
+        await self._hold([call])
+        return self.reply_to(call)
+
+
+def test_endpoints_work_beside_local_models_within_their_limit_but_timed_calls_run_alone():
+    backend = Overlapping()
+    play(battle_of([*field(2), remote("near", url="http://127.0.0.1:9/v1", concurrency=3)], questions=4), backend)
+    assert any({call.model.is_local for call in moment} == {True, False} for moment in backend.moments)
+    assert max(sum(not call.model.is_local for call in moment) for moment in backend.moments) == 3
+    assert {len(moment) for moment in backend.moments if any(call.prompt.timed for call in moment)} == {1}
+
+
+class Dying(Scripted):
+    def __init__(self, is_deadly):
+        super().__init__()
+        self.is_deadly = is_deadly
+
+    async def run(self, calls):
+        for number, call in enumerate(calls):
+            if self.is_deadly(call):
+                raise WorkerDied("Segmentation fault", {each.key for each in calls[number : number + 3]})
+            yield {call.key: self.reply_to(call)}
+
+
+def test_a_worker_that_dies_once_changes_nothing():
+    battle, deaths = battle_of(field(3), questions=4), iter([True])
+    dying = Dying(lambda call: call.phase == "answer" and next(deaths, False))
+    assert outcome(play(battle, dying)) == outcome(play(battle))
+
+
+def test_only_the_call_that_kills_its_worker_again_fails():
+    result = play(battle_of(field(3), questions=4), Dying(lambda call: call.key == "answer/q02/m1"))
+    assert [(a["model"], a["question"]) for a in result["answers"] if a["text"] is None] == [("m1", "q02")]
+
+
+def test_a_worker_that_always_dies_stops_the_run_and_spoils_nothing():
+    battle, record = battle_of(field(3), questions=4, speed=SpeedSettings(runs=0)), Record(None)
+    with pytest.raises(OperatorError, match="m2 dies whatever"):
+        play(battle, Dying(lambda call: call.model.name == "m2" and call.phase in ("answer", "consistency")), record)
+    assert outcome(play(battle, record=record)) == outcome(play(battle))
