@@ -7,7 +7,7 @@ import click
 
 from benchmarks.timing import Bench, Suite
 
-SUITES = ("engine",)
+SUITES = ("engine", "store")
 
 
 @click.command("scripts/bench")

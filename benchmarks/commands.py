@@ -1,14 +1,25 @@
 """Runs programs as a user would."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 APPLIANCE = str(Path(sys.executable).with_name("appliance"))
 
+# A small parent, because a child's peak starts from that of the process that forked it.
+_MEASURE = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
 
-def run(*command: str | Path) -> str:
-    finished = subprocess.run(command, capture_output=True, text=True, check=False)
+
+def run(*command: str | Path, folder: Path | None = None, **environment: str) -> str:
+    finished = subprocess.run(command, cwd=folder, env=os.environ | environment, capture_output=True, text=True)
     if finished.returncode:
         raise RuntimeError(f"{command} failed: {finished.stderr}")
     return finished.stdout
+
+
+def peak_megabytes(*command: str | Path, folder: Path | None = None, **environment: str) -> float:
+    return int(run(sys.executable, "-c", _MEASURE, *command, folder=folder, **environment)) * 1024 / 1e6

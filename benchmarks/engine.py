@@ -32,7 +32,7 @@ def suite(bench: Bench) -> Iterator[Row]:
 
 def _answers(bench: Bench, name: str) -> Row:
     """Seconds per 1,000 tokens written, prompts included and loading left out on both sides."""
-    path, threads = ggufs_of(pull(name, silent))[0].path, default_threads()
+    path, threads = ggufs_of(pull([name], silent)[0].entry)[0].path, default_threads()
     model = Model(name, (), name, Weights(name, (), pinned=True))
     calls = [Call(text, model, Prompt(exchange(_RULES, text), Generation(_TOKENS)), 1) for text in _QUESTIONS]
 

@@ -66,3 +66,9 @@ def hub(monkeypatch):
 def server():
     with ChatServer() as stand_in:
         yield stand_in
+
+
+@pytest.fixture
+def gguf(tmp_path):
+    """Makes the bytes of a real, tiny model."""
+    return lambda seed=0, **settings: write_tiny_model(tmp_path / "made.gguf", seed=seed, **settings).read_bytes()

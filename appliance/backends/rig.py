@@ -11,9 +11,9 @@ from appliance.backends.llama.process import Worker, start_worker
 from appliance.backends.telemetry.host import HostSampler
 from appliance.core.calls import Call, Reply
 from appliance.core.models import Endpoint, Model, Weights
+from appliance.store.guard import check_unchanged
 from appliance.store.header import read_header
 from appliance.store.home import home
-from appliance.store.verify import check_unchanged
 
 _PROMPT_TOKENS = 1024
 

@@ -1,11 +1,14 @@
 """Wires a battle: its file, its checks, its run folder, the engine and the report."""
 
 import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
+
+import click
 
 from appliance import __version__
 from appliance.backends.api.client import key_of
@@ -13,13 +16,14 @@ from appliance.backends.rig import Rig
 from appliance.backends.telemetry.host import describe_host
 from appliance.cli.lineup import Lineup
 from appliance.cli.output import as_json, say
-from appliance.cli.progress import RunProgress, byte_progress
+from appliance.cli.progress import byte_progress
 from appliance.cli.run_folders import RECORD, existing_run, folder_for, unfinished_runs, writing_run
+from appliance.cli.run_progress import RunProgress
 from appliance.core.errors import ApplianceError, InputError, OperatorError
 from appliance.core.files import write_atomically
 from appliance.core.models import Endpoint
 from appliance.core.settings import Battle
-from appliance.core.wording import counted
+from appliance.core.wording import counted, printable, size_text
 from appliance.engine.record import Record
 from appliance.engine.rehearsal import rehearse
 from appliance.engine.scheduler import run_method
@@ -28,8 +32,8 @@ from appliance.methods.battle.play import REVISION, play_battle
 from appliance.report.observed import Begun, beginning, note_beginning, note_transcript, transcript_of
 from appliance.report.result import Result, battle_result
 from appliance.report.terminal import battle_page
+from appliance.store.guard import check_unchanged
 from appliance.store.locate import pull_command
-from appliance.store.verify import check_unchanged
 
 
 @dataclass(frozen=True)
@@ -52,14 +56,8 @@ def checked_lineup(path: Path, offline: bool) -> Lineup:
 def start_battle(path: Path, *, out: Path | None, pull: bool, fresh: bool, offline: bool) -> Finished:
     lineup = checked_lineup(path, offline)
     _check_keys(lineup.battle)
-    if lineup.missing and not pull:
-        commands = "".join(f"\n  {pull_command(name)}" for name in lineup.missing)
-        raise InputError(f"{path} needs models that are not in the store. Add --pull, or run:{commands}")
     if lineup.missing:
-        from appliance.store.pull import pull as pull_model
-
-        for name in lineup.missing:
-            pull_model(name, byte_progress, offline=offline)
+        _pull_missing(path, lineup.missing, asked=pull, offline=offline)
         lineup = checked_lineup(path, offline)  # their headers say more than their names did
     battle = lineup.verified(byte_progress)
     folder = folder_for(battle, path.stem, out, fresh)
@@ -67,6 +65,22 @@ def start_battle(path: Path, *, out: Path | None, pull: bool, fresh: bool, offli
         if beginning(record) is None:
             note_beginning(record, battle, date.today())
         return _play(folder, record, offline)
+
+
+def _pull_missing(path: Path, names: list[str], *, asked: bool, offline: bool) -> None:
+    commands = "".join(f"\n  {pull_command(name)}" for name in names)
+    refusal = InputError(f"{path} needs models that are not in the store. Add --pull, or run:{commands}")
+    if not asked and (offline or not (sys.stdin.isatty() and sys.stderr.isatty())):
+        raise refusal
+    from appliance.store.pull import Puller, Wish
+
+    puller = Puller(byte_progress, offline=offline)
+    for name in names:
+        puller.want(Wish(name))
+    question = f"Download {size_text(puller.check_disk())} for {printable(', '.join(names))}?"
+    if not asked and not click.confirm(question, default=False, err=True):
+        raise refusal
+    puller.pull()
 
 
 def resume_battle(run: Path | None, *, offline: bool) -> Finished:

@@ -6,15 +6,14 @@ from pathlib import Path
 from appliance.core.battle_file import BattleFile, ModelTable, questions_of, read_battle_file
 from appliance.core.errors import InputError
 from appliance.core.families import families_in, stated_family
-from appliance.core.models import Endpoint, Model, Price, Weights, WeightsFile
+from appliance.core.models import Endpoint, Model, Price, Weights
 from appliance.core.settings import Battle, SpeedSettings
-from appliance.store.header import read_header
-from appliance.store.home import portable
+from appliance.store.guard import checked_files
+from appliance.store.header import read_model_headers
 from appliance.store.identity import base_of, families_of
 from appliance.store.locate import Located, locate
-from appliance.store.lock import read_lock
+from appliance.store.lock import read_lock, register_lock
 from appliance.store.progress import Progress
-from appliance.store.verify import check_files, refuse_changed
 
 
 class Lineup:
@@ -46,20 +45,17 @@ class Lineup:
     @property
     def missing(self) -> list[str]:
         """Lock names that have to be pulled."""
-        return list(dict.fromkeys(found.reference for found in self._located.values() if not found.present))
+        return list(dict.fromkeys(found.reference for found in self._located.values() if found.needs_pull))
 
     def verified(self, progress: Progress) -> Battle:
         """Every file is checked against the lock, and the battle carries its hash."""
-        files = [(found.reference, file) for found in self._located.values() for file in found.files]
-        checks = check_files(files, progress)
-        refuse_changed(checks)
-        hashed = {c.path: WeightsFile(portable(c.path), c.sha256 or "", c.path.stat().st_size) for c in checks}
+        files = dict(zip(self._located, checked_files(list(self._located.values()), progress), strict=True))
+        register_lock()
 
         def with_files(model: Model) -> Model:
             if not isinstance(model.source, Weights):
                 return model
-            own = tuple(hashed[file.path] for file in self._located[model.name].files)
-            return replace(model, source=replace(model.source, files=own))
+            return replace(model, source=replace(model.source, files=files[model.name]))
 
         return replace(self.battle, models=tuple(map(with_files, self.battle.models)))
 
@@ -91,10 +87,10 @@ def _endpoint(table: ModelTable, stated: tuple[str, ...]) -> Identity:
 def _weights(table: ModelTable, stated: tuple[str, ...], found: Located) -> Identity:
     weights = Weights(found.reference, (), found.pinned, found.quant, table.context, table.gpu_layers, table.threads)
     families, name = stated or found.families, found.reference.casefold().rpartition(":")[0]
-    if not found.present:
+    if found.needs_pull:
         return families or (name,), name, weights
     try:
-        header, *_ = [read_header(file.path) for file in found.files]
+        header, *_ = read_model_headers(found.paths)
     except InputError:
         if not found.pinned:
             raise

@@ -1,12 +1,14 @@
 """The entry point. Expected errors become one message here; bugs keep their traceback."""
 
+import io
 import signal
+import sys
 from typing import Any, NoReturn
 
 import click
 
 from appliance import __version__
-from appliance.cli import run_commands, store_commands
+from appliance.cli import check_commands, run_commands, store_commands
 from appliance.cli.output import say
 from appliance.core.errors import ApplianceError
 
@@ -16,9 +18,11 @@ class _Commands(click.Group):
         # A service manager's stop is handled as Ctrl-C is.
         signal.signal(signal.SIGINT, signal.default_int_handler)
         signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="replace")  # a model's text may not fit the terminal's encoding
         try:
             return super().invoke(ctx)
-        except KeyboardInterrupt as stop:
+        except (KeyboardInterrupt, click.Abort) as stop:
             _exit("\nStopped.", stop, 130)
         except ApplianceError as error:
             _exit(f"Error: {error}", error, error.exit_code)
@@ -38,10 +42,7 @@ def _exit(message: str, cause: BaseException, code: int) -> NoReturn:
     "appliance",
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    commands=[
-        *(run_commands.demo, run_commands.battle, run_commands.resume, run_commands.report),
-        *(store_commands.pull, store_commands.verify, store_commands.list_models),
-    ],
+    commands=[*run_commands.COMMANDS, *store_commands.COMMANDS, *check_commands.COMMANDS],
 )
 @click.version_option(__version__, prog_name="appliance")
 def main() -> None:

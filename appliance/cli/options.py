@@ -15,3 +15,12 @@ out_option = click.option(
     type=click.Path(file_okay=False, path_type=Path),
     help="The run folder. Default: a new one in runs/.",
 )
+
+
+def _as_sha256(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
+    from appliance.store.hashing import parse_sha256
+
+    return None if text is None else parse_sha256(text)
+
+
+sha256_option = click.option("--sha256", metavar="HEX", callback=_as_sha256, help="The hash that the file must have.")

@@ -1,26 +1,25 @@
-"""Live progress on stderr: bars with an ETA on a terminal, plain lines otherwise."""
+"""Progress on stderr: a bar with an ETA on a terminal, plain lines otherwise."""
 
 import sys
 import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Self
-
-from rich import progress as bars
-from rich.console import Console
+from typing import TYPE_CHECKING
 
 from appliance.cli.output import say
-from appliance.core.calls import Call
-from appliance.core.models import Model
 from appliance.core.wording import printable, size_text
-from appliance.engine.scheduler import Watcher
 from appliance.store.progress import Advance
 
-_LINE_INTERVAL_S = 15
+if TYPE_CHECKING:
+    from rich.progress import Progress, ProgressColumn
+
+LINE_INTERVAL_S = 15
 
 
-def _bars(*columns: bars.ProgressColumn) -> bars.Progress:
+def bar_display(*columns: "ProgressColumn") -> "Progress":
+    from rich import progress as bars
+    from rich.console import Console
+
     return bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
@@ -36,66 +35,25 @@ def _bars(*columns: bars.ProgressColumn) -> bars.Progress:
 @contextmanager
 def byte_progress(description: str, total_bytes: int | None) -> Iterator[Advance]:
     if not sys.stderr.isatty():
-        say(f"{description} ({size_text(total_bytes)})" if total_bytes else description)
-        yield lambda _: None
+        yield _Lines(description, total_bytes).advance
         return
+    from rich import progress as bars
+
     figures = (bars.DownloadColumn(), bars.TransferSpeedColumn(), bars.TimeRemainingColumn())
-    with _bars(*(figures if total_bytes else (bars.TimeElapsedColumn(),))) as display:
+    with bar_display(*(figures if total_bytes else (bars.TimeElapsedColumn(),))) as display:
         task = display.add_task(printable(description), total=total_bytes)
         yield lambda length: display.advance(task, length)
 
 
-class RunProgress(Watcher):
-    """The totals come from a rehearsal, so a real run may pass them or stay under them."""
-
-    def __init__(self, expected: Counter[str]) -> None:
-        self._expected = expected
-        self._done: Counter[str] = Counter()
+class _Lines:
+    def __init__(self, description: str, total_bytes: int | None) -> None:
+        self._description = f"{description} ({size_text(total_bytes)})" if total_bytes else description
+        self._done = 0
         self._last_line_at = time.monotonic()
-        self._live = sys.stderr.isatty()
-        self._display = _bars(bars.MofNCompleteColumn(), bars.TimeElapsedColumn(), bars.TimeRemainingColumn())
-        self._tasks = {phase: self._display.add_task(phase, False, total) for phase, total in expected.items()}
-        self._overall = self._display.add_task("all calls", total=expected.total())
+        say(self._description)
 
-    def __enter__(self) -> Self:
-        if self._live:
-            self._display.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._live:
-            self._display.stop()
-
-    def answered(self, call: Call, *, recalled: bool) -> None:
-        phase = call.phase
-        self._done[phase] += 1
-        self._expected[phase] = max(self._expected[phase], self._done[phase])
-        if self._live:
-            self._draw(phase, recalled)
-        elif not recalled and self._done[phase] == self._expected[phase]:
-            self._line(f"{phase}: {self._done[phase]} calls done")
-        elif not recalled and time.monotonic() - self._last_line_at > _LINE_INTERVAL_S:
-            self._line(f"{phase}: {self._done[phase]} of {self._expected[phase]} calls")
-
-    def loading(self, model: Model) -> None:
-        if self._live:
-            self._display.update(self._overall, description=printable(f"all calls; now {model.name}"))
-        else:
-            self._line(f"loading {model.name}")
-
-    def _draw(self, phase: str, recalled: bool) -> None:
-        if phase not in self._tasks:
-            self._tasks[phase] = self._display.add_task(phase)
-        for task, done, total in (
-            (self._tasks[phase], self._done[phase], self._expected[phase]),
-            (self._overall, self._done.total(), self._expected.total()),
-        ):
-            if recalled:  # they took no time, and must not shorten the ETA
-                self._display.reset(task, completed=done, total=total)
-            else:
-                self._display.start_task(task)
-                self._display.update(task, completed=done, total=total)
-
-    def _line(self, text: str) -> None:
-        self._last_line_at = time.monotonic()
-        say(f"[{self._done.total()}/{self._expected.total()}] {text}")
+    def advance(self, length: int) -> None:
+        self._done += length
+        if time.monotonic() - self._last_line_at > LINE_INTERVAL_S:
+            self._last_line_at = time.monotonic()
+            say(f"{self._description}: {size_text(self._done)} done")

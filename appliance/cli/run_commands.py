@@ -80,3 +80,6 @@ def _show_finished(finished: "Finished", json_wanted: bool) -> None:
 
     show(finished.result, battle_summary, json_wanted)
     say(f"\nRun folder: {finished.folder}")
+
+
+COMMANDS = (demo, battle, resume, report)

@@ -47,12 +47,14 @@ def read_toml(path: Path) -> dict[str, Any]:
             remedy = "It holds merge markers (<<<<<<<): finish the merge."
         elif "“" in text or "„" in text:
             remedy = 'Text needs straight quotes ("), not typographic ones.'
+        elif "\N{NO-BREAK SPACE}" in text:
+            remedy = "It holds no-break spaces, as pasted from a web page: replace them with plain ones."
         else:
             remedy = 'Write each setting as key = value, with text in quotes: key = "text".'
         raise InputError(f"{path} is not valid TOML: {error}. {remedy}") from error
 
 
-def validate(kind: type[T], data: dict[str, Any], path: Path) -> T:
+def validate(kind: type[T], data: Any, path: Path | str) -> T:
     try:
         return kind.model_validate(data)
     except ValidationError as error:
@@ -78,7 +80,7 @@ def _explain(details: ErrorDetails, root: type[Table]) -> str:
         case "value_error":
             return f"{where}: {details['ctx']['error']}" if keys else str(details["ctx"]["error"])
         case "model_type":
-            return f"{where} must be a table of keys, under a heading in square brackets."
+            return f"{where if keys else 'it'} must be a table of keys, under a heading in square brackets."
         case "list_type" if isinstance(details["input"], dict):
             return f"{where} is a list of tables. Head each with [[{keys[-1]}]], in double brackets."
     rule = details["msg"].removeprefix("Input ").removeprefix("String ").removeprefix("List ")

@@ -1,8 +1,8 @@
-"""The store's contents and checks, for people and programs."""
+"""The lock's entries, for people and programs."""
 
 from typing import Any
 
-from rich.console import Group, RenderableType
+from rich.console import RenderableType
 
 from appliance.core.wording import size_text
 from appliance.report.tables import NOT_MEASURED, plain, table
@@ -51,7 +51,11 @@ def entries_table(document: dict[str, Any]) -> RenderableType:
     )
 
 
-def check_lines(document: dict[str, Any]) -> RenderableType:
-    return Group(
-        *(plain(f"{row['status']:9}{row['name']}  {row['sha256'] or row['path']}") for row in document["files"])
-    )
+def pin_change(name: str, before: Entry, after: Entry) -> str:
+    lines = [f"{name} moved from commit {before.commit} to {after.commit}."]
+    if before.hashes == after.hashes:
+        return f"{lines[0]} The bytes are the same."
+    for sign, entry, other in (("-", before, after), ("+", after, before)):
+        changed = [file for file in entry.files if file.sha256 not in other.hashes]
+        lines += [f"  {sign} {file.sha256}  {file.name} ({size_text(file.size)})" for file in changed]
+    return "\n".join(lines)

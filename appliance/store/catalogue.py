@@ -9,6 +9,8 @@ from pydantic import Field
 from appliance.core.battle_file import OneOrMany
 from appliance.core.documents import Table, did_you_mean, read_toml, validate
 from appliance.core.errors import InputError
+from appliance.core.families import stated_family
+from appliance.store.home import home
 from appliance.store.lock import REPOSITORY_PATTERN
 
 _SHIPPED = Path(__file__).with_name("catalogue.toml")
@@ -19,16 +21,27 @@ class Source(Table):
     family: Annotated[list[str], OneOrMany] = Field(default_factory=list)
     converter: Literal["smollm2"] | None = None
 
+    @property
+    def families(self) -> list[str]:
+        return sorted({stated_family(family) for family in self.family})
+
 
 def catalogue() -> dict[str, Source]:
-    return {alias: validate(Source, table, _SHIPPED) for alias, table in read_toml(_SHIPPED).items()}
+    """The user's entries, in the store and then in the working folder, win over the shipped ones."""
+    paths = [_SHIPPED, home() / _SHIPPED.name, Path(_SHIPPED.name)]
+    return {
+        alias.casefold(): validate(Source, table, f"{path}: [{alias}]")
+        for path in paths
+        if path.exists()
+        for alias, table in read_toml(path).items()
+    }
 
 
 def source_of(name: str) -> Source:
     known = catalogue()
-    for alias, source in known.items():
-        if name.casefold() in (alias, source.repository.casefold()):
-            return source
+    by_repository = {source.repository.casefold(): source for source in known.values()}
+    if source := (by_repository | known).get(name.casefold()):
+        return source
     if re.fullmatch(REPOSITORY_PATTERN, name):
         return Source(repository=name)
     raise InputError(

@@ -10,17 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import safe_open
 
-SOURCE_FILES = ("model.safetensors", "config.json", "tokenizer.json", "tokenizer_config.json")
 
-
-def convert_smollm2(folder: Path, target: Path, name: str) -> None:
-    config, tokenizer, tokenizer_config = (json.loads((folder / file).read_bytes()) for file in SOURCE_FILES[1:])
+def convert_smollm2(weights: Path, *settings: Path, target: Path, name: str) -> None:
+    config, tokenizer, tokenizer_config = (json.loads(path.read_bytes()) for path in settings)
     writer = gguf.GGUFWriter(target, "llama")
     writer.add_name(name)
     _add_shape(writer, config)
     _add_vocabulary(writer, config, tokenizer)
     writer.add_chat_template(tokenizer_config["chat_template"])
-    _add_tensors(writer, config, folder / SOURCE_FILES[0])
+    _add_tensors(writer, config, weights)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

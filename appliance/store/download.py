@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 
 from appliance.core.errors import ApplianceError
-from appliance.store.hashing import chunks_of, remember
+from appliance.store.hashing import chunks_of
 from appliance.store.progress import Advance
 
 _CHUNK_BYTES = 4 * 2**20
@@ -39,13 +39,9 @@ class _Broken(Exception):
     pass
 
 
-def partial_path(target: Path) -> Path:
-    return target.with_name(target.name + ".part")
-
-
 def download(wanted: Download, target: Path, advance: Advance) -> str:
-    """Returns the SHA256. The caller keeps other processes out of the target's folder."""
-    partial = _Partial(partial_path(target), advance)
+    """Goes on from what `target` holds, and returns the SHA256. The caller keeps other processes out."""
+    partial = _Partial(target, advance)
     with httpx.Client(follow_redirects=True, timeout=_TIMEOUT_S) as client:
         _complete(client, wanted, partial)
         if wanted.sha256 not in (None, partial.sha256) and partial.pieced_together:
@@ -60,8 +56,6 @@ def download(wanted: Download, target: Path, advance: Advance) -> str:
         )
     with partial.path.open("rb") as file:
         os.fsync(file.fileno())
-    partial.path.replace(target)
-    remember(target, partial.sha256)
     return partial.sha256
 
 
@@ -118,7 +112,7 @@ def _complete(client: httpx.Client, wanted: Download, partial: _Partial) -> None
                 pauses, furthest = iter(_PAUSES_S), partial.length
             if (pause := next(pauses, None)) is None:
                 raise ApplianceError(
-                    f"The download of {partial.path.stem} keeps breaking ({error or type(error).__name__}). "
+                    f"The download of {partial.path.name} keeps breaking ({error or type(error).__name__}). "
                     "Pull again: it goes on where it stopped."
                 ) from error
             time.sleep(pause)

@@ -1,20 +1,27 @@
 """Brings published files into the store, and never the same bytes twice."""
 
+import hashlib
 import shutil
-from collections.abc import Sequence
-from pathlib import Path
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.files import holding
 from appliance.core.wording import size_text
 from appliance.store import hub
-from appliance.store.download import Download, Refused, download, partial_path
-from appliance.store.hashing import sha256_of
+from appliance.store.download import Download, Refused, download
+from appliance.store.hashing import remember
+from appliance.store.header import read_header
 from appliance.store.home import home
 from appliance.store.hub import Listing, PublishedFile
 from appliance.store.layout import download_path
-from appliance.store.lock import LockedFile, stays_inside
+from appliance.store.lock import HashSource, LockedFile, stays_inside
 from appliance.store.progress import Progress
+from appliance.store.shelf import files_on_disk, find_twin, share
+
+
+class NoLongerServed(ApplianceError):
+    pass
 
 
 def check_disk(needed_bytes: int) -> None:
@@ -28,53 +35,76 @@ def check_disk(needed_bytes: int) -> None:
 
 def check_online(offline: bool, wanted: str) -> None:
     if offline or hub.hub_is_offline():
-        raise ApplianceError(f"{wanted} is not in the store, and offline nothing is fetched. Pull it online first.")
+        raise ApplianceError(f"{wanted} needs the Hub, and offline it is not asked. Run this online once.")
+
+
+def bytes_to_fetch(listing: Listing, progress: Progress) -> dict[Path, int]:
+    """By the place where each file would arrive, so that a file that two models need counts once."""
+    on_disk, needed = files_on_disk(), {}
+    for file in listing.files.values():
+        if not (file.sha256 and find_twin(file.size, file.sha256, on_disk, progress)):
+            arrival = _arrival(listing, file)
+            needed[arrival] = max(0, file.size - (arrival.stat().st_size if arrival.exists() else 0))
+    return needed
 
 
 def fetch(listing: Listing, progress: Progress, offline: bool) -> list[LockedFile]:
     """Fetches every file of the listing, which together make one model."""
-    files = list(listing.files.values())
+    locked: list[LockedFile] = []
+    for file in listing.files.values():
+        arrival = _arrival(listing, file)
+        arrival.parent.mkdir(parents=True, exist_ok=True)
+        # Of two pulls of one file, the second waits here and then finds the first one's bytes.
+        with holding(arrival.parent):
+            twin = file.sha256 and find_twin(file.size, file.sha256, files_on_disk(), progress)
+            sha256 = file.sha256 if twin and file.sha256 else _download(listing, file, arrival, progress, offline)
+            target = download_path(locked[0].sha256 if locked else sha256, file.name)
+            if twin:
+                share(twin, target, sha256)
+                arrival.unlink(missing_ok=True)
+            else:
+                _admit(arrival, target, sha256, f"{file.name} of {listing.repository}")
+        source: HashSource = "hub" if file.sha256 else "first-use"
+        locked.append(LockedFile(name=file.name, size=file.size, sha256=sha256, sha256_from=source))
+    return locked
+
+
+def _arrival(listing: Listing, file: PublishedFile) -> Path:
     try:
-        for file in files:
-            stays_inside(file.name)
+        name = PurePosixPath(stays_inside(file.name)).name
     except ValueError as error:
         raise InputError(f"{listing.repository}: {error}") from error
-    if (first_sha256 := files[0].sha256) is None:
-        raise hub.no_access(listing.repository)
-    targets = [download_path(first_sha256, file.name) for file in files]
-    check_disk(_bytes_to_fetch(files, targets))
-    targets[0].parent.mkdir(parents=True, exist_ok=True)
-    with holding(targets[0].parent):
-        return [
-            LockedFile(
-                name=file.name,
-                size=file.size,
-                sha256=_fetch_file(listing, file, target, progress, offline),
-                sha256_from="hub" if file.sha256 else "first-use",
-            )
-            for file, target in zip(files, targets, strict=True)
-        ]
+    address = f"{listing.repository}/{listing.commit}/{file.name}"
+    return home() / "partial" / (file.sha256 or hashlib.sha256(address.encode()).hexdigest()) / name
 
 
-def _bytes_to_fetch(files: Sequence[PublishedFile], targets: Sequence[Path]) -> int:
-    def held(target: Path) -> int:
-        return max((path.stat().st_size for path in (target, partial_path(target)) if path.exists()), default=0)
-
-    return sum(max(0, file.size - held(target)) for file, target in zip(files, targets, strict=True))
-
-
-def _fetch_file(listing: Listing, file: PublishedFile, target: Path, progress: Progress, offline: bool) -> str:
-    if file.sha256 and target.is_file() and sha256_of([target], progress) == [file.sha256]:
-        return file.sha256
-    check_online(offline, file.name)
+def _download(listing: Listing, file: PublishedFile, arrival: Path, progress: Progress, offline: bool) -> str:
+    check_online(offline, f"{file.name} is not on this machine, so it")
     url = hub.file_url(listing.repository, listing.commit, file.name)
     try:
-        with progress(f"Downloading {target.name}", file.size) as advance:
-            return download(Download(url, hub.authorization(), file.size, file.sha256), target, advance)
+        with progress(f"Downloading {arrival.name}", file.size) as advance:
+            return download(Download(url, hub.authorization(), file.size, file.sha256), arrival, advance)
     except Refused as refusal:
+        with suppress(OSError):
+            if not arrival.stat().st_size:
+                arrival.unlink()
         if refusal.status in (401, 403):
             raise hub.no_access(listing.repository) from refusal
-        raise ApplianceError(
-            f"{listing.repository} no longer serves {file.name} at commit {listing.commit[:8]} "
-            f"(HTTP {refusal.status}). The lock is unchanged."
+        if refusal.status == 402:
+            raise ApplianceError("The Hub's download allowance is used up (HTTP 402). Pull again later.") from refusal
+        raise NoLongerServed(
+            f"{listing.repository} no longer serves {file.name} at commit {listing.commit[:8]}."
         ) from refusal
+
+
+def _admit(arrival: Path, target: Path, sha256: str, name: str) -> None:
+    """A publisher can upload a broken file too, and its hash is then as right as any."""
+    try:
+        if target.suffix.casefold() == ".gguf":
+            read_header(arrival, name)
+    except InputError:
+        arrival.unlink()
+        raise
+    target.parent.mkdir(parents=True, exist_ok=True)
+    arrival.replace(target)
+    remember(target, sha256)

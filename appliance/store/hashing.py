@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from appliance.core.errors import ApplianceError
+from appliance.core.errors import ApplianceError, InputError
 from appliance.core.files import write_atomically
 from appliance.store.home import home
 from appliance.store.progress import Advance, Progress, silent
@@ -26,6 +27,14 @@ def chunks_of(path: Path) -> Iterator[memoryview]:
     with path.open("rb", buffering=0) as file:
         while length := file.readinto(buffer):
             yield buffer[:length]
+
+
+def parse_sha256(text: str) -> str:
+    """A hash as people paste it."""
+    digest = text.strip().casefold().removeprefix("sha256:").removeprefix("sha256-").strip()
+    if not re.fullmatch("[0-9a-f]{64}", digest):
+        raise InputError(f"{text[:80]} is no SHA256, which has 64 hexadecimal digits. Copy it again.")
+    return digest
 
 
 def sha256_of(paths: Sequence[Path], progress: Progress = silent, *, reread: bool = False) -> list[str]:

@@ -3,6 +3,7 @@
 import math
 import mmap
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,18 +64,38 @@ class _Damaged(Exception):
     pass
 
 
-def read_header(path: Path) -> Header:
+def read_header(path: Path, name: str = "") -> Header:
+    """Errors call the file `name`, if one is given."""
+    name = name or str(path)
     with path.open("rb") as file:
         start = file.read(256)
         if not start.startswith(b"GGUF"):
-            raise InputError(f"{path} is not a GGUF file: {_what_instead(start)}. Download the model again.")
+            raise InputError(f"{name} is not a GGUF file: {_what_instead(start)}. Download the model again.")
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             try:
                 header = _Parser(data).header()
                 _check_length(header, len(data))
             except _Damaged as error:
-                raise InputError(f"{path} is damaged: {error}. Download it again.") from error
+                raise InputError(f"{name} is damaged: {error}. Download it again.") from error
     return header
+
+
+def array_bytes(path: Path, array: SkippedArray) -> bytes:
+    with path.open("rb") as file:
+        file.seek(array.start)
+        return file.read(array.end - array.start)
+
+
+def array_values(data: bytes) -> list[str]:
+    """Each value of an array that a header has vouched for, as text."""
+    [code], position, values = _U32.unpack_from(data), _U32.size + _U64.size, []
+    if code != _STRING:
+        return [str(value) for (value,) in _SCALARS[code].iter_unpack(data[position:])]
+    while position < len(data):
+        start = position + _U64.size
+        position = start + _U64.unpack_from(data, position)[0]
+        values.append(data[start:position].decode(errors="replace"))
+    return values
 
 
 def _what_instead(start: bytes) -> str:
@@ -180,3 +201,15 @@ class _Parser:
         name = self._text()
         shape = tuple(self._integer(_U64) for _ in range(self._count(4, "dimensions in a tensor", _U32)))
         return Tensor(name, shape, self._integer(_U32), self._integer(_U64))
+
+
+def read_model_headers(paths: Sequence[Path]) -> list[Header]:
+    """The headers of all the shards of one model."""
+    if missing := [path for path in paths if not path.is_file()]:
+        raise InputError(f"There is no file {missing[0]}. Check the path{', and get all shards' * (len(paths) > 1)}.")
+    headers = [read_header(path) for path in paths]
+    if (shards := headers[0].number("split.count") or 1) != len(paths):
+        raise InputError(
+            f"{paths[0]} is one of {shards} shards. Give them all their names back: *-00001-of-{shards:05}.gguf."
+        )
+    return headers

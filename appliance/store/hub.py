@@ -8,6 +8,7 @@ from huggingface_hub import HfApi, constants, errors, get_token, hf_hub_url
 from huggingface_hub.hf_api import RepoFile
 
 from appliance.core.errors import ApplianceError, InputError
+from appliance.store.lock import COMMIT_PATTERN
 
 _TIMEOUT_S = 30
 
@@ -50,7 +51,7 @@ def list_repository(repository: str, revision: str | None = None) -> Listing:
     api = HfApi()
     try:
         commit = api.model_info(repository, revision=revision, timeout=_TIMEOUT_S).sha or ""
-        if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", commit):
+        if not re.fullmatch(COMMIT_PATTERN, commit):
             raise ApplianceError(f"{constants.ENDPOINT} named no commit for {repository}. Check HF_ENDPOINT.")
         tree = list(api.list_repo_tree(repository, revision=commit, recursive=True))
     except errors.GatedRepoError as error:
@@ -76,3 +77,11 @@ def list_repository(repository: str, revision: str | None = None) -> Listing:
 def _published(file: RepoFile) -> PublishedFile:
     sha256 = file.lfs.sha256 if file.lfs else ""
     return PublishedFile(file.path, file.size, sha256 if re.fullmatch(r"[0-9a-f]{64}", sha256) else None)
+
+
+def earlier_commits(repository: str, most: int) -> list[str]:
+    """The newest first. A mirror may keep no history."""
+    try:
+        return [commit.commit_id for commit in HfApi().list_repo_commits(repository)[1 : most + 1]]
+    except (errors.HfHubHTTPError, httpx2.HTTPError):
+        return []

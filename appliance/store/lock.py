@@ -1,20 +1,23 @@
 """models.lock: which bytes each name stands for. It holds no path of the machine."""
 
+import hashlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal
 
 import tomli_w
 from pydantic import AfterValidator, Field
 
-from appliance.core.documents import Table, read_toml, validate
+from appliance.core.documents import Table, did_you_mean, read_toml, validate
 from appliance.core.errors import InputError
 from appliance.core.files import holding, write_atomically
+from appliance.store.home import home
 
 LOCK_PATH = Path("models.lock")
 LOCK_VERSION = 1
 REPOSITORY_PATTERN = r"[A-Za-z0-9][\w.-]*/\w[\w.-]*"
+COMMIT_PATTERN = "[0-9a-f]{40}|[0-9a-f]{64}"
 
 _HEADING = "# Written by `appliance pull`. Commit it: it pins the bytes behind each model's name.\n"
 
@@ -26,26 +29,36 @@ def stays_inside(name: str) -> str:
     return name
 
 
+HashSource = Literal["hub", "user", "first-use"]
+
+
 class LockedFile(Table):
     name: Annotated[str, AfterValidator(stays_inside)]
     size: Annotated[int, Field(ge=0)]
     sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
-    sha256_from: Literal["hub", "user", "first-use"]
+    sha256_from: HashSource
 
 
 class Recipe(Table):
     """How the GGUF is built from the entry's files. Its own hash may differ between compilers."""
 
-    converter: Literal["smollm2"]
+    converter: Literal["smollm2"] | None = None  # None: the files are a GGUF already
     quant: Annotated[str, Field(pattern=r"^[a-z0-9_]+$")]
+    imatrix: LockedFile | None = None
 
 
 class Entry(Table):
-    repository: Annotated[str, Field(pattern=f"^{REPOSITORY_PATTERN}$")]
-    commit: Annotated[str, Field(pattern=r"^([0-9a-f]{40}|[0-9a-f]{64})$")]
+    """A file that was added from disk may have no known repository and commit."""
+
+    repository: Annotated[str, Field(pattern=f"^{REPOSITORY_PATTERN}$")] | None = None
+    commit: Annotated[str, Field(pattern=f"^(?:{COMMIT_PATTERN})$")] | None = None
     family: list[str]
     recipe: Recipe | None = None
     files: Annotated[list[LockedFile], Field(min_length=1)]
+
+    @property
+    def hashes(self) -> list[str]:
+        return [file.sha256 for file in self.files]
 
 
 class _LockFile(Table):
@@ -53,17 +66,23 @@ class _LockFile(Table):
     models: dict[str, Entry] = Field(default_factory=dict)
 
 
-def read_lock() -> dict[str, Entry]:
+def read_lock(path: Path = LOCK_PATH) -> dict[str, Entry]:
     """Entries by lock name, in lower case."""
-    if not LOCK_PATH.exists():
+    if not path.exists():
         return {}
-    data = read_toml(LOCK_PATH)
+    data = read_toml(path)
     version = data.get("version")
     if isinstance(version, int) and version > LOCK_VERSION:
         raise InputError(
-            f"{LOCK_PATH} has format version {version}, and this release reads up to {LOCK_VERSION}. Upgrade appliance."
+            f"{path} has format version {version}, and this release reads up to {LOCK_VERSION}. Upgrade appliance."
         )
-    return {name.casefold(): entry for name, entry in validate(_LockFile, data, LOCK_PATH).models.items()}
+    return {name.casefold(): entry for name, entry in validate(_LockFile, data, path).models.items()}
+
+
+def locked_entry(name: str, lock: dict[str, Entry]) -> Entry:
+    if (entry := lock.get(name.casefold())) is None:
+        raise InputError(f"{name} is not in {LOCK_PATH}.{did_you_mean(name, lock)} `appliance list` shows what is.")
+    return entry
 
 
 @contextmanager
@@ -74,3 +93,28 @@ def editing_lock() -> Iterator[dict[str, Entry]]:
         yield entries
         document = _LockFile(version=1, models=dict(sorted(entries.items())))
         write_atomically(LOCK_PATH, _HEADING + tomli_w.dumps(document.model_dump(exclude_none=True)))
+    register_lock()
+
+
+def refuse_other(name: str, entry: Entry, lock: dict[str, Entry]) -> None:
+    if (locked := lock.get(name)) and (locked.hashes, locked.recipe) != (entry.hashes, entry.recipe):
+        raise InputError(f"{name} is locked to other bytes already. Choose another --name, or remove it first.")
+
+
+def pin(name: str, entry: Entry) -> Entry:
+    """Never moves a pin, not even one that another process made a moment ago."""
+    with editing_lock() as entries:
+        refuse_other(name, entry, entries)
+        return entries.setdefault(name, entry)
+
+
+def register_lock() -> None:
+    """Folders share one store, so it notes which locks use it, and `remove` spares their files."""
+    path = LOCK_PATH.resolve()
+    with suppress(OSError):  # it is noted already, or the store is read-only
+        (home() / "locks").mkdir(parents=True, exist_ok=True)
+        (home() / "locks" / hashlib.sha256(bytes(path)).hexdigest()).symlink_to(path)
+
+
+def registered_locks() -> list[Path]:
+    return [link.resolve() for link in home().glob("locks/*") if link.exists()]

@@ -13,7 +13,7 @@ _QUANT = re.compile(
     r"(?:[it]?q\d(?:_(?:\d|k|xxs|xs|s|m|l|xl|xxl|nl))*|bf16|fp?16|fp?32|mxfp4(?:_moe)?|nvfp4)(?![a-z0-9])"
 )
 # Projectors, draft models and calibration data carry quant labels too.
-_NOT_A_MODEL = re.compile(r"mmproj|(^|/)mtp[-_/]|(^|[-_./])(dflash|draft)([-_./]|$)")
+_NOT_A_MODEL = re.compile(r"mmproj|(^|/)(mtp[-_/]|imatrix[^/]*$)|\.imatrix\.gguf$|(^|[-_./])(dflash|draft)([-_./]|$)")
 
 
 def quant_of(name: str) -> str | None:
@@ -46,12 +46,29 @@ def files_of_quant(names: list[str], quant: str, repository: str) -> list[str]:
     candidates = models.get(quant) or models.get(f"i1-{quant}")
     if not candidates:
         offer = f"It has: {', '.join(models)}." if models else "It has no GGUF file with a quant label."
+        if any(re.search(r"\.gguf\.part\d", name) and quant_of(name) in (quant, f"i1-{quant}") for name in names):
+            offer += " That quant is there in raw parts: join them with cat, and lock the result with `appliance add`."
         raise InputError(f"{repository} has no {quant} file. {offer}")
     if len(candidates) > 1:
         raise InputError(
             f"{quant} matches several models in {repository}: {', '.join(candidates)}. Choose one with --file."
         )
     return whole_model(names, candidates[0], repository)
+
+
+def files_named(names: list[str], wanted: str, repository: str) -> list[str]:
+    """`wanted` may leave out the folder, and differ in letter case."""
+    alike = [name for name in names if f"/{name}".casefold().endswith(f"/{wanted}".casefold())]
+    if len(candidates := [wanted] if wanted in names else alike) == 1:
+        return whole_model(names, candidates[0], repository)
+    offer = ", ".join(candidates or [name for name in names if name.casefold().endswith(".gguf")])
+    raise InputError(f"{repository} has {'several files' if candidates else 'no file'} {wanted}. Choose from: {offer}.")
+
+
+def stem_of(name: str) -> str:
+    """A file's name without folder, shard number, quant label and extension, in lower case."""
+    stem = _SHARD.sub("", PurePosixPath(name).name).casefold().removesuffix(".gguf")
+    return re.sub(r"([-_.])[-_.]+", r"\1", _QUANT.sub("", stem)).strip("-_.") or stem
 
 
 def whole_model(names: list[str], name: str, repository: str) -> list[str]:

@@ -51,7 +51,7 @@ class Hub:
     def _answer(self, exchange):
         url, token = urlsplit(exchange.path), exchange.headers.get("Authorization")
         self.tokens["hub"].add(token)
-        api = re.fullmatch(r"/api/models/([^/]+/[^/]+)(?:/(revision|tree)/([^/]+))?", url.path)
+        api = re.fullmatch(r"/api/models/([^/]+/[^/]+)(?:/(revision|tree|commits)/([^/]+))?", url.path)
         file = re.fullmatch(r"/([^/]+/[^/]+)/(resolve)/([^/]+)/(.+)", url.path)
         if not (route := api or file):
             return exchange.send(404, {})
@@ -64,6 +64,9 @@ class Hub:
         shut_out = repository in self.gated and token != f"Bearer {self.gated[repository]}"
         if kind == "tree":
             return self._list(exchange, url, commits[commit], shut_out)
+        if kind == "commits":
+            about = {"authors": [], "date": "2027-01-01T00:00:00.000Z", "title": "", "message": ""}
+            return exchange.send(200, [{"id": each, **about} for each in reversed(commits)])
         if kind != "resolve":
             return exchange.send(200, {"id": repository, "sha": commit})
         if shut_out:

@@ -1,0 +1,71 @@
+"""A run's progress on stderr: bars with an ETA on a terminal, plain lines otherwise."""
+
+import sys
+import time
+from collections import Counter
+from typing import Self
+
+from rich import progress as bars
+
+from appliance.cli.output import say
+from appliance.cli.progress import LINE_INTERVAL_S, bar_display
+from appliance.core.calls import Call
+from appliance.core.models import Model
+from appliance.core.wording import printable
+from appliance.engine.scheduler import Watcher
+
+
+class RunProgress(Watcher):
+    """The totals come from a rehearsal, so a real run may pass them or stay under them."""
+
+    def __init__(self, expected: Counter[str]) -> None:
+        self._expected = expected
+        self._done: Counter[str] = Counter()
+        self._last_line_at = time.monotonic()
+        self._live = sys.stderr.isatty()
+        self._display = bar_display(bars.MofNCompleteColumn(), bars.TimeElapsedColumn(), bars.TimeRemainingColumn())
+        self._tasks = {phase: self._display.add_task(phase, False, total) for phase, total in expected.items()}
+        self._overall = self._display.add_task("all calls", total=expected.total())
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._display.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._display.stop()
+
+    def answered(self, call: Call, *, recalled: bool) -> None:
+        phase = call.phase
+        self._done[phase] += 1
+        self._expected[phase] = max(self._expected[phase], self._done[phase])
+        if self._live:
+            self._draw(phase, recalled)
+        elif not recalled and self._done[phase] == self._expected[phase]:
+            self._line(f"{phase}: {self._done[phase]} calls done")
+        elif not recalled and time.monotonic() - self._last_line_at > LINE_INTERVAL_S:
+            self._line(f"{phase}: {self._done[phase]} of {self._expected[phase]} calls")
+
+    def loading(self, model: Model) -> None:
+        if self._live:
+            self._display.update(self._overall, description=printable(f"all calls; now {model.name}"))
+        else:
+            self._line(f"loading {model.name}")
+
+    def _draw(self, phase: str, recalled: bool) -> None:
+        if phase not in self._tasks:
+            self._tasks[phase] = self._display.add_task(phase)
+        for task, done, total in (
+            (self._tasks[phase], self._done[phase], self._expected[phase]),
+            (self._overall, self._done.total(), self._expected.total()),
+        ):
+            if recalled:  # they took no time, and must not shorten the ETA
+                self._display.reset(task, completed=done, total=total)
+            else:
+                self._display.start_task(task)
+                self._display.update(task, completed=done, total=total)
+
+    def _line(self, text: str) -> None:
+        self._last_line_at = time.monotonic()
+        say(f"[{self._done.total()}/{self._expected.total()}] {text}")

@@ -1,0 +1,65 @@
+"""Locks files where they lie."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from appliance.core.errors import ApplianceError, InputError
+from appliance.store.contents import stated_quant
+from appliance.store.hashing import sha256_of
+from appliance.store.header import read_header, read_model_headers
+from appliance.store.identity import families_of
+from appliance.store.layout import downloads_of
+from appliance.store.lock import Entry, HashSource, LockedFile, pin, read_lock, refuse_other
+from appliance.store.progress import Progress
+from appliance.store.quants import quant_of, shard_names, stem_of
+from appliance.store.scan import Found, scan
+from appliance.store.shelf import is_intact, point_at
+
+
+def add_file(path: Path, name: str | None, sha256: str | None, progress: Progress) -> dict[str, Entry]:
+    files = {shard: path.with_name(shard) for shard in shard_names(path.name)}
+    if name is None:
+        quant = quant_of(path.name) or (path.is_file() and stated_quant(read_header(path))) or "local"
+        name = f"{stem_of(path.name)}:{quant}"
+    if not name.strip() or not name.isprintable() or name.casefold().endswith(".gguf"):
+        raise InputError(f"{name!r} cannot be a lock name. Choose a --name such as my-model:q4_k_m.")
+    found = Found(name.strip().casefold(), files, promised={path.name: sha256} if sha256 else None)
+    return {found.name: _add(found, progress, promised_by="user")}
+
+
+def add_scanned(progress: Progress) -> Iterator[tuple[str, Entry | ApplianceError]]:
+    """A file that cannot be locked is reported, and the scan goes on."""
+    seen = set()
+    for found in scan():
+        if found.name in seen:
+            found = replace(found, name=f"{found.name}@{(found.commit or 'other')[:8]}")
+        seen.add(found.name)
+        try:
+            yield found.name, _add(found, progress, promised_by="hub" if found.commit else "first-use")
+        except (ApplianceError, OSError) as error:
+            yield found.name, ApplianceError(error)
+
+
+def _add(found: Found, progress: Progress, *, promised_by: HashSource) -> Entry:
+    lock, paths, promised = read_lock(), list(found.files.values()), found.promised or {}
+    header, *_ = read_model_headers(paths)
+    files = []
+    for (name, path), sha256 in zip(found.files.items(), sha256_of(paths, progress), strict=True):
+        if promised.get(name, sha256) != sha256:
+            raise ApplianceError(
+                f"{path} has other bytes than it should.\n  expected SHA256 {promised[name]}\n"
+                f"  found    SHA256 {sha256}\nIt was not locked. Download it again."
+            )
+        source = promised_by if name in promised else "first-use"
+        if not name.isprintable() or "\\" in name:
+            raise InputError(f"{name!r} cannot stand in a lock. Rename the file.")
+        files.append(LockedFile(name=name, size=path.stat().st_size, sha256=sha256, sha256_from=source))
+    family = families_of(header, found.name.rpartition("/")[2], files[0].name)
+    entry = Entry(repository=found.repository, commit=found.commit, family=list(family), files=files)
+    refuse_other(found.name, entry, lock)
+    # A name that is locked already keeps its entry, and only gets its files back.
+    for path, stored in zip(paths, downloads_of(lock.get(found.name, entry).files), strict=True):
+        if not is_intact(stored, progress):
+            point_at(path, stored.path)
+    return pin(found.name, entry)

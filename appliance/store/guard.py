@@ -1,0 +1,43 @@
+"""Keeps a run from using any bytes but the right ones. A file unchanged since its last check is not read again."""
+
+from collections.abc import Sequence
+
+from appliance.core.errors import ApplianceError, OperatorError
+from appliance.core.models import Model, Weights, WeightsFile
+from appliance.store.hashing import sha256_of
+from appliance.store.home import home, portable
+from appliance.store.locate import Located, pull_command
+from appliance.store.progress import Progress, silent
+
+
+def checked_files(models: Sequence[Located], progress: Progress) -> list[tuple[WeightsFile, ...]]:
+    """Each model's files with their hashes, once all are what the lock says."""
+    paths = [file.path for model in models for file in model.files]
+    found = dict(zip(paths, sha256_of(paths, progress), strict=True))
+    for model in models:
+        for file in model.files:
+            if file.sha256 not in (None, found[file.path]):
+                raise ApplianceError(
+                    f"{model.reference} is not the file that was pinned: {file.path}\n  pinned SHA256 {file.sha256}\n"
+                    f"  found  SHA256 {found[file.path]}\nGet the pinned bytes back: {pull_command(model.reference)}"
+                )
+    return [
+        tuple(WeightsFile(portable(file.path), found[file.path], file.path.stat().st_size) for file in model.files)
+        for model in models
+    ]
+
+
+def check_unchanged(models: Sequence[Model], progress: Progress = silent) -> None:
+    """A run uses only the bytes that it began with."""
+    files = [
+        (m.name, home() / f.path, f.sha256) for m in models if isinstance(m.source, Weights) for f in m.source.files
+    ]
+    present = [path for _, path, _ in files if path.is_file()]
+    found = dict(zip(present, sha256_of(present, progress), strict=True))
+    for name, path, sha256 in files:
+        if found.get(path) != sha256:
+            instead = f"SHA256 {found[path]}" if path in found else "no file"
+            raise OperatorError(
+                f"The file of {name} is not the one that this run began with: {path}\n  recorded SHA256 {sha256}\n"
+                f"  found    {instead}\nPut it back; `appliance pull` does that for locked files."
+            )

@@ -1,0 +1,93 @@
+"""Finds model files that other programs keep: the Hub's cache, LM Studio and Ollama."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from appliance.store.lock import COMMIT_PATTERN, REPOSITORY_PATTERN
+from appliance.store.quants import models_by_quant, shard_names
+
+_OLLAMA_MODEL_LAYER = "application/vnd.ollama.image.model"
+
+
+@dataclass(frozen=True)
+class Found:
+    name: str  # the lock name that suits it
+    files: dict[str, Path]  # by the name to lock each under
+    repository: str | None = None
+    commit: str | None = None
+    promised: dict[str, str] | None = None  # the SHA256 that the keeper filed each under
+
+
+def scan() -> Iterator[Found]:
+    """The newest snapshot of a repository comes first."""
+    snapshots = sorted(_hub_cache().glob("models--*/snapshots/*"), key=lambda path: -path.stat().st_mtime)
+    for snapshot in snapshots:
+        repository = snapshot.parents[1].name.removeprefix("models--").replace("--", "/", 1)
+        yield from _models_in(
+            snapshot, repository, snapshot.name if re.fullmatch(COMMIT_PATTERN, snapshot.name) else None
+        )
+    for root in _lm_studio_folders():
+        for folder in sorted(root.glob("*/*/")):
+            yield from _models_in(folder, str(folder.relative_to(root)), None)
+    for root in _ollama_folders():
+        yield from _ollama_models(root)
+
+
+def files_elsewhere() -> Iterator[Path]:
+    """Where bytes that we are about to download might lie already."""
+    yield from _hub_cache().glob("models--*/blobs/*")
+    yield from (path for found in scan() for path in found.files.values())
+    yield from Path().glob("*.gguf")
+
+
+def _models_in(folder: Path, repository: str, commit: str | None) -> Iterator[Found]:
+    names = [str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()]
+    for quant, firsts in models_by_quant(names).items():
+        for first in firsts:
+            files = {name: folder / name for name in shard_names(first)}
+            blobs = {name: path.readlink().name for name, path in files.items() if path.is_symlink()}
+            yield Found(
+                name=f"{repository}:{quant if len(firsts) == 1 else Path(first).stem}".casefold(),
+                files=files,
+                repository=repository if re.fullmatch(REPOSITORY_PATTERN, repository) else None,
+                commit=commit,
+                promised={name: blob for name, blob in blobs.items() if commit and re.fullmatch("[0-9a-f]{64}", blob)},
+            )
+
+
+def _ollama_models(root: Path) -> Iterator[Found]:
+    for manifest in sorted(root.glob("manifests/*/*/*/*")):
+        with suppress(OSError, ValueError, KeyError, TypeError):  # not every file there is a manifest
+            for layer in json.loads(manifest.read_bytes())["layers"]:
+                if layer["mediaType"] == _OLLAMA_MODEL_LAYER and re.fullmatch("sha256:[0-9a-f]{64}", layer["digest"]):
+                    owner, model, tag = manifest.parts[-3:]
+                    name = f"{model}-{tag}.gguf"
+                    yield Found(
+                        name=f"ollama/{'' if owner == 'library' else owner + '/'}{model}:{tag}".casefold(),
+                        files={name: root / "blobs" / layer["digest"].replace(":", "-")},
+                        promised={name: layer["digest"].removeprefix("sha256:")},
+                    )
+
+
+def _hub_cache() -> Path:
+    from huggingface_hub import constants
+
+    return Path(constants.HF_HUB_CACHE)
+
+
+def _lm_studio_folders() -> list[Path]:
+    homes = [Path.home() / ".lmstudio", Path.home() / ".cache/lm-studio"]
+    with suppress(OSError):
+        homes.insert(0, Path((Path.home() / ".lmstudio-home-pointer").read_text().strip()))
+    return [folder / "models" for folder in dict.fromkeys(homes)]
+
+
+def _ollama_folders() -> list[Path]:
+    chosen = [Path(os.environ["OLLAMA_MODELS"])] if os.environ.get("OLLAMA_MODELS") else []
+    usual = [Path.home() / ".ollama/models", Path("/usr/share/ollama/.ollama/models")]
+    return [folder for folder in chosen or usual if os.access(folder, os.R_OK)]
