@@ -7,7 +7,7 @@ import click
 
 from benchmarks.timing import Bench, Suite
 
-SUITES = ("engine", "store")
+SUITES = ("engine", "store", "endpoints")
 
 
 @click.command("scripts/bench")

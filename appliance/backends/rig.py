@@ -54,6 +54,9 @@ class Rig:
     async def request(self, call: Call) -> Reply:
         return await self._clients[call.model.name].request(call)
 
+    def most_tokens(self, call: Call) -> tuple[int, int]:
+        return self._clients[call.model.name].most_tokens(call)
+
     def sample(self) -> dict[str, float | None]:
         return self._sampler.sample(self._worker.pid if self._worker else None)
 

@@ -4,7 +4,7 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
 
@@ -17,8 +17,9 @@ from appliance.backends.telemetry.host import describe_host
 from appliance.cli.lineup import Lineup
 from appliance.cli.output import as_json, say
 from appliance.cli.progress import byte_progress
-from appliance.cli.run_folders import RECORD, existing_run, folder_for, unfinished_runs, writing_run
+from appliance.cli.run_folders import RECORD, existing_run, folder_for, recorded_runs, writing_run
 from appliance.cli.run_progress import RunProgress
+from appliance.core.asking import together
 from appliance.core.errors import ApplianceError, InputError, OperatorError
 from appliance.core.files import write_atomically
 from appliance.core.models import Endpoint
@@ -27,9 +28,10 @@ from appliance.core.wording import counted, printable, size_text
 from appliance.engine.record import Record
 from appliance.engine.rehearsal import rehearse
 from appliance.engine.scheduler import run_method
+from appliance.engine.watcher import Watcher
 from appliance.methods.battle.coverage import juror_coverage
 from appliance.methods.battle.play import REVISION, play_battle
-from appliance.report.observed import Begun, beginning, note_beginning, note_transcript, transcript_of
+from appliance.report.observed import Begun, beginning, note_beginning, note_settings, note_transcript, transcript_of
 from appliance.report.result import Result, battle_result
 from appliance.report.terminal import battle_page
 from appliance.store.guard import check_unchanged
@@ -57,23 +59,28 @@ def start_battle(path: Path, *, out: Path | None, pull: bool, fresh: bool, offli
     lineup = checked_lineup(path, offline)
     _check_keys(lineup.battle)
     if lineup.missing:
-        _pull_missing(path, lineup.missing, asked=pull, offline=offline)
+        _pull_missing(path, lineup, asked=pull, offline=offline)
         lineup = checked_lineup(path, offline)  # their headers say more than their names did
     battle = lineup.verified(byte_progress)
     folder = folder_for(battle, path.stem, out, fresh)
     with writing_run(folder) as record:
         if beginning(record) is None:
             note_beginning(record, battle, date.today())
+        else:
+            note_settings(record, battle)
         return _play(folder, record, offline)
 
 
-def _pull_missing(path: Path, names: list[str], *, asked: bool, offline: bool) -> None:
+def _pull_missing(path: Path, lineup: Lineup, *, asked: bool, offline: bool) -> None:
+    names, battle = lineup.missing, lineup.battle
     commands = "".join(f"\n  {pull_command(name)}" for name in names)
     refusal = InputError(f"{path} needs models that are not in the store. Add --pull, or run:{commands}")
     if not asked and (offline or not (sys.stdin.isatty() and sys.stderr.isatty())):
         raise refusal
     from appliance.store.pull import Puller, Wish
 
+    with Record(None) as unkept:  # a rejected key must not show only after the download
+        run_method(together([]), 0, unkept, Rig(battle.models, date.today()), Watcher(), battle.models)
     puller = Puller(byte_progress, offline=offline)
     for name in names:
         puller.want(Wish(name))
@@ -83,11 +90,19 @@ def _pull_missing(path: Path, names: list[str], *, asked: bool, offline: bool) -
     puller.pull()
 
 
-def resume_battle(run: Path | None, *, offline: bool) -> Finished:
-    folder = existing_run(run) if run else next((folder for folder, _ in unfinished_runs()), None)
+def resume_battle(run: Path | None, *, max_cost_usd: float | None, retry_failed: bool, offline: bool) -> Finished:
+    folder = (
+        existing_run(run) if run else next((folder for folder, _ in recorded_runs(finished_too=retry_failed)), None)
+    )
     if folder is None:
         raise InputError("There is no unfinished run in runs/. Name the folder of one that lies elsewhere.")
     with writing_run(folder) as record:
+        begun = _beginning(folder, record)
+        _check_keys(begun.battle)
+        if max_cost_usd is not None:
+            note_settings(record, replace(begun.battle, max_cost_usd=max_cost_usd))
+        if retry_failed and begun.revision == REVISION:
+            say(f"Asking {counted(record.forget_failures(), 'failed call')} again.")
         return _play(folder, record, offline)
 
 
@@ -98,7 +113,7 @@ def report_battle(run: Path) -> Finished:
 
 
 def _play(folder: Path, record: Record, offline: bool) -> Finished:
-    if transcript_of(record):
+    if transcript_of(record) and not record.note("retrying"):
         say(f"{folder} is finished; nothing is left to ask.")
         return _report(folder, record)
     begun = _beginning(folder, record)
@@ -113,7 +128,10 @@ def _play(folder: Path, record: Record, offline: bool) -> Finished:
         rig = Rig(battle.models, begun.today)
         record.add_sitting({"appliance": __version__, **describe_host()})
         with RunProgress(rehearse(play_battle(battle), battle.seed).calls_by_phase) as progress:
-            note_transcript(record, run_method(play_battle(battle), battle.seed, record, rig, progress))
+            method = play_battle(battle)
+            note_transcript(
+                record, run_method(method, battle.seed, record, rig, progress, battle.models, battle.max_cost_usd)
+            )
         return _report(folder, record)
 
 

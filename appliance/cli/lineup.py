@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from appliance.backends.api.providers import PROVIDERS
 from appliance.core.battle_file import BattleFile, ModelTable, questions_of, read_battle_file
 from appliance.core.errors import InputError
 from appliance.core.families import families_in, stated_family
@@ -29,7 +30,7 @@ class Lineup:
                     self._located[table.label] = locate(table.model, lock, path.parent)
                 models.append(self._model(file, table))
             except InputError as error:
-                raise InputError(f"{path}: `models.model` (entry {number}): {error}") from error
+                raise InputError(f"{path}: `models` (entry {number}): {error}") from error
         self.battle = Battle(
             topic=file.topic,
             models=tuple(sorted(models, key=lambda model: model.name)),
@@ -39,6 +40,7 @@ class Lineup:
             seed=file.seed,
             extra_rounds=file.extra_rounds,
             same_family_jury=file.same_family_jury,
+            max_cost_usd=file.max_cost_usd,
             speed=SpeedSettings(**file.speed.model_dump()),
         )
 
@@ -62,7 +64,7 @@ class Lineup:
     def _model(self, file: BattleFile, table: ModelTable) -> Model:
         stated = tuple(sorted({stated_family(family) for family in table.family}))
         families, base, source = (
-            _endpoint(table, stated) if table.provider else _weights(table, stated, self._located[table.label])
+            _endpoint(file, table, stated) if table.provider else _weights(table, stated, self._located[table.label])
         )
         return Model(table.label, families, base, source, table.role, file.generation_of(table), table.judging)
 
@@ -70,18 +72,35 @@ class Lineup:
 Identity = tuple[tuple[str, ...], str, Weights | Endpoint]
 
 
-def _endpoint(table: ModelTable, stated: tuple[str, ...]) -> Identity:
-    if not (families := stated or families_in(table.model)):
+def _endpoint(file: BattleFile, table: ModelTable, stated: tuple[str, ...]) -> Identity:
+    assert table.provider
+    # OpenRouter's ids begin with the maker, whose name may say more or nothing.
+    if not (families := stated or families_in(table.model, table.model.rpartition("/")[2])):
         raise InputError(f'the family of {table.model} cannot be told from its name. State it: family = "...".')
+    if file.max_cost_usd is not None and not table.price:
+        raise InputError(
+            f"max_cost_usd is set, but the price of {table.label} is unknown. "
+            "Add price = { input = ..., output = ... } in USD per million tokens; 0 for a server of your own."
+        )
+    provider, base_url = PROVIDERS[table.provider], _base_url(table)
+    limits = [other.concurrency for other in file.models if other.concurrency and _base_url(other) == base_url]
     endpoint = Endpoint(
-        provider=str(table.provider),
-        base_url=str(table.base_url),
+        provider=table.provider,
+        base_url=base_url,
         model=table.model,
-        api_key_env=table.api_key_env,
+        context=table.context,
+        # A provider's own key goes to that provider only.
+        api_key_env=table.api_key_env or (provider.key_env if base_url == provider.base_url else None),
         price=Price(**table.price.model_dump()) if table.price else None,
-        concurrency=table.concurrency or Endpoint.concurrency,
+        concurrency=min(limits, default=provider.concurrency),
+        timeout_s=table.timeout_s or Endpoint.timeout_s,
     )
     return families, f"{'+'.join(families)}/{table.model.casefold()}", endpoint
+
+
+def _base_url(table: ModelTable) -> str:
+    url = table.base_url or (PROVIDERS[table.provider].base_url if table.provider else "")
+    return f"{url}/v1" if table.provider == "ollama" and not url.endswith("/v1") else url
 
 
 def _weights(table: ModelTable, stated: tuple[str, ...], found: Located) -> Identity:

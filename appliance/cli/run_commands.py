@@ -55,13 +55,16 @@ def battle(
 
 @click.command()
 @click.argument("run", type=PATH, required=False)
+@click.option("--max-cost-usd", type=click.FloatRange(0, 1e9), metavar="N", help="A new budget for the whole run.")
+@click.option("--retry-failed", is_flag=True, help="Ask failed calls again, and whatever followed from them.")
 @offline_option
 @json_option
-def resume(run: Path | None, offline: bool, json_wanted: bool) -> None:
+def resume(run: Path | None, max_cost_usd: float | None, retry_failed: bool, offline: bool, json_wanted: bool) -> None:
     """Go on with a run; by default the newest unfinished one."""
     from appliance.cli.battles import resume_battle
 
-    _show_finished(resume_battle(run, offline=offline), json_wanted)
+    finished = resume_battle(run, max_cost_usd=max_cost_usd, retry_failed=retry_failed, offline=offline)
+    _show_finished(finished, json_wanted)
 
 
 @click.command()

@@ -24,10 +24,10 @@ def existing_run(run: Path) -> Path:
     raise InputError(f"{run} is no run folder: it has no {RECORD}. Runs lie in {RUNS}/, unless --out was given.")
 
 
-def unfinished_runs() -> Iterator[tuple[Path, Battle]]:
+def recorded_runs(*, finished_too: bool = False) -> Iterator[tuple[Path, Battle]]:
     """The newest first."""
     for path in sorted(RUNS.glob(f"*/{RECORD}"), reverse=True):
-        if not path.with_name("result.json").exists():
+        if finished_too or not path.with_name("result.json").exists():
             with suppress(ApplianceError), Record(path, write=False) as record:
                 if begun := beginning(record):
                     yield path.parent, begun.battle
@@ -39,7 +39,7 @@ def folder_for(battle: Battle, stem: str, out: Path | None, fresh: bool) -> Path
         _check_free(out, battle, fresh)
         out.mkdir(parents=True, exist_ok=True)
         return out
-    if not fresh and (same := [folder for folder, begun in unfinished_runs() if begun == battle]):
+    if not fresh and (same := [folder for folder, begun in recorded_runs() if begun == battle]):
         return same[0]
     name = f"{datetime.now():%Y%m%d-%H%M%S}-" + re.sub(r"[^\w.-]+", "-", stem)
     for suffix in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):

@@ -11,8 +11,8 @@ from appliance.cli.output import say
 from appliance.cli.progress import LINE_INTERVAL_S, bar_display
 from appliance.core.calls import Call
 from appliance.core.models import Model
-from appliance.core.wording import printable
-from appliance.engine.scheduler import Watcher
+from appliance.core.wording import printable, usd_text
+from appliance.engine.watcher import Watcher
 
 
 class RunProgress(Watcher):
@@ -22,6 +22,7 @@ class RunProgress(Watcher):
         self._expected = expected
         self._done: Counter[str] = Counter()
         self._last_line_at = time.monotonic()
+        self._resident = self._cost = ""
         self._live = sys.stderr.isatty()
         self._display = bar_display(bars.MofNCompleteColumn(), bars.TimeElapsedColumn(), bars.TimeRemainingColumn())
         self._tasks = {phase: self._display.add_task(phase, False, total) for phase, total in expected.items()}
@@ -48,10 +49,19 @@ class RunProgress(Watcher):
             self._line(f"{phase}: {self._done[phase]} of {self._expected[phase]} calls")
 
     def loading(self, model: Model) -> None:
+        self._resident = f"; now {printable(model.name)}"
         if self._live:
-            self._display.update(self._overall, description=printable(f"all calls; now {model.name}"))
+            self._describe()
         else:
             self._line(f"loading {model.name}")
+
+    def spent(self, usd: float | None) -> None:
+        self._cost = f", cost {usd_text(usd)}"
+        if self._live:
+            self._describe()
+
+    def _describe(self) -> None:
+        self._display.update(self._overall, description=f"all calls{self._cost}{self._resident}")
 
     def _draw(self, phase: str, recalled: bool) -> None:
         if phase not in self._tasks:
@@ -68,4 +78,4 @@ class RunProgress(Watcher):
 
     def _line(self, text: str) -> None:
         self._last_line_at = time.monotonic()
-        say(f"[{self._done.total()}/{self._expected.total()}] {text}")
+        say(f"[{self._done.total()}/{self._expected.total()}{self._cost}] {text}")

@@ -16,6 +16,23 @@ class WorkerDied(Exception):
         self.begun = begun
 
 
+class PassingFault(Exception):
+    """Worth another attempt.
+
+    `busy` says that the endpoint as a whole is overloaded or away, so the call cannot be to blame. `reply` is
+    what did arrive: its tokens were billed, and it stands if the call never does better.
+    """
+
+    def __init__(
+        self, cause: str, *, busy: bool = False, retry_after_s: float = 0, reply: Reply | None = None, strikes: int = 1
+    ) -> None:
+        super().__init__(cause)
+        self.busy = busy
+        self.retry_after_s = retry_after_s
+        self.reply = reply or Reply(failure=cause)
+        self.strikes = strikes
+
+
 class LoadedModel(Protocol):
     @property
     def facts(self) -> dict[str, Any]:
@@ -30,7 +47,10 @@ class Backend(Protocol):
         """Holds a local model; leaving the context frees all its memory."""
 
     async def request(self, call: Call) -> Reply:
-        """Asks an endpoint. Passing faults are retried within; the operator's raise OperatorError."""
+        """One attempt at an endpoint. A final failure is a reply; others raise PassingFault or OperatorError."""
+
+    def most_tokens(self, call: Call) -> tuple[int, int]:
+        """The most prompt and output tokens that one attempt can be billed for."""
 
     def sample(self) -> dict[str, float | None]:
         """One reading of the hardware."""

@@ -3,21 +3,21 @@
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
 
 from appliance.core.documents import Table, read_text, read_toml, validate
 from appliance.core.errors import InputError
-from appliance.core.models import JUDGING, Generation, Role
+from appliance.core.models import JUDGING, Generation, ProviderName, Role
 from appliance.core.settings import Battle, Method, SpeedSettings
 
 MAX_MODELS = 64
 MAX_QUESTIONS = 1000
 
-_LOCAL_KEYS = ("context", "gpu_layers", "threads")
-_ENDPOINT_KEYS = ("base_url", "api_key_env", "price", "concurrency")
+_LOCAL_KEYS = ("gpu_layers", "threads")
+_ENDPOINT_KEYS = ("base_url", "api_key_env", "price", "concurrency", "timeout_s")
 
 Text = Annotated[str, Field(min_length=1, max_length=100_000)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
@@ -60,11 +60,12 @@ class ModelTable(GenerationTable):
     context: Annotated[int, Field(ge=256, le=100_000_000)] | None = None
     gpu_layers: Annotated[int, Field(ge=-1, le=10_000)] | None = None
     threads: Annotated[int, Field(ge=1, le=512)] | None = None
-    provider: Annotated[Literal["openai-compatible"], AnyCase] | None = None
+    provider: Annotated[ProviderName, AnyCase] | None = None
     base_url: Text | None = None
     api_key_env: Text | None = None
     price: PriceTable | None = None
     concurrency: Annotated[int, Field(ge=1, le=256)] | None = None
+    timeout_s: Annotated[float, Field(gt=0, le=86_400)] | None = None
 
     @property
     def label(self) -> str:
@@ -95,7 +96,7 @@ class ModelTable(GenerationTable):
             raise ValueError("a key never stands in a file. Use a plain URL, and `api_key_env` for the key.")
         if url.scheme not in ("http", "https") or not url.hostname or url.port == 0 or re.search(r"\s", value):
             raise ValueError('write a full URL, such as "http://127.0.0.1:8080/v1".')
-        return value.rstrip("/").removesuffix("/chat/completions")
+        return value.rstrip("/").removesuffix("/chat/completions").removesuffix("/messages")
 
     @model_validator(mode="after")
     def _keys_suit_the_kind(self) -> Self:
@@ -103,8 +104,8 @@ class ModelTable(GenerationTable):
         if stray and self.provider:
             raise ValueError(f"`{stray[0]}` is for local files; a server sets it itself. Remove it.")
         if stray:
-            raise ValueError(f'`{stray[0]}` is for endpoints. Add provider = "openai-compatible".')
-        if self.provider and not self.base_url:
+            raise ValueError(f'`{stray[0]}` is for endpoints. Add a `provider`, such as "openai-compatible".')
+        if self.provider == "openai-compatible" and not self.base_url:
             raise ValueError('`base_url` is missing. Add it, such as "http://127.0.0.1:8080/v1".')
         return self
 
@@ -116,6 +117,7 @@ class BattleFile(Table):
     questions: Questions = 16
     seed: int = Battle.seed
     extra_rounds: Annotated[int, Field(ge=0, le=MAX_MODELS)] = Battle.extra_rounds
+    max_cost_usd: Annotated[float, Field(ge=0)] | None = None
     same_family_jury: bool = Battle.same_family_jury
     generation: GenerationTable = GenerationTable()
     speed: SpeedTable = SpeedTable()

@@ -46,6 +46,10 @@ class Call:
         return phase_of(self.key)
 
 
+# Calls that the engine makes for itself, and replies that it set aside. They cost money, and count for nothing else.
+CHECK, WARM_UP, RETRY = OWN_PHASES = ("check", "warm-up", "retry")
+
+
 def phase_of(key: str) -> str:
     return key.partition("/")[0]
 
@@ -54,7 +58,7 @@ def phase_of(key: str) -> str:
 class Reply:
     text: str = ""  # the final answer, without reasoning
     probabilities: tuple[float, ...] | None = None  # of a reading's options; they sum to 1
-    failure: str | None = None  # a final technical failure; nothing else then holds a value
+    failure: str | None = None  # a final technical failure; at most the token counts then hold a value
     cut_off: bool = False
     reasoning: str = ""
     prompt_tokens: int | None = None
@@ -62,4 +66,5 @@ class Reply:
     output_tokens: int | None = None  # thinking included
     latency_s: float | None = None  # under batching, unless the call was timed
     first_token_s: float | None = None
+    estimated: bool = False  # the server did not count the tokens, so the counts are upper bounds
     details: dict[str, Any] = field(default_factory=dict)  # the backend's own account of the call

@@ -1,10 +1,11 @@
 """A model as a run knows it: who it is, what it may do and where it runs."""
 
 import ipaddress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import urlsplit
 
+ProviderName = Literal["openai", "anthropic", "deepseek", "gemini", "openrouter", "ollama", "openai-compatible"]
 Role = Literal["both", "answeronly", "judgeonly"]
 
 _HOME_NETWORK_SUFFIXES = (".local", ".lan", ".home.arpa", ".internal")
@@ -52,15 +53,21 @@ class Price:
     input: float
     output: float
 
+    def of(self, prompt_tokens: int, output_tokens: int) -> float:
+        return (prompt_tokens * self.input + output_tokens * self.output) / 1e6
+
 
 @dataclass(frozen=True)
 class Endpoint:
-    provider: str
+    provider: ProviderName
     base_url: str
     model: str
-    api_key_env: str | None = None
-    price: Price | None = None
-    concurrency: int = 4
+    context: int | None = None
+    # These change no reply, so a run goes on when they are mended in its file.
+    api_key_env: str | None = field(default=None, compare=False)
+    price: Price | None = field(default=None, compare=False)
+    concurrency: int = field(default=4, compare=False)
+    timeout_s: float = field(default=600.0, compare=False)
 
     @property
     def host(self) -> str:
@@ -106,7 +113,7 @@ class Model:
 
     @property
     def context(self) -> int | None:
-        return self.source.context if isinstance(self.source, Weights) else None
+        return self.source.context
 
     def is_related_to(self, other: "Model") -> bool:
         return not set(self.families).isdisjoint(other.families)

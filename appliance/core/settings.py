@@ -1,6 +1,6 @@
 """A battle as it is run and recorded: every model resolved, every default filled in."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from appliance.core.models import Model
@@ -25,6 +25,7 @@ class Battle:
     extra_rounds: int = 2
     same_family_jury: bool = False
     speed: SpeedSettings = SpeedSettings()
+    max_cost_usd: float | None = field(default=None, compare=False)  # a run goes on when it is raised
 
     @property
     def contestants(self) -> list[Model]:

@@ -5,11 +5,11 @@ import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from appliance.core.calls import Call, Reply
+from appliance.core.calls import OWN_PHASES, RETRY, Call, Reply, phase_of
 from appliance.core.errors import ApplianceError, InputError, OperatorError
 
 RECORD_FORMAT = 1
@@ -70,6 +70,7 @@ class Record:
                 if not version:
                     self._database.executescript(_SCHEMA)
             self._keys = {key for (key,) in self._database.execute("SELECT key FROM calls")}
+            self._length = len(self._keys)
         except sqlite3.Error as error:
             raise ApplianceError(f"{path} cannot be opened as a record: {error}.") from error
 
@@ -84,7 +85,7 @@ class Record:
         self._database.close()
 
     def __len__(self) -> int:
-        return len(self._keys)
+        return self._length
 
     def note(self, name: str) -> Any:
         row = self._database.execute("SELECT value FROM notes WHERE name = ?", (name,)).fetchone()
@@ -101,6 +102,9 @@ class Record:
             "SELECT request, reply FROM calls WHERE key = ?", (call.key,)
         ).fetchone()
         if request != _request(call):
+            if self.note("retrying"):  # it followed from a failure that is now asked again
+                self._set_aside([call.key])
+                return None
             raise ApplianceError(
                 f"The request {call.key} is not the one in the record, so its reply would not belong to it. "
                 "Finish this run with the release that began it, or start again with --fresh."
@@ -112,6 +116,26 @@ class Record:
         with self._writing() as database:
             database.executemany("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?)", rows)
         self._keys.update(call.key for call, _ in answered)
+        self._length += len(answered)
+
+    def add_own(self, phase: str, call: Call, reply: Reply, load_id: int | None = None) -> None:
+        """A call that no method asked for, or an attempt that does not count."""
+        self.add_replies([(replace(call, key=f"{phase}/{len(self)}/{call.key}"), reply)], load_id)
+
+    def forget_failures(self) -> int:
+        """So that they are asked again. They stay in the record, under other keys."""
+        failed = [c.key for c in self.calls() if c.reply.failure and phase_of(c.key) not in OWN_PHASES]
+        if failed:
+            self.add_notes(retrying=True)
+            self._set_aside(failed)
+        return len(failed)
+
+    def _set_aside(self, keys: list[str]) -> None:
+        with self._writing() as database:
+            database.executemany(
+                f"UPDATE calls SET key = '{RETRY}/row' || rowid || '/' || key WHERE key = ?", [(key,) for key in keys]
+            )
+        self._keys.difference_update(keys)
 
     def add_sitting(self, facts: dict[str, Any]) -> None:
         with self._writing() as database:

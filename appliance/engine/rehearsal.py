@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -11,7 +12,11 @@ from appliance.core.asking import Asking
 from appliance.core.calls import Call, Reading, Reply, Schema
 from appliance.core.models import Model
 from appliance.engine.record import Record
-from appliance.engine.scheduler import Watcher, run_method
+from appliance.engine.scheduler import run_method
+from appliance.engine.watcher import Watcher
+
+_CHARACTERS_PER_TOKEN = 4
+_STANDS_FOR = re.compile(r" <(\d+)>")  # a made-up text ends with the number of tokens that it stands for
 
 
 class Rehearsal(Watcher):
@@ -21,11 +26,18 @@ class Rehearsal(Watcher):
         self.calls_by_phase: Counter[str] = Counter()
         self.calls_by_model: Counter[str] = Counter()
         self.loads: Counter[str] = Counter()
+        self.tokens_in: Counter[str] = Counter()
+        self.tokens_out: Counter[str] = Counter()
         self.facts: dict[str, Any] = {}
 
     def answered(self, call: Call, *, recalled: bool) -> None:
         self.calls_by_phase[call.phase] += 1
         self.calls_by_model[call.model.name] += 1
+        texts, generation, form = [m.text for m in call.prompt.messages], call.prompt.generation, call.prompt.form
+        stood_in = sum(int(tokens) for text in texts for tokens in _STANDS_FOR.findall(text))
+        self.tokens_in[call.model.name] += stood_in + sum(map(len, texts)) // _CHARACTERS_PER_TOKEN
+        written = generation.max_tokens if form is None else 0 if isinstance(form, Reading) else _tokens_in(form)
+        self.tokens_out[call.model.name] += written + generation.thinking_tokens
 
     def loading(self, model: Model) -> None:
         self.loads[model.name] += 1
@@ -39,6 +51,9 @@ class Rehearsal(Watcher):
 
     async def request(self, call: Call) -> Reply:
         return made_up_reply(call)
+
+    def most_tokens(self, call: Call) -> tuple[int, int]:
+        return 0, 0
 
     def sample(self) -> dict[str, float | None]:
         return {}
@@ -58,7 +73,13 @@ def made_up_reply(call: Call) -> Reply:
     if isinstance(form, Reading):
         weights = [chance.random() for _ in form.options]
         return Reply(probabilities=tuple(weight / sum(weights) for weight in weights))
-    return Reply(text=json.dumps(example_of(form, chance)) if form else _words(chance))
+    return Reply(
+        text=json.dumps(example_of(form, chance)) if form else f"{_words(chance)} <{call.prompt.generation.max_tokens}>"
+    )
+
+
+def _tokens_in(schema: Schema) -> int:
+    return 2 * len(json.dumps(example_of(schema, random.Random(0)))) // _CHARACTERS_PER_TOKEN
 
 
 def _words(chance: random.Random) -> str:

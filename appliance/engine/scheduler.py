@@ -6,65 +6,68 @@ than always taking the one with the most work: that keeps returning to a juror f
 """
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, aclosing
-from dataclasses import replace
 from typing import Generic, TypeVar
 
 from appliance.core.asking import Asking
 from appliance.core.backend import Backend, LoadedModel, WorkerDied
-from appliance.core.calls import Call, Prompt, Reply, exchange
+from appliance.core.calls import WARM_UP, Call, Reply
 from appliance.core.errors import OperatorError
-from appliance.core.models import Endpoint, Generation, Model
+from appliance.core.models import Model
+from appliance.engine.budget import Budget
+from appliance.engine.endpoints import Endpoints
 from appliance.engine.gate import Gate
+from appliance.engine.own_calls import warm_up_for
 from appliance.engine.record import Record
 from appliance.engine.stepper import Stepper
+from appliance.engine.watcher import Watcher
 
 T = TypeVar("T")
 
-WARM_UP = "warm-up"
-_WARM_UP_PROMPT = Prompt(exchange("Be brief.", "Count from one to twenty in words."), Generation(max_tokens=16))
 _SAMPLE_INTERVAL_S = 1.0
-_THIS_MACHINE = ""
 _MOST_DEATHS_IN_A_ROW = 3
 
 
-class Watcher:
-    """Hears how a run is going."""
-
-    def answered(self, call: Call, *, recalled: bool) -> None: ...
-
-    def loading(self, model: Model) -> None: ...
-
-
-def run_method(method: Asking[T], seed: int, record: Record, backend: Backend, watcher: Watcher) -> T:
+def run_method(
+    method: Asking[T],
+    seed: int,
+    record: Record,
+    backend: Backend,
+    watcher: Watcher,
+    models: Sequence[Model] = (),
+    max_cost_usd: float | None = None,
+) -> T:
+    """The endpoints among `models` are checked before anything else starts."""
+    budget = Budget(max_cost_usd, record, models, watcher)
     try:
-        return asyncio.run(_Scheduler(method, seed, record, backend, watcher).run())
+        return asyncio.run(_Scheduler(method, seed, record, backend, watcher, budget).run(models))
     except BaseExceptionGroup as group:
         raise group.exceptions[0] from None
 
 
 class _Scheduler(Generic[T]):
-    def __init__(self, method: Asking[T], seed: int, record: Record, backend: Backend, watcher: Watcher) -> None:
+    def __init__(
+        self, method: Asking[T], seed: int, record: Record, backend: Backend, watcher: Watcher, budget: Budget
+    ) -> None:
         self._record = record
         self._backend = backend
         self._watcher = watcher
         self._stepper = Stepper(method, seed, self._recall)
         self._tasks = asyncio.TaskGroup()
         self._changed = asyncio.Event()
-        self._gates: dict[str, Gate] = defaultdict(Gate)
-        self._seats: dict[str, asyncio.Semaphore] = {}
-        self._warm: set[str] = set()
+        self._this_machine = Gate()
+        self._endpoints = Endpoints(backend, record, budget, self._this_machine)
         self._ready: dict[str, dict[str, Call]] = {}  # local calls by model
         self._suspects: set[str] = set()  # calls that were running when a worker died
         self._deadly: list[tuple[Call, Reply]] = []  # calls that killed it again, alone
         self._resident: str | None = None
         self._phase: str | None = None
 
-    async def run(self) -> T:
+    async def run(self, models: Sequence[Model]) -> T:
         try:
             async with aclosing(self._backend), self._tasks:
+                await asyncio.gather(*(self._tasks.create_task(self._endpoints.check(model)) for model in models))
                 sampling = self._tasks.create_task(self._keep_sampling())
                 self._advance({})
                 last = ""
@@ -87,8 +90,8 @@ class _Scheduler(Generic[T]):
 
     def _advance(self, replies: dict[str, Reply]) -> None:
         for call in self._stepper.advance(replies):
-            if isinstance(call.model.source, Endpoint):
-                self._tasks.create_task(self._request(call, call.model.source))
+            if not call.model.is_local:
+                self._tasks.create_task(self._request(call))
             else:
                 self._ready.setdefault(call.model.name, {})[call.key] = call
         self._changed.set()
@@ -96,31 +99,18 @@ class _Scheduler(Generic[T]):
     def _commit(self, answered: Sequence[tuple[Call, Reply]], load_id: int | None = None) -> None:
         """The record has a reply before the method sees it."""
         self._record.add_replies(answered, load_id)
-        asked = [(call, reply) for call, reply in answered if call.phase != WARM_UP]
-        for call, _ in asked:
+        for call, _ in answered:
             self._ready.get(call.model.name, {}).pop(call.key, None)
             self._phase = call.phase
             self._watcher.answered(call, recalled=False)
-        self._advance({call.key: reply for call, reply in asked})
+        self._advance({call.key: reply for call, reply in answered})
 
-    def _with_warm_up(self, call: Call) -> list[Call]:
-        """A timed call needs a warm model, also when a run resumes in the middle of a cycle."""
-        if call.model.name in self._warm:
-            return [call]
-        self._warm.add(call.model.name)
-        return [replace(call, key=f"{WARM_UP}/{len(self._record)}/{call.key}", prompt=_WARM_UP_PROMPT), call]
-
-    async def _request(self, call: Call, endpoint: Endpoint) -> None:
-        # An endpoint on loopback may share our GPU and cores, so timed calls on either side exclude the other.
-        gate = self._gates[_THIS_MACHINE if endpoint.on_this_machine else endpoint.host]
-        seats = self._seats.setdefault(endpoint.base_url, asyncio.Semaphore(endpoint.concurrency))
-        async with seats, gate.alone() if call.prompt.timed else gate.shared():
-            for each in self._with_warm_up(call) if call.prompt.timed else [call]:
-                self._commit([(each, await self._backend.request(each))])
+    async def _request(self, call: Call) -> None:
+        self._commit([(call, await self._endpoints.answer(call))])
 
     async def _serve(self, name: str) -> None:
         """One load of one model."""
-        ready, gate = self._ready[name], self._gates[_THIS_MACHINE]
+        ready, gate = self._ready[name], self._this_machine
         model = next(iter(ready.values())).model
         self._watcher.loading(model)
         wave: list[Call] = []
@@ -129,13 +119,16 @@ class _Scheduler(Generic[T]):
                 async with gate.shared():
                     loaded = await residence.enter_async_context(self._backend.load(model))
                 self._resident = name
-                self._warm.discard(name)
+                warm = False
                 load_id = self._record.add_load(name, loaded.facts)
                 while wave := self._next_wave(ready):
                     timed = wave[0].prompt.timed
                     async with gate.alone() if timed else gate.shared():
-                        for calls in [[each] for each in self._with_warm_up(wave[0])] if timed else [wave]:
-                            await self._run_wave(loaded, calls, load_id)
+                        if timed and not warm:
+                            warm = True
+                            async for replies in loaded.run([warm_up := warm_up_for(wave[0])]):
+                                self._record.add_own(WARM_UP, warm_up, replies[warm_up.key], load_id)
+                        await self._run_wave(loaded, wave, load_id)
                 self._record.update_load(load_id, loaded.facts)
         except WorkerDied as death:
             self._after_death(model, wave, death)

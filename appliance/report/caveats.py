@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from appliance.core.models import Weights
+from appliance.core.models import Model, Weights
 from appliance.core.settings import Battle
 from appliance.core.wording import counted
 from appliance.methods.battle.transcript import Transcript
@@ -69,6 +69,7 @@ def _about_models(battle: Battle, measured: Measurements) -> Iterator[str]:
         if failures := Counter(c.reply.failure for c in measured.calls if c.model == model.name and c.reply.failure):
             [(commonest, _)] = failures.most_common(1)
             yield f"{counted(failures.total(), 'call')} to {model.name} failed, such as: {commonest}"
+        yield from _about_endpoint(model, measured)
         if isinstance(model.source, Weights) and not model.source.pinned:
             yield f"{model.name} is not pinned in models.lock. Its SHA256 is recorded, but was compared with nothing."
         if measured.setups_of(model) > 1:
@@ -76,3 +77,15 @@ def _about_models(battle: Battle, measured: Measurements) -> Iterator[str]:
         thinks = model.generation.thinking and model.competes
         if thinks and any(facts.get("can_reason") is False for facts in measured.facts_of(model)):
             yield f"thinking is set for {model.name}, but its chat template has no reasoning that is known here."
+
+
+def _about_endpoint(model: Model, measured: Measurements) -> Iterator[str]:
+    if model.is_local:
+        return
+    described = measured.describe(model)
+    if len(described["served_by"]) > 1:
+        yield f"{model.name} was served by several models during the run: {', '.join(described['served_by'])}."
+    if model.competes and any("temperature" not in sent for sent in described["sent"]):
+        yield f"{model.name} takes no temperature, so it answered at its provider's default."
+    if refusals := sum(c.model == model.name and "refused" in c.reply.details for c in measured.calls):
+        yield f"{model.name} refused {counted(refusals, 'call')}. A refusal counts as an empty reply."

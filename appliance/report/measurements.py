@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from appliance.core.calls import Reply, phase_of
-from appliance.core.models import Endpoint, Model, Weights
+from appliance.core.calls import OWN_PHASES, Reply, phase_of
+from appliance.core.models import Model, Weights
 from appliance.engine.record import Record
 from appliance.methods import speed
 from appliance.stats.summaries import mean, peak, percentile
@@ -18,7 +18,8 @@ _SETUP = ("engine", "device", "gpus", "gpu_layers", "threads")
 class Measurements:
     def __init__(self, record: Record, models: Sequence[Model]) -> None:
         self._models = models
-        self.calls = record.calls()
+        self.all_calls = record.calls()
+        self.calls = [call for call in self.all_calls if phase_of(call.key) not in OWN_PHASES]
         self._loads = record.loads()
         self._samples = record.samples()
         self._sittings = record.sittings()
@@ -51,16 +52,16 @@ class Measurements:
                     **{key: last.get(key) for key in ("device", "gpu_layers", "layers", "threads", "context")},
                 }
             )
-        served_by = {call.reply.details.get("served_by") for call in self.calls if call.model == model.name}
-        return (
-            row
-            | settings
-            | {
-                "provider": source.provider,
-                "model": source.model,
-                "served_by": sorted(filter(None, served_by)),
-            }
-        )
+        replies = [call.reply for call in self.calls if call.model == model.name]
+        sent = [reply.details["sent"] for reply in replies if "sent" in reply.details]
+        return {
+            **row,
+            **settings,
+            "provider": source.provider,
+            "model": source.model,
+            "served_by": sorted({reply.details.get("served_by") for reply in replies} - {None, ""}),
+            "sent": list({str(each): each for each in sent}.values()),
+        }
 
     def setups_of(self, model: Model) -> int:
         return len({str([facts.get(key) for key in _SETUP]) for facts in self.facts_of(model)})
@@ -79,7 +80,7 @@ class Measurements:
             "p95_s": percentile((reply.latency_s for reply in replies), 95),
             "ttft_p50_s": percentile((reply.first_token_s for reply in replies), 50),
             "tokens_per_s": percentile(map(_tokens_per_s, replies), 50),
-            "output_tokens": percentile((reply.output_tokens for reply in replies), 50),
+            "output_tokens": percentile((reply.output_tokens for reply in replies if not reply.estimated), 50),
             "load_s": percentile((facts.get("load_s") for facts in self.facts_of(model)), 50),
         }
 
@@ -109,22 +110,10 @@ class Measurements:
     def loads(self) -> dict[str, int]:
         return dict(sorted(Counter(load.model for load in self._loads).items()))
 
-    def cost_usd(self) -> float | None:
-        """None where a price or a token count is unknown."""
-        endpoints = {model.name: model.source for model in self._models if isinstance(model.source, Endpoint)}
-        total = 0.0
-        for call in self.calls:
-            if call.model in endpoints and not call.reply.failure:
-                price, reply = endpoints[call.model].price, call.reply
-                if price is None or reply.prompt_tokens is None or reply.output_tokens is None:
-                    return None
-                total += (reply.prompt_tokens * price.input + reply.output_tokens * price.output) / 1e6
-        return total
-
 
 def _tokens_per_s(reply: Reply) -> float | None:
     """The pace of writing, from the first token to the last."""
-    if reply.latency_s is None or reply.first_token_s is None or (reply.output_tokens or 0) < 2:
+    if reply.estimated or reply.latency_s is None or reply.first_token_s is None or (reply.output_tokens or 0) < 2:
         return None
     writing_s = reply.latency_s - reply.first_token_s
     return ((reply.output_tokens or 0) - 1) / writing_s if writing_s > 0 else None

@@ -25,6 +25,11 @@ def note_beginning(record: Record, battle: Battle, today: date) -> None:
     record.add_notes(kind="battle", revision=REVISION, today=today.isoformat(), battle=battle_as_json(battle))
 
 
+def note_settings(record: Record, battle: Battle) -> None:
+    """For the same battle with another budget, key variable, price or limit."""
+    record.add_notes(battle=battle_as_json(battle))
+
+
 def battle_as_json(battle: Battle) -> dict[str, Any]:
     stored: dict[str, Any] = _BATTLE.dump_python(battle, mode="json")
     return stored
@@ -38,7 +43,7 @@ def beginning(record: Record) -> Begun | None:
 
 def note_transcript(record: Record, transcript: Transcript) -> None:
     """Stored, so that a later change of pairing or prompts never rewrites a finished run."""
-    record.add_notes(transcript=_TRANSCRIPT.dump_python(transcript, mode="json"))
+    record.add_notes(transcript=_TRANSCRIPT.dump_python(transcript, mode="json"), retrying=False)
 
 
 def transcript_of(record: Record) -> Transcript | None:

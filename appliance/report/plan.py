@@ -5,11 +5,13 @@ from typing import Any
 
 from rich.console import Group
 
+from appliance.core.models import Endpoint, Model
 from appliance.core.settings import Battle
-from appliance.core.wording import counted
-from appliance.engine.rehearsal import rehearse
+from appliance.core.wording import counted, usd_text
+from appliance.engine.rehearsal import Rehearsal, rehearse
 from appliance.methods.battle.coverage import juror_coverage
 from appliance.methods.battle.play import play_battle
+from appliance.report.cost import total_usd
 from appliance.report.tables import plain, table
 from appliance.store.locate import pull_command
 
@@ -17,12 +19,15 @@ from appliance.store.locate import pull_command
 def battle_plan(battle: Battle, missing: list[str]) -> dict[str, Any]:
     coverage = juror_coverage(battle)
     rehearsal = rehearse(play_battle(battle), battle.seed)
+    costs = {model.name: _cost(model, rehearsal) for model in battle.models}
     return {
         "kind": "plan",
         "method": battle.method,
         "calls": rehearsal.calls_by_phase.total(),
         "calls_by_phase": dict(rehearsal.calls_by_phase),
         "model_loads": rehearsal.loads.total(),
+        "cost_usd": total_usd(costs.values()),
+        "max_cost_usd": battle.max_cost_usd,
         "models": [
             {
                 "name": model.name,
@@ -30,12 +35,22 @@ def battle_plan(battle: Battle, missing: list[str]) -> dict[str, Any]:
                 "role": model.role,
                 "calls": rehearsal.calls_by_model[model.name],
                 "loads": rehearsal.loads[model.name],
+                "prompt_tokens": rehearsal.tokens_in[model.name],
+                "output_tokens": rehearsal.tokens_out[model.name],
+                "cost_usd": costs[model.name],
             }
             for model in battle.models
         ],
         "coverage": [{"a": a, "b": b, "jurors": jurors} for (a, b), jurors in coverage.items()],
         "missing": missing,
     }
+
+
+def _cost(model: Model, rehearsal: Rehearsal) -> float | None:
+    if not isinstance(model.source, Endpoint):
+        return 0.0
+    price = model.source.price
+    return price.of(rehearsal.tokens_in[model.name], rehearsal.tokens_out[model.name]) if price else None
 
 
 def plan_summary(plan: dict[str, Any]) -> Group:
@@ -45,6 +60,11 @@ def plan_summary(plan: dict[str, Any]) -> Group:
         (m["name"], ", ".join(m["families"]), m["role"], m["calls"], m["loads"], pairs[m["name"]])
         for m in plan["models"]
     )
+    tokens = (
+        (m["name"], f"{m['prompt_tokens']:,}", f"{m['output_tokens']:,}", usd_text(m["cost_usd"]))
+        for m in plan["models"]
+    )
+    limit = "" if plan["max_cost_usd"] is None else f" The run stops before {usd_text(plan['max_cost_usd'])}."
     return Group(
         plain(
             f"Method {plan['method']}: about {counted(plan['calls'], 'call')} and "
@@ -53,6 +73,9 @@ def plan_summary(plan: dict[str, Any]) -> Group:
         ),
         "",
         table(["Model", "Family", "Role", ">Calls", ">Loads", ">Pairs it may judge"], models),
+        "",
+        table(["Model", ">Tokens in", ">Tokens out", ">Cost"], tokens),
+        plain(f"These figures suppose that every text reaches its limit. Cost: {usd_text(plan['cost_usd'])}.{limit}"),
         "",
         table(["Phase", ">Calls"], plan["calls_by_phase"].items()),
         "",

@@ -8,6 +8,7 @@ from appliance.engine.record import Record
 from appliance.methods.battle.score import Place, rank
 from appliance.methods.battle.transcript import Transcript
 from appliance.report.caveats import answer_counts, limits_of, warnings_of
+from appliance.report.cost import cost_of
 from appliance.report.measurements import Measurements, Row
 from appliance.report.observed import Begun
 from appliance.stats.summaries import mean
@@ -20,6 +21,7 @@ Result = dict[str, Any]
 def battle_result(record: Record, begun: Begun, transcript: Transcript) -> Result:
     battle = begun.battle
     measured = Measurements(record, battle.models)
+    cost = cost_of(measured.all_calls, battle.models)
     places = rank(transcript, [model.name for model in battle.contestants])
     return {
         "format": RESULT_FORMAT,
@@ -42,7 +44,8 @@ def battle_result(record: Record, begun: Begun, transcript: Transcript) -> Resul
         "jury": _jury(battle, transcript),
         "hardware": measured.hardware(),
         "telemetry": measured.telemetry(),
-        "cost_usd": measured.cost_usd(),
+        "cost_usd": cost["usd"],
+        "cost": cost,
         "model_loads": measured.loads(),
         "calls": len(measured.calls),
         "rounds": max((duel.round for duel in transcript.duels), default=0),

@@ -1,11 +1,12 @@
 """A battle's result on one screen."""
 
 import io
+from typing import Any
 
 from rich.console import Console, Group, RenderableType
 from rich.table import Table
 
-from appliance.core.wording import counted, size_text
+from appliance.core.wording import counted, size_text, usd_text
 from appliance.report.result import Result
 from appliance.report.tables import NOT_MEASURED, figure, plain, table
 
@@ -32,6 +33,7 @@ def battle_summary(result: Result) -> Group:
         "",
         _models(result),
         "",
+        *_cost(result["cost"]),
         plain(" ".join(result["limits"]), "dim"),
     ]
     return Group(*parts)
@@ -58,6 +60,22 @@ def _ranking(result: Result) -> Table:
             for place, row in enumerate(result["ranking"], 1)
         ),
     )
+
+
+def _cost(cost: dict[str, Any]) -> list[RenderableType]:
+    if not cost["models"]:
+        return []
+    rows = [
+        (m["model"], f"{m['prompt_tokens']:,}", f"{m['output_tokens']:,}", usd_text(m["usd"])) for m in cost["models"]
+    ]
+    phases = ", ".join(f"{phase['phase']} {usd_text(phase['usd'])}" for phase in cost["phases"])
+    total = f"Cost: {'at most ' * cost['estimated']}{usd_text(cost['usd'])} ({phases})"
+    unknown = "Cost: unknown, because a model has no `price`."
+    return [
+        table(["Model", ">Tokens in", ">Tokens out", ">Cost"], rows),
+        plain(unknown if cost["usd"] is None else total),
+        "",
+    ]
 
 
 def _models(result: Result) -> Table:

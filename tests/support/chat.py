@@ -40,6 +40,10 @@ def made_up_text(body, schema):
     return json.dumps(example_of(schema, chance)) if schema else example_of({}, chance)
 
 
+def is_own(body):
+    return body["messages"][-1]["content"] in ("Are you there?", "Count from one to twenty.")
+
+
 class ChatServer(Server):
     """`trick` may answer a request in the server's place, and then returns True."""
 
@@ -54,6 +58,9 @@ class ChatServer(Server):
         return {"provider": "openai-compatible", "base_url": f"{self.url}/v1", "model": name, "family": name, **keys}
 
     def _answer(self, exchange):
+        if exchange.command != "POST":
+            exchange.send(404, {})
+            return
         body = exchange.read_json()
         with self._counting:
             self.requests.append(body)
@@ -65,6 +72,10 @@ class ChatServer(Server):
             self.in_flight -= 1
         if not self.trick(exchange, body):
             self.reply(exchange, body)
+
+    def asked(self):
+        """The requests that the method made, without the engine's checks and warm-ups."""
+        return [body for body in self.requests if not is_own(body)]
 
     def reply(self, exchange, body):
         schema = body.get("response_format", {}).get("json_schema", {}).get("schema")

@@ -1,26 +1,27 @@
-"""One model behind an endpoint. Retries what passes, and never lets an outage become a result."""
+"""One model behind an endpoint: makes one attempt at a call, and says what came of it."""
 
 import asyncio
-import json
 import os
-import time
+from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import httpx
-from httpx_sse import EventSource
 
-from appliance.backends.api.faults import FinalFault, OperatorFault, PassingFault, fault_for
-from appliance.backends.api.openai_format import EXTENSIONS, PATH, Collected, request_body
-from appliance.core.calls import Call, Message, Prompt, Reply
+from appliance.backends.api.dialect import Dialect
+from appliance.backends.api.faults import Fault, fault_within_reply
+from appliance.backends.api.providers import PROVIDERS
+from appliance.backends.api.transport import Exchange, Rejected, TooLarge, http_client
+from appliance.backends.api.wire import WIRES
+from appliance.core.backend import PassingFault
+from appliance.core.calls import CHECK, Call, Reply
 from appliance.core.errors import InputError, OperatorError
-from appliance.core.models import Endpoint, Generation
+from appliance.core.models import Endpoint
 from appliance.core.reasoning import split_reasoning
 
-PAUSES_S = (0.25, 1.0, 3.0, 8.0)
-_LONGEST_PAUSE_S = 120.0
-_DEADLINE_S = 900.0
-_ECHO = Prompt((Message("user", "Say OK."),), Generation(max_tokens=16))
+_BASE_BYTES, _BYTES_PER_TOKEN = 2**20, 2**10  # a reply's size limit; an event for one token is some 300 bytes
+_TEMPLATE_TOKENS = 600  # that a provider may add to a prompt, most of them to explain a schema
+_SHORTEST_SECRET = 8  # placeholders such as "none" are no secret, and occur in answers
+_DEADLINE_STRIKES = 3
 
 
 def key_of(name: str, endpoint: Endpoint) -> str | None:
@@ -37,109 +38,133 @@ class EndpointClient:
     def __init__(self, name: str, endpoint: Endpoint) -> None:
         self._name = name
         self._endpoint = endpoint
+        self._provider = PROVIDERS[endpoint.provider]
+        self._wire = WIRES[self._provider.wire]
+        self._dialect = Dialect(self._provider)
+        self._context = endpoint.context
         self._key = key_of(name, endpoint)
-        self._rejected: set[str] = set()
-        # A transport of our own ignores proxy variables: a neighbour's prompts must not leave the house.
-        self._http = httpx.AsyncClient(
-            headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
-            timeout=httpx.Timeout(None, connect=10),
-            transport=httpx.AsyncHTTPTransport() if endpoint.on_home_network else None,
-        )
+        header, scheme = self._wire.key_header
+        self._http = http_client(endpoint, self._provider.headers | ({header: scheme + self._key} if self._key else {}))
+
+    def most_tokens(self, call: Call) -> tuple[int, int]:
+        """No token is shorter than a byte."""
+        prompt_bytes = sum(len(message.text.encode(errors="replace")) for message in call.prompt.messages)
+        return prompt_bytes + (
+            _TEMPLATE_TOKENS if call.prompt.form else _TEMPLATE_TOKENS // 6
+        ), self._dialect.token_limit(call)
 
     async def request(self, call: Call) -> Reply:
+        settings = self._dialect.settings(call)
+        body = {
+            "model": self._endpoint.model,
+            **self._wire.conversation(call.prompt.messages),
+            "stream": True,
+            **settings,
+        }
+        exchange = Exchange(self._wire, _BASE_BYTES + _BYTES_PER_TOKEN * self._dialect.token_limit(call))
+        fault, strikes = None, 1
         try:
-            return await self._persist(call)
-        except FinalFault as fault:
-            return Reply(failure=self._without_key(str(fault))[:500])
-        except (OperatorFault, PassingFault) as fault:
-            key = (
-                f" and the key in {self._endpoint.api_key_env}" if self._key else ", and whether it needs `api_key_env`"
+            # For the whole call: a read timeout would be kept alive by blank lines.
+            async with asyncio.timeout(self._endpoint.timeout_s):
+                await exchange.post(self._http, self._endpoint.base_url + self._wire.path, body)
+        except Rejected as rejection:
+            fault = rejection.fault
+            if rejection.status in self._provider.per_call_statuses and call.phase != CHECK:
+                fault = replace(fault, kind="final")
+            if fault.kind == "final" and call.phase == CHECK and self._dialect.step_down(call, fault.cause):
+                return await self.request(call)
+        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+            fault = Fault("busy", f"no connection: {error or 'timed out'}")
+        except httpx.HTTPError as error:
+            fault = Fault("passing", f"the connection broke: {error or type(error).__name__}")
+        except TimeoutError:
+            fault, strikes = (
+                Fault("passing", f"no full reply in timeout_s = {self._endpoint.timeout_s:g}"),
+                _DEADLINE_STRIKES,
             )
-            raise OperatorError(
-                f"{self._name} at {self._endpoint.base_url} does not answer ({self._without_key(str(fault))[:500]}). "
-                f"Check the server, `model`{key}."
-            ) from None
+        except TooLarge as error:
+            fault = Fault("final", str(error))
+        except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
+            fault = Fault("passing", f"the reply is not in the provider's format: {error}")
+        reply = self._reply(call, exchange)
+        if fault := fault or _fault_in(exchange) or await self._truncation(call, reply):
+            return self._after_fault(fault, reply, strikes)
+        if not (reply.text or reply.reasoning or reply.cut_off or "refused" in reply.details):
+            raise PassingFault("the reply is empty", reply=reply, strikes=2)
+        return reply
 
     async def aclose(self) -> None:
         await self._http.aclose()
 
-    async def _persist(self, call: Call) -> Reply:
-        try:
-            for pause in PAUSES_S:
-                try:
-                    return await self._attempt(call)
-                except PassingFault as fault:
-                    await asyncio.sleep(min(max(pause, fault.retry_after_s or 0), _LONGEST_PAUSE_S))
-        except FinalFault:
-            await self._confirm_health(call)
-            raise
-        # Only an endpoint that answers other calls shows that this one is at fault.
-        await self._confirm_health(call)
-        try:
-            return await self._attempt(call)
-        except PassingFault as fault:
-            if "HTTP 429" in str(fault):
-                raise
-            await self._confirm_health(call)
-            raise FinalFault(str(fault)) from None
+    async def _truncation(self, call: Call, reply: Reply) -> Fault | None:
+        """Ollama drops what does not fit its context, and says nothing. No verdict may rest on part of a text."""
+        if self._provider.truncates_silently and call.phase == CHECK:
+            with suppress(httpx.HTTPError, ValueError, LookupError, TypeError):
+                loaded = await self._http.get(self._endpoint.base_url.removesuffix("/v1") + "/api/ps", timeout=10)
+                contexts = {each["name"].casefold(): int(each["context_length"]) for each in loaded.json()["models"]}
+                name = self._endpoint.model.casefold()
+                self._context = contexts.get(name) or contexts[f"{name}:latest"]
+        if self._context and not reply.estimated and (reply.prompt_tokens or 0) >= self._context:
+            size = self.most_tokens(call)[0]
+            return Fault(
+                "final", f"the server cut a prompt of {size:,} bytes to its context of {self._context:,} tokens"
+            )
+        return None
 
-    async def _confirm_health(self, call: Call) -> None:
-        try:
-            await self._attempt(replace(call, prompt=_ECHO))
-        except FinalFault as fault:
-            raise OperatorFault(str(fault)) from None
-
-    async def _attempt(self, call: Call) -> Reply:
-        body = {k: v for k, v in request_body(call, self._endpoint).items() if k not in self._rejected}
-        try:
-            async with asyncio.timeout(_DEADLINE_S):
-                return await self._exchange(body)
-        except FinalFault as fault:
-            if not (rejected := {field for field in EXTENSIONS if field in body and field in str(fault)}):
-                raise
-            self._rejected |= rejected
-            return await self._attempt(call)
-        except (httpx.HTTPError, TimeoutError) as error:
-            raise PassingFault(str(error) or type(error).__name__) from None
-        except (ValueError, TypeError, AttributeError) as error:
-            raise PassingFault(f"the reply is not a chat completion: {error}") from None
-
-    async def _exchange(self, body: dict[str, Any]) -> Reply:
-        collected, started_at, first_token_s = Collected(), time.perf_counter(), None
-        async with self._http.stream(
-            "POST",
-            self._endpoint.base_url + PATH,
-            content=json.dumps(body),
-            headers={"Content-Type": "application/json"},
-        ) as response:
-            if not response.is_success:
-                await response.aread()
-                raise fault_for(response.status_code, response.headers, " ".join(response.text.split()))
-            if "text/event-stream" not in response.headers.get("Content-Type", ""):
-                collected.add(json.loads(await response.aread()))
-            else:
-                async for event in EventSource(response).aiter_sse():
-                    if event.data.strip() not in ("", "[DONE]"):
-                        collected.add(event.json())
-                    if first_token_s is None and (collected.text or collected.reasoning):
-                        first_token_s = time.perf_counter() - started_at
-        if collected.finish in (None, "error"):
-            raise PassingFault("the reply broke off")
+    def _reply(self, call: Call, exchange: Exchange) -> Reply:
+        if not exchange.accepted:
+            return Reply()
+        collected, (most_in, most_out) = exchange.collected, self.most_tokens(call)
         reasoning, text = split_reasoning("".join(collected.text))
+        refused = collected.ending == "refused"
         return Reply(
-            text=self._without_key(text),
+            text="" if refused else self._without_key(text),
             reasoning=self._without_key("".join(collected.reasoning) or reasoning),
-            cut_off=collected.finish == "length",
-            prompt_tokens=collected.usage.get("prompt_tokens"),
-            output_tokens=collected.usage.get("completion_tokens"),
-            latency_s=time.perf_counter() - started_at,
-            first_token_s=first_token_s,
+            cut_off=collected.ending == "cut off",
+            prompt_tokens=most_in if collected.prompt_tokens is None else collected.prompt_tokens,
+            output_tokens=most_out if collected.output_tokens is None else collected.output_tokens,
+            estimated=collected.prompt_tokens is None or collected.output_tokens is None,
+            cached_tokens=collected.cached_tokens,
+            latency_s=exchange.elapsed_s,
+            first_token_s=exchange.first_token_s,
             details={
-                "served_by": self._without_key(str(collected.served_by or "")),
-                "sent": {k: v for k, v in body.items() if k not in ("messages", "response_format")},
+                "served_by": self._without_key(collected.served_by)[:200],
+                "sent": self._dialect.settings(call, with_placeholders=True),
+                **({"refused": True} if refused else {}),
             },
         )
 
+    def _after_fault(self, fault: Fault, arrived: Reply, strikes: int) -> Reply:
+        cause, variable = self._without_key(fault.cause)[:400], self._endpoint.api_key_env
+        billed = Reply(
+            failure=cause,
+            prompt_tokens=arrived.prompt_tokens,
+            output_tokens=arrived.output_tokens,
+            estimated=arrived.estimated,
+        )
+        if fault.kind == "final":
+            return billed
+        if fault.kind in ("busy", "passing"):
+            raise PassingFault(
+                cause, busy=fault.kind == "busy", retry_after_s=fault.retry_after_s, reply=billed, strikes=strikes
+            )
+        remedy = {
+            "key": f"Check the key in {variable}." if variable else "Name its key's variable in `api_key_env`.",
+            "credit": "Add credit, or raise the account's spending limit.",
+            "address": "Check `base_url` and `model`.",
+        }[fault.kind]
+        raise OperatorError(f"{self._name} at {self._endpoint.base_url} refuses ({cause}). {remedy}")
+
     def _without_key(self, text: str) -> str:
         text = text.encode(errors="replace").decode()  # JSON can carry half of a surrogate pair
-        return text.replace(self._key, "[key]") if self._key else text
+        return text.replace(self._key, "[key]") if self._key and len(self._key) >= _SHORTEST_SECRET else text
+
+
+def _fault_in(exchange: Exchange) -> Fault | None:
+    collected = exchange.collected
+    if collected.error:
+        return fault_within_reply(collected.error)
+    if collected.ending in ("broken", "failed"):
+        cause = f"the reply ended with {collected.finish or 'no finish reason'}"
+        return Fault("final" if collected.ending == "failed" else "passing", cause)
+    return None

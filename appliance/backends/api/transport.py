@@ -1,0 +1,92 @@
+"""One streamed POST, bounded in size."""
+
+import json
+import ssl
+import time
+from collections.abc import AsyncIterator
+from functools import cache
+
+import httpx
+from httpx_sse import EventSource
+
+from appliance.backends.api.faults import Fault, fault_of_response
+from appliance.backends.api.wire import Collected, Json, Wire
+from appliance.core.models import Endpoint
+
+_CONNECT_TIMEOUT_S = 10
+
+
+class TooLarge(Exception):
+    pass
+
+
+class Rejected(Exception):
+    def __init__(self, status: int, fault: Fault) -> None:
+        self.status, self.fault = status, fault
+
+
+@cache
+def _trust_store() -> ssl.SSLContext:
+    return httpx.create_ssl_context()
+
+
+def http_client(endpoint: Endpoint, headers: dict[str, str]) -> httpx.AsyncClient:
+    """It follows no redirect, and within the home network no proxy, so prompts and keys go where the file says."""
+    return httpx.AsyncClient(
+        headers={"Content-Type": "application/json", "Accept-Encoding": "identity", **headers},
+        timeout=httpx.Timeout(None, connect=_CONNECT_TIMEOUT_S),
+        limits=httpx.Limits(max_connections=None, max_keepalive_connections=endpoint.concurrency),
+        verify=_trust_store(),
+        trust_env=not endpoint.on_home_network,
+    )
+
+
+class Exchange:
+    """Keeps what has arrived, also when the rest never does."""
+
+    def __init__(self, wire: Wire, most_bytes: int) -> None:
+        self.collected = Collected()
+        self.accepted = False
+        self.first_token_s: float | None = None
+        self._wire = wire
+        self._most_bytes = most_bytes
+        self._started_at = time.perf_counter()
+
+    @property
+    def elapsed_s(self) -> float:
+        return time.perf_counter() - self._started_at
+
+    async def post(self, http: httpx.AsyncClient, url: str, body: Json) -> None:
+        async with http.stream("POST", url, content=json.dumps(body)) as response:
+            assert isinstance(response.stream, httpx.AsyncByteStream)
+            response.stream = _Bounded(response.stream, self._most_bytes)
+            if not response.is_success:
+                await response.aread()
+                raise Rejected(
+                    response.status_code, fault_of_response(response.status_code, response.headers, response.text)
+                )
+            self.accepted = True
+            if "text/event-stream" not in response.headers.get("Content-Type", ""):
+                self._wire.read(self.collected, json.loads(await response.aread()))
+                return
+            async for event in EventSource(response).aiter_sse():
+                if event.data.strip() not in ("", "[DONE]"):
+                    self._wire.read(self.collected, event.json())
+                if self.first_token_s is None and (self.collected.text or self.collected.reasoning):
+                    self.first_token_s = self.elapsed_s
+
+
+class _Bounded(httpx.AsyncByteStream):
+    def __init__(self, stream: httpx.AsyncByteStream, most_bytes: int) -> None:
+        self._stream = stream
+        self._most_bytes = most_bytes
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        received = 0
+        async for chunk in self._stream:
+            if (received := received + len(chunk)) > self._most_bytes:
+                raise TooLarge(f"the reply is larger than the limit of {self._most_bytes:,} bytes")
+            yield chunk
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()

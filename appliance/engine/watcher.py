@@ -1,0 +1,13 @@
+"""Hears how a run is going."""
+
+from appliance.core.calls import Call
+from appliance.core.models import Model
+
+
+class Watcher:
+    def answered(self, call: Call, *, recalled: bool) -> None: ...
+
+    def loading(self, model: Model) -> None: ...
+
+    def spent(self, usd: float | None) -> None:
+        """The whole run's cost so far; None while a price is unknown."""

@@ -1,0 +1,42 @@
+"""Cost from usage and prices. An unknown price stays unknown, and never becomes zero."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from appliance.core.calls import phase_of
+from appliance.core.models import Endpoint, Model
+from appliance.engine.record import RecordedCall
+
+
+def total_usd(amounts: Iterable[float | None]) -> float | None:
+    known = list(amounts)
+    return None if None in known else sum((amount or 0.0 for amount in known), 0.0)
+
+
+def cost_of(calls: Sequence[RecordedCall], models: Sequence[Model]) -> dict[str, Any]:
+    prices = {model.name: model.source.price for model in models if isinstance(model.source, Endpoint)}
+    billed = [call for call in calls if call.model in prices]
+
+    def summed(group: Sequence[RecordedCall]) -> dict[str, Any]:
+        tokens = [(prices[c.model], c.reply.prompt_tokens or 0, c.reply.output_tokens or 0) for c in group]
+        return {
+            "calls": len(group),
+            "prompt_tokens": sum(prompt for _, prompt, _ in tokens),
+            "output_tokens": sum(output for _, _, output in tokens),
+            "usd": total_usd(price.of(prompt, output) if price else None for price, prompt, output in tokens),
+            "estimated": any(call.reply.estimated for call in group),
+        }
+
+    def by_phase(group: Sequence[RecordedCall]) -> list[dict[str, Any]]:
+        phases = defaultdict(list)
+        for call in group:
+            phases[phase_of(call.key)].append(call)
+        return [{"phase": phase, **summed(within)} for phase, within in phases.items()]
+
+    by_model = {name: [call for call in billed if call.model == name] for name in prices}
+    return {
+        **summed(billed),
+        "phases": by_phase(billed),
+        "models": [{"model": name, **summed(own), "phases": by_phase(own)} for name, own in by_model.items()],
+    }
