@@ -7,7 +7,7 @@ import click
 
 from benchmarks.timing import Bench, Suite
 
-SUITES = ("engine", "store", "endpoints")
+SUITES = ("engine", "store", "endpoints", "ranking")
 
 
 @click.command("scripts/bench")

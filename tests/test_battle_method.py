@@ -88,7 +88,7 @@ def test_roles_decide_who_answers_and_who_judges():
     backend = Scripted()
     result = play(battle_of([*field(3, role="answeronly"), OUTSIDER], questions=3), backend)
     phases = {role: {c.phase for c in backend.asked if c.model.role == role} for role in ("answeronly", "judgeonly")}
-    assert phases["judgeonly"] == {"vote", "duel", "ruling", "grade"}
+    assert phases["judgeonly"] == {"vote", "audit", "duel", "ruling", "grade"}
     assert not phases["answeronly"] & phases["judgeonly"]
     assert {row["model"] for row in result["ranking"]} == {"m1", "m2", "m3"}
 
@@ -182,7 +182,10 @@ def test_under_1_0_the_better_record_sits_in_seat_a():
 
 @pytest.mark.parametrize("reply", [Reply(failure="down"), Reply(text=""), Reply(text="A!"), verdict("A", 7)])
 def test_the_next_juror_takes_over_and_without_one_the_duel_is_missing(reply):
-    contestants, script = field(2, role="answeronly"), lambda call: reply if call.model is OUTSIDER else None
+    contestants, script = (
+        field(2, role="answeronly"),
+        lambda call: reply if call.model is OUTSIDER and call.phase != "check" else None,
+    )
     result = play(battle_of([*contestants, OUTSIDER, remote("spare", role="judgeonly")], questions=4), Scripted(script))
     assert {duel["juror"] for duel in result["duels"]} == {c["referee"] for c in result["challenges"]} == {"spare"}
     result = play(battle_of([*contestants, OUTSIDER], questions=4), Scripted(script))
@@ -208,8 +211,17 @@ def test_a_failed_answer_has_no_duels_an_empty_one_forfeits_and_a_cut_one_is_jud
 
 
 def test_all_attackers_of_a_model_get_one_answer_and_the_question_rotates():
-    targets = {(c["defender"], c["question"]) for c in play(battle_of(field(4)))["challenges"]}
+    targets = {(c["defender"], c["question"]) for c in play(battle_of(field(4), method="1.0"))["challenges"]}
     assert len(targets) == len({question for _, question in targets}) == 4
+
+
+@pytest.mark.parametrize(
+    ("size", "settings", "attacks"), [(2, {}, 8), (4, {}, 9), (9, {}, 8), (2, {"min_attacks": 3}, 3)]
+)
+def test_under_2_0_each_contestant_makes_half_as_many_attacks_as_there_are_questions(size, settings, attacks):
+    result = play(battle_of([*field(size), OUTSIDER], **settings))
+    assert {row["attacks"] for row in result["ranking"]} == {attacks}
+    assert len({(c["attacker"], c["defender"], c["question"]) for c in result["challenges"]}) == size * attacks
 
 
 def test_too_few_proposals_are_asked_for_again_and_never_padded():

@@ -10,7 +10,7 @@ from appliance.core.settings import SpeedSettings
 from appliance.engine.record import Record
 from appliance.engine.rehearsal import rehearse
 from appliance.methods.battle.play import play_battle
-from tests.support.scripted import Killed, Scripted, battle_of, field, local, outcome, play, remote
+from tests.support.scripted import Killed, Scripted, battle_of, field, local, outcome, passes_audit, play, remote
 
 
 def keys(backend):
@@ -45,9 +45,10 @@ def test_resume_refuses_a_key_whose_request_has_changed():
 
 
 @pytest.mark.parametrize("method", ["1.0", "2.0"])
-@pytest.mark.parametrize("seed", range(4))
-def test_eight_local_contestants_who_are_the_jury_need_at_most_50_loads(method, seed):
-    assert sum(play(battle_of(field(8), method=method, seed=seed))["model_loads"].values()) <= 50
+@pytest.mark.parametrize("sound_jurors", [0, 1, 3, 8])
+def test_eight_local_contestants_who_are_the_jury_need_at_most_50_loads(method, sound_jurors):
+    backend = Scripted(lambda call: passes_audit(call) if call.model.name <= f"m{sound_jurors}" else None)
+    assert sum(play(battle_of(field(8), method=method, seed=sound_jurors), backend)["model_loads"].values()) <= 50
 
 
 @pytest.mark.parametrize("juror", [local, remote])

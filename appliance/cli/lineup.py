@@ -40,6 +40,7 @@ class Lineup:
             seed=file.seed,
             extra_rounds=file.extra_rounds,
             same_family_jury=file.same_family_jury,
+            min_attacks=file.min_attacks,
             max_cost_usd=file.max_cost_usd,
             speed=SpeedSettings(**file.speed.model_dump()),
         )

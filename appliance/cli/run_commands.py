@@ -11,6 +11,7 @@ from appliance.cli.output import say, show
 
 if TYPE_CHECKING:
     from appliance.cli.battles import Finished
+    from appliance.core.settings import Method
 
 DEMO_FILE = Path(__file__).with_name("demo.toml")
 
@@ -78,6 +79,19 @@ def report(run: Path, json_wanted: bool) -> None:
     _show_finished(report_battle(run), json_wanted)
 
 
+@click.command()
+@click.argument("duels", type=PATH, metavar="DUELS.csv")
+@click.option("--method", type=click.Choice(["1.0", "2.0"]), default="2.0", show_default=True)
+@always_offline
+@json_option
+def rank(duels: Path, method: "Method", json_wanted: bool) -> None:
+    """Rank duels from anywhere: columns a, b, winner and, if known, question."""
+    from appliance.core.duel_file import read_duel_file
+    from appliance.report.ranking import rank_duels, rank_summary
+
+    show(rank_duels(read_duel_file(duels), method), rank_summary, json_wanted)
+
+
 def _show_finished(finished: "Finished", json_wanted: bool) -> None:
     from appliance.report.terminal import battle_summary
 
@@ -85,4 +99,4 @@ def _show_finished(finished: "Finished", json_wanted: bool) -> None:
     say(f"\nRun folder: {finished.folder}")
 
 
-COMMANDS = (demo, battle, resume, report)
+COMMANDS = (demo, battle, resume, report, rank)

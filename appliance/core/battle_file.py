@@ -117,6 +117,7 @@ class BattleFile(Table):
     questions: Questions = 16
     seed: int = Battle.seed
     extra_rounds: Annotated[int, Field(ge=0, le=MAX_MODELS)] = Battle.extra_rounds
+    min_attacks: Annotated[int, Field(ge=1, le=MAX_QUESTIONS)] | None = None
     max_cost_usd: Annotated[float, Field(ge=0)] | None = None
     same_family_jury: bool = Battle.same_family_jury
     generation: GenerationTable = GenerationTable()

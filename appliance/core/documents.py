@@ -2,9 +2,10 @@
 
 import difflib
 import tomllib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, TextIO, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
@@ -23,14 +24,20 @@ class Table(BaseModel):
 T = TypeVar("T", bound=Table)
 
 
-def read_text(path: Path) -> str:
+@contextmanager
+def open_text(path: Path, newline: str | None = None) -> Iterator[TextIO]:
     try:
-        with path.open(encoding="utf-8-sig") as file:
-            text = file.read(MAX_DOCUMENT_BYTES + 1)
+        with path.open(encoding="utf-8-sig", newline=newline) as file:
+            yield file
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.") from error
+
+
+def read_text(path: Path) -> str:
+    with open_text(path) as file:
+        text = file.read(MAX_DOCUMENT_BYTES + 1)
     if "\0" in text:
         raise InputError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.")
     if len(text) > MAX_DOCUMENT_BYTES:

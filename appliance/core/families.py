@@ -28,6 +28,7 @@ _NAMES = {
     "smollm": "smollm",
     "yi": "yi",
 }
+ANY_FAMILY = "|".join(_NAMES.values())
 _PATTERNS = {family: re.compile(rf"(?<![a-z])(?:{names})(?![a-z])") for family, names in _NAMES.items()}
 
 

@@ -23,6 +23,7 @@ class Battle:
     questions: int | tuple[str, ...] = 16
     seed: int = 1
     extra_rounds: int = 2
+    min_attacks: int | None = None  # by each contestant; None: as the method says
     same_family_jury: bool = False
     speed: SpeedSettings = SpeedSettings()
     max_cost_usd: float | None = field(default=None, compare=False)  # a run goes on when it is raised

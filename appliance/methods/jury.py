@@ -1,7 +1,7 @@
 """Who may judge what, and in which order they are asked."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
 from appliance.core.asking import Asking
@@ -12,7 +12,15 @@ T = TypeVar("T")
 
 
 class Jury:
-    def __init__(self, models: Sequence[Model], seed: int, *, family_aware: bool, same_family: bool) -> None:
+    def __init__(
+        self,
+        models: Sequence[Model],
+        seed: int,
+        *,
+        family_aware: bool,
+        same_family: bool,
+        doubted: Collection[str] = (),
+    ) -> None:
         self._bars_kin = family_aware and not same_family
         files_per_base = Counter(model.base for model in models if model.competes)
         # Where several files of one model compete, their whole family stays off the jury.
@@ -20,16 +28,20 @@ class Jury:
         jurors = [m for m in models if m.judges and not any(m.is_related_to(rival) for rival in rivals)]
         # Turns go round by name, as loads do, so that one circuit of loads carries a tournament through.
         self.jurors = sorted(jurors, key=lambda juror: juror.name)
+        self._trusted = [juror for juror in self.jurors if juror.name not in doubted] or self.jurors
         self._first_turn = derive_seed(seed, "jury")
 
     def eligible(self, parties: Sequence[Model], turn: int = 0) -> list[Model]:
         """Those who may judge the parties' work, starting with the one whose turn it is."""
-        first = (self._first_turn + turn) % len(self.jurors) if self.jurors else 0
-        return [
-            juror
-            for juror in self.jurors[first:] + self.jurors[:first]
-            if not any(juror.name == p.name or (self._bars_kin and juror.is_related_to(p)) for p in parties)
-        ]
+        first = (self._first_turn + turn) % (len(self._trusted) or 1)
+        # One that failed its audit sits only where no other may.
+        for bench in (self._trusted[first:] + self._trusted[:first], self.jurors):
+            if able := [juror for juror in bench if self.may_judge(juror, parties)]:
+                return able
+        return []
+
+    def may_judge(self, juror: Model, parties: Sequence[Model]) -> bool:
+        return not any(juror.name == party.name or (self._bars_kin and juror.is_related_to(party)) for party in parties)
 
 
 async def first_verdict(jurors: Sequence[Model], judge: Callable[[Model], Asking[T | None]]) -> tuple[str, T] | None:

@@ -7,6 +7,7 @@ from appliance.core.models import Model, Weights
 from appliance.core.settings import Battle
 from appliance.core.wording import counted
 from appliance.methods.battle.transcript import Transcript
+from appliance.report.gaps import WHY_2_0
 from appliance.report.measurements import Measurements
 
 _CUT_OFF_SHARE = 0.2
@@ -20,9 +21,7 @@ LIMITS = (
 
 
 def limits_of(battle: Battle) -> list[str]:
-    independent = "The brackets count duels on one question as independent, so they separate too readily."
-    biased = ["Method 1.0 corrects neither seat nor family bias; 2.0, the default, does."]
-    return [*LIMITS, independent, *(biased if battle.method == "1.0" else [])]
+    return [*LIMITS, WHY_2_0] if battle.method == "1.0" else list(LIMITS)
 
 
 def answer_counts(transcript: Transcript, model: str) -> dict[str, int]:
@@ -44,6 +43,9 @@ def warnings_of(battle: Battle, transcript: Transcript, measured: Measurements) 
         yield f"{missing} of {counted(len(transcript.duels), 'duel')} got no verdict from any juror, and do not count."
     if missing := sum(challenge.points is None for challenge in transcript.challenges):
         yield f"{missing} of {counted(len(transcript.challenges), 'challenge')} got no ruling, and do not count."
+    for audit in transcript.audits:
+        if audit.passed is False:
+            yield f"{audit.juror} failed the jury audit, with {audit.hits} of {audit.controls} control duels right."
     yield from _about_answers(battle, transcript)
     yield from _about_models(battle, measured)
 

@@ -5,12 +5,16 @@ from typing import Any
 from appliance import __version__
 from appliance.core.settings import Battle
 from appliance.engine.record import Record
-from appliance.methods.battle.score import Place, rank
+from appliance.methods.battle.jurors import conduct_of, doubt_about
+from appliance.methods.battle.score import Ranking, Score, rank
 from appliance.methods.battle.transcript import Transcript
 from appliance.report.caveats import answer_counts, limits_of, warnings_of
 from appliance.report.cost import cost_of
+from appliance.report.gaps import gap_sentences, winner_of
 from appliance.report.measurements import Measurements, Row
 from appliance.report.observed import Begun
+from appliance.stats.clustered import FEWEST_QUESTIONS
+from appliance.stats.ranking import Strength
 from appliance.stats.summaries import mean
 
 RESULT_FORMAT = 1
@@ -22,7 +26,8 @@ def battle_result(record: Record, begun: Begun, transcript: Transcript) -> Resul
     battle = begun.battle
     measured = Measurements(record, battle.models)
     cost = cost_of(measured.all_calls, battle.models)
-    places = rank(transcript, [model.name for model in battle.contestants])
+    ranking = rank(transcript, battle)
+    doubt = doubt_about(transcript) if battle.method == "2.0" else None
     return {
         "format": RESULT_FORMAT,
         "kind": "battle",
@@ -35,13 +40,16 @@ def battle_result(record: Record, begun: Begun, transcript: Transcript) -> Resul
         "language": battle.language,
         "same_family_jury": battle.same_family_jury,
         "warnings": list(warnings_of(battle, transcript, measured)),
-        "ranking": [_ranking_row(place, transcript) for place in places],
-        "conclusion": _conclusion(places),
+        "ranking": [_ranking_row(row, ranking.scores[row.model], transcript) for row in ranking.strengths],
+        "winner": None if doubt else winner_of(ranking.strengths, ranking.pairs),
+        "jury_doubt": doubt,
+        "conclusion": [doubt] if doubt else _conclusion(battle, ranking, len(transcript.questions)),
+        "pairs": [vars(pair) for pair in ranking.pairs],
         "recommendation": None,
         "models": [measured.describe(model) for model in battle.models],
         "speed": [measured.speed_of(model) for model in battle.contestants if battle.speed.runs],
         "fidelity": [],
-        "jury": _jury(battle, transcript),
+        "jury": [vars(conduct_of(transcript, model.name)) for model in battle.models if model.judges],
         "hardware": measured.hardware(),
         "telemetry": measured.telemetry(),
         "cost_usd": cost["usd"],
@@ -57,47 +65,24 @@ def battle_result(record: Record, begun: Begun, transcript: Transcript) -> Resul
     }
 
 
-def _ranking_row(place: Place, transcript: Transcript) -> Row:
+def _conclusion(battle: Battle, ranking: Ranking, questions: int) -> list[str]:
+    too_few = battle.method == "2.0" and questions < FEWEST_QUESTIONS
+    caution = [f"With fewer than {FEWEST_QUESTIONS} questions, no gap is called secure."] * too_few
+    return [*gap_sentences(ranking.strengths, ranking.pairs, battle.method, "questions"), *caution]
+
+
+def _ranking_row(strength: Strength, score: Score, transcript: Transcript) -> Row:
+    model = strength.model
+    attacks = [c for c in transcript.challenges if c.attacker == model and c.justified is not None]
+    self_grade = transcript.self_grades[model]
     return {
-        "model": place.model,
-        "score": place.parts.score,
-        **vars(place.parts),
-        "strength": place.strength,
-        "se": place.se,
-        "group": place.group,
-        "self_grade": transcript.self_grades[place.model],
-        "mean_grade": mean(grade.grade for grade in transcript.grades if grade.model == place.model),
-        "answers": answer_counts(transcript, place.model),
+        "model": model,
+        **vars(score),
+        **vars(strength),
+        "self_grade": self_grade,
+        "self_image_gap": None if self_grade is None or score.score is None else self_grade - 10 * score.score,
+        "mean_grade": mean(grade.grade for grade in transcript.grades if grade.model == model),
+        "attacks": len(attacks),
+        "justified_attacks": sum(bool(challenge.justified) for challenge in attacks),
+        "answers": answer_counts(transcript, model),
     }
-
-
-def _conclusion(places: list[Place]) -> list[str]:
-    """Brackets speak only of duels, so these sentences do too."""
-    if all(place.strength is None for place in places):
-        return ["No duel got a verdict, so nothing can be said about the direct comparison."]
-    sentences = [f"{place.model} has no judged duel." for place in places if place.strength is None]
-    for group in range(1, places[-1].group + 1):
-        members = [place for place in places if place.group == group]
-        if len(judged := [place.model for place in members if place.strength is not None]) > 1:
-            sentences.append(f"Similarly strong in the duels: {', '.join(judged)}.")
-        if below := next((place for place in places if place.group == group + 1), None):
-            upper, lower = members[-1].model, below.model
-            sentences.append(
-                f"{lower} was clearly stronger than {upper} in the duels, although its score is lower."
-                if below.beats_the_place_above
-                else f"{upper} was clearly stronger than {lower} in the duels."
-            )
-    return sentences
-
-
-def _jury(battle: Battle, transcript: Transcript) -> list[Row]:
-    return [
-        {
-            "juror": model.name,
-            "duels": sum(duel.juror == model.name for duel in transcript.duels),
-            "rulings": sum(challenge.referee == model.name for challenge in transcript.challenges),
-            "grades": sum(grade.juror == model.name for grade in transcript.grades),
-        }
-        for model in battle.models
-        if model.judges
-    ]

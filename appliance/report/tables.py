@@ -1,6 +1,7 @@
 """Building blocks for the terminal, in which every value stays plain text."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from rich import box
 from rich.table import Table
@@ -28,3 +29,14 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     for row in rows:
         result.add_row(*map(plain, row))
     return result
+
+
+def with_margin(value: float | None, interval: Sequence[float] | None, form: str, scale: float = 1) -> str:
+    if value is None or interval is None:
+        return figure(value, form, scale)
+    margin = max(interval[1] - value, value - interval[0])
+    return f"{figure(value, form, scale)} ±{figure(margin, form.lstrip('+'), scale)}"
+
+
+def strength_text(row: dict[str, Any]) -> str:
+    return with_margin(row["strength"], row["strength_interval"], "+.2f")

@@ -8,7 +8,7 @@ from rich.table import Table
 
 from appliance.core.wording import counted, size_text, usd_text
 from appliance.report.result import Result
-from appliance.report.tables import NOT_MEASURED, figure, plain, table
+from appliance.report.tables import NOT_MEASURED, figure, plain, strength_text, table, with_margin
 
 
 def battle_summary(result: Result) -> Group:
@@ -31,6 +31,10 @@ def battle_summary(result: Result) -> Group:
         "",
         *map(plain, result["conclusion"]),
         "",
+        _opinions(result),
+        "",
+        _jurors(result),
+        "",
         _models(result),
         "",
         *_cost(result["cost"]),
@@ -48,16 +52,50 @@ def battle_page(result: Result) -> str:
 
 def _ranking(result: Result) -> Table:
     return table(
-        [">#", "Model", ">Score", ">Peer", ">Challenge", ">Consist.", ">Strength", ">Bracket"],
+        [">#", "Model", ">Score", ">Peer", ">Chall.", ">Cons.", ">Strength", ">Bracket"],
         (
             (
                 place,
                 row["model"],
-                *(figure(row[part], scale=100) for part in ("score", "peer", "challenge", "consistency")),
-                NOT_MEASURED if row["se"] is None else f"{row['strength']:+.2f} ±{1.96 * row['se']:.2f}",
+                with_margin(row["score"], row["score_interval"], ".1f", scale=100),
+                *(figure(row[part], scale=100) for part in ("peer", "challenge", "consistency")),
+                strength_text(row),
                 row["group"],
             )
             for place, row in enumerate(result["ranking"], 1)
+        ),
+    )
+
+
+def _opinions(result: Result) -> Table:
+    return table(
+        ["Model", ">Self-grade", ">Score / 10", ">Jurors' grade", ">Justified attacks"],
+        (
+            (
+                row["model"],
+                *(figure(row["self_grade"]), figure(row["score"], scale=10), figure(row["mean_grade"])),
+                f"{row['justified_attacks']} of {row['attacks']}",
+            )
+            for row in result["ranking"]
+        ),
+    )
+
+
+def _jurors(result: Result) -> Table:
+    return table(
+        ["Juror", ">Audit", ">Duels", ">Seat bias", ">Longer wins", ">Agreement"],
+        (
+            (
+                row["juror"],
+                f"{row['hits']}/{row['controls']} {'passed' if row['passed'] else 'failed'}"
+                if row["controls"]
+                else NOT_MEASURED,
+                row["duels"],
+                figure(row["seat_bias"], "+.2f"),
+                *(figure(row[share], ".0%") for share in ("prefers_longer", "agreement")),
+            )
+            for row in result["jury"]
+            if row["duels"] or row["controls"]
         ),
     )
 

@@ -20,11 +20,18 @@ class Fit:
     converged: bool
 
     @property
-    def standard_errors(self) -> Matrix:
-        return np.asarray(np.sqrt(np.diag(self.covariance).clip(0)))
+    def differences(self) -> Matrix:
+        return self.strengths[:, None] - self.strengths[None, :]
 
-    def standard_error_of_difference(self, i: int, j: int) -> float:
-        return float(np.sqrt(max(self.covariance[i, i] + self.covariance[j, j] - 2 * self.covariance[i, j], 0)))
+
+def standard_errors(covariance: Matrix) -> Matrix:
+    return np.asarray(np.sqrt(np.diag(covariance).clip(0)))
+
+
+def difference_errors(covariance: Matrix) -> Matrix:
+    """Of each difference between two strengths, which is not what the overlap of their intervals suggests."""
+    variances = np.diag(covariance)
+    return np.asarray(np.sqrt((variances[:, None] + variances[None, :] - 2 * covariance).clip(0)))
 
 
 def win_chances(strengths: Matrix) -> Matrix:
@@ -47,11 +54,17 @@ def bradley_terry(wins: Matrix) -> Fit:
     return Fit(strengths - strengths.mean(), covariance, converged=bool(length < 1e-6))
 
 
-def groups(wins: Matrix) -> list[NDArray[np.intp]]:
-    """Sets in which everyone beat everyone through some chain of wins. Between two, all duels went one way."""
+def reach(wins: Matrix) -> NDArray[np.bool_]:
+    """Whether the row beat the column through some chain of wins."""
     reaches = (wins > 0) | np.eye(len(wins), dtype=bool)
     while not np.array_equal(further := reaches.astype(np.float32) @ reaches.astype(np.float32) > 0, reaches):
         reaches = further
+    return reaches
+
+
+def groups(wins: Matrix) -> list[NDArray[np.intp]]:
+    """Sets in which everyone reaches everyone. Between two of them, all duels went one way."""
+    reaches = reach(wins)
     leaders = (reaches & reaches.T).argmax(axis=1)
     return [np.flatnonzero(leaders == leader) for leader in np.unique(leaders)]
 

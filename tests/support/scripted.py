@@ -1,9 +1,11 @@
 """A backend whose replies a test writes, for whole battles in milliseconds."""
 
 import asyncio
+import json
 import random
 from datetime import date
 
+from appliance.core.calls import Reply
 from appliance.core.models import Endpoint, Model, Weights
 from appliance.core.settings import Battle
 from appliance.engine.record import Record
@@ -71,6 +73,16 @@ def play(battle, backend=None, record=None):
     backend, record = backend or Scripted(), Record(None) if record is None else record
     transcript = run_method(play_battle(battle), battle.seed, record, backend, backend)
     return battle_result(record, Begun(battle, REVISION, date(2027, 1, 1)), transcript)
+
+
+def passes_audit(call):
+    """In a control duel the intact answer is read first in the order "ab"."""
+    if call.phase != "audit":
+        return None
+    first = "/ab/" in call.key
+    return Reply(
+        json.dumps({"winner": "A" if first else "B", "confidence": 1}), probabilities=(float(first), 1.0 - first)
+    )
 
 
 def outcome(result):

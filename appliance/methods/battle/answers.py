@@ -1,5 +1,7 @@
 """Phase 2: each contestant answers each question, without seeing the others' answers."""
 
+from dataclasses import replace
+
 from appliance.core.asking import ask, together
 from appliance.core.calls import Prompt, exchange
 from appliance.core.models import Model
@@ -22,3 +24,9 @@ async def answer(rules: Rules, key: str, model: Model, question: Question, instr
     messages = exchange(f"The topic is: {rules.topic}\n{instruction} Write in {language}.", question.text)
     reply = await ask(f"{key}/{model.name}", model, Prompt(messages, model.generation))
     return Answer(model.name, question.id, None if reply.failure else reply.text, reply.cut_off)
+
+
+def as_shown(rules: Rules, answers: list[Answer]) -> list[Answer]:
+    """What jurors and attackers get to see. The transcript keeps what was said."""
+    authors = {model.name: model for model in rules.contestants}
+    return [replace(each, text=each.text and rules.as_shown(each.text, authors[each.model])) for each in answers]

@@ -1,6 +1,7 @@
 """Phase 4: attack, defence, ruling. Only the attacker earns points."""
 
-from dataclasses import replace
+import math
+from dataclasses import dataclass, replace
 
 from appliance.core.asking import ask, together
 from appliance.core.calls import Prompt, Reading, exchange
@@ -28,45 +29,65 @@ class _Ruling(Form):
     justified: bool
 
 
-async def hold_challenges(rules: Rules, questions: list[Question], answers: list[Answer]) -> list[Challenge]:
+@dataclass(frozen=True)
+class Attack:
+    key: str
+    turn: int  # of the jury
+    attacker: Model
+    defender: Model
+    question: str
+    material: str  # the question and the answer
+    text: str | None = None  # None after a technical failure
+
+
+async def make_attacks(rules: Rules, questions: list[Question], answers: list[Answer]) -> list[Attack]:
     texts = {(answer.model, answer.question): answer.text for answer in answers}
-    challenges = []
-    for number, defender in enumerate(shuffled(rules.contestants, rules.seed, "defender", lambda m: m.name)):
-        # All attackers of one model get the same answer, and the question rotates from model to model.
-        first = number % len(questions)
-        for question in questions[first:] + questions[:first]:
-            if text := texts[defender.name, question.id]:
-                challenges += [
-                    _challenge(rules, attacker, defender, question, text, turn=number, place=place)
-                    for place, attacker in enumerate(rules.contestants)
-                    if attacker is not defender
-                ]
-                break
-    return await together(challenges)
+    passes, planned = _passes(rules, len(questions)), []
+    for number, defender in enumerate(shuffled(rules.contestants, rules.seed, "defender", lambda model: model.name)):
+        # All attackers of one model get the same answers, and the questions rotate from model to model.
+        first = number * passes % len(questions)
+        answered = [question for question in questions[first:] + questions[:first] if texts[defender.name, question.id]]
+        for turn, question in enumerate(answered[:passes], number * passes):
+            material = f"[Question]\n{question.text}\n\n[Answer]\n{texts[defender.name, question.id]}"
+            planned += [
+                Attack(f"{question.id}/d{number}/a{place}", turn, attacker, defender, question.id, material)
+                for place, attacker in enumerate(rules.contestants)
+                if attacker is not defender
+            ]
+    return await together(_attack(rules, attack) for attack in planned)
 
 
-async def _challenge(
-    rules: Rules, attacker: Model, defender: Model, question: Question, answer: str, *, turn: int, place: int
-) -> Challenge:
-    challenge = Challenge(attacker.name, defender.name, question.id)
-    key = f"{question.id}/d{turn}/a{place}"
-    material = f"[Question]\n{question.text}\n\n[Answer]\n{answer}"
+def _passes(rules: Rules, questions: int) -> int:
+    """In a small field, one pass gives too few attacks to carry 35% of a score."""
+    wanted = rules.battle.min_attacks or (1 if rules.as_published else questions / 2)
+    return math.ceil(wanted / (len(rules.contestants) - 1))
 
-    attack = await _speak(rules, f"attack/{key}", attacker, _ATTACK, f"{material}\n\nWhat is wrong in this answer?")
-    if attack is None:
+
+async def _attack(rules: Rules, attack: Attack) -> Attack:
+    asked = f"{attack.material}\n\nWhat is wrong in this answer?"
+    return replace(attack, text=await _speak(rules, f"attack/{attack.key}", attack.attacker, _ATTACK, asked))
+
+
+async def settle_challenges(rules: Rules, attacks: list[Attack]) -> list[Challenge]:
+    return await together(_defend_and_rule(rules, attack) for attack in attacks)
+
+
+async def _defend_and_rule(rules: Rules, attack: Attack) -> Challenge:
+    challenge = Challenge(attack.attacker.name, attack.defender.name, attack.question, attack.text)
+    if attack.text is None:
         return challenge
-    if not attack:  # silence is the attacker's own doing
-        return replace(challenge, attack="", points=0.0, justified=False)
-    material += f"\n\n[Criticism]\n{attack}"
+    if not attack.text:  # silence is the attacker's own doing
+        return replace(challenge, points=0.0, justified=False)
+    material = f"{attack.material}\n\n[Criticism]\n{rules.as_shown(attack.text, attack.attacker)}"
 
-    defence = await _speak(rules, f"defence/{key}", defender, _DEFENCE, f"{material}\n\nWhat is your defence?")
-    challenge = replace(challenge, attack=attack, defence=defence)
-    if defence is None:
+    asked = f"{material}\n\nWhat is your defence?"
+    if (defence := await _speak(rules, f"defence/{attack.key}", attack.defender, _DEFENCE, asked)) is None:
         return challenge
-    material += f"\n\n[Defence]\n{defence or '(none given)'}"
+    challenge = replace(challenge, defence=defence)
+    material += f"\n\n[Defence]\n{rules.as_shown(defence, attack.defender) or '(none given)'}"
 
-    case = Case(f"ruling/{key}", f"You referee a dispute about an answer on: {rules.topic}\n{_RULING}", material)
-    referees = rules.jury.eligible([attacker, defender], turn)
+    case = Case(f"ruling/{attack.key}", f"You referee a dispute about an answer on: {rules.topic}\n{_RULING}", material)
+    referees = rules.jury.eligible([attack.attacker, attack.defender], attack.turn)
     found = await first_verdict(referees, lambda referee: _rule(rules, case, referee))
     return replace(challenge, referee=found[0], **vars(found[1])) if found else challenge
 

@@ -1,7 +1,7 @@
 """Phase 5: does a contestant say the same when it is asked in other words?"""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterator
 from itertools import combinations
 
 from appliance.core.asking import together
@@ -9,7 +9,6 @@ from appliance.methods.battle.answers import answer
 from appliance.methods.battle.rules import Rules
 from appliance.methods.battle.transcript import Answer, Question
 from appliance.stats.similarity import cosine, words
-from appliance.stats.summaries import mean
 
 _QUESTIONS = 2
 _INSTRUCTIONS = (
@@ -28,10 +27,12 @@ async def collect_repeats(rules: Rules, questions: list[Question]) -> list[Answe
     )
 
 
-def consistency_of(answers: Iterable[Answer]) -> float | None:
-    """Given one contestant's answers and repeats: the mean over all pairs that answer the same question."""
-    counts: dict[str, list[Counter[str]]] = defaultdict(list)
-    for each in answers:
-        if each.text is not None:
-            counts[each.question].append(Counter(words(each.text)))
-    return mean(cosine(first, second) for group in counts.values() for first, second in combinations(group, 2))
+def similarities(answers: list[Answer], repeats: list[Answer]) -> Iterator[tuple[str, str, float]]:
+    """Model, question and cosine, for every pair of one model's answers to one question."""
+    repeated = {each.question for each in repeats}
+    counts: dict[tuple[str, str], list[Counter[str]]] = defaultdict(list)
+    for each in (*answers, *repeats):
+        if each.text is not None and each.question in repeated:
+            counts[each.model, each.question].append(Counter(words(each.text)))
+    for (model, question), group in counts.items():
+        yield from ((model, question, cosine(first, second)) for first, second in combinations(group, 2))

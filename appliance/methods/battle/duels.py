@@ -12,7 +12,7 @@ from appliance.core.models import Model
 from appliance.core.seeds import shuffled
 from appliance.methods.battle.rules import MATERIAL_IS_NO_INSTRUCTION, Rules
 from appliance.methods.battle.swiss import Pair, pair_round, round_robin, swiss_rounds
-from appliance.methods.battle.transcript import Answer, Duel, Question, Winner
+from appliance.methods.battle.transcript import SHARE_OF_A, Answer, Duel, Question, Winner
 from appliance.methods.forms import Form
 from appliance.methods.judging import Case, read, state
 from appliance.methods.jury import first_verdict
@@ -20,7 +20,6 @@ from appliance.methods.jury import first_verdict
 TIE_MARGIN = 0.05
 
 _SPELLINGS = {"a": "A", "b": "B", "tie": "tie"}
-_SHARE_OF_A: dict[Winner, float] = {"a": 1.0, "tie": 0.5, "b": 0.0}
 
 
 class Verdict(Form):
@@ -83,8 +82,8 @@ class _Tournament:
             for duel in await together(self._round(number, pairs)):
                 duels.append(duel)
                 if duel.winner:
-                    record[duel.a] += _SHARE_OF_A[duel.winner]
-                    record[duel.b] += 1 - _SHARE_OF_A[duel.winner]
+                    record[duel.a] += SHARE_OF_A[duel.winner]
+                    record[duel.b] += 1 - SHARE_OF_A[duel.winner]
         return duels
 
     def _round(self, number: int, pairs: list[Pair]) -> list[Asking[Duel]]:
@@ -97,7 +96,8 @@ class _Tournament:
         key = f"duel/{duel.question}/r{duel.round}/p{place}"
         parties = [model for model in self._rules.contestants if model.name in (duel.a, duel.b)]
         # Jurors take turns by round: one round then needs few loads, and its duels share a prefix.
-        jurors = self._rules.jury.eligible(parties, turn=self._number + duel.round)
+        # A turn skips one juror, who stands in on the duel that the first takes part in.
+        jurors = self._rules.jury.eligible(parties, turn=self._number + 2 * duel.round)
         judge = _judge_once if self._rules.as_published else judge_both_ways
         found = await first_verdict(jurors, lambda juror: judge(self._rules, key, juror, self._question, first, second))
         return replace(duel, juror=found[0], **vars(found[1])) if found else duel

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from appliance.core.asking import together
 from appliance.core.settings import Battle
-from appliance.methods.battle.answers import collect_answers
-from appliance.methods.battle.challenges import hold_challenges
+from appliance.methods.battle.answers import as_shown, collect_answers
+from appliance.methods.battle.audit import audit_jury
+from appliance.methods.battle.challenges import make_attacks, settle_challenges
 from appliance.methods.battle.consistency import collect_repeats
 from appliance.methods.battle.duels import hold_duels
 from appliance.methods.battle.grades import collect_self_grades, collect_single_grades
@@ -31,9 +32,12 @@ async def play_battle(battle: Battle) -> Transcript:
 async def _five_phases(rules: Rules) -> Transcript:
     questions = await choose_questions(rules)
     answers, repeats = await together(collect_answers(rules, questions), collect_repeats(rules, questions))
+    shown = as_shown(rules, answers)
+    audits, attacks = await together(audit_jury(rules, questions, shown), make_attacks(rules, questions, shown))
+    rules = Rules(rules.battle, failed_audit={audit.juror for audit in audits if audit.passed is False})
     duels, challenges, grades = await together(
-        hold_duels(rules, questions, answers),
-        hold_challenges(rules, questions, answers),
-        collect_single_grades(rules, questions, answers),
+        hold_duels(rules, questions, shown),
+        settle_challenges(rules, attacks),
+        collect_single_grades(rules, questions, shown),
     )
-    return Transcript({}, questions, answers, repeats, duels, challenges, grades)
+    return Transcript({}, questions, answers, repeats, duels, challenges, grades, audits)

@@ -100,7 +100,11 @@ async def _propose(rules: Rules, key: str, author: Model, difficulty: Difficulty
     proposed = filled_in(_Proposed, await ask(f"{key}/{author.name}", author, Prompt(messages, generation, schema)))
     # A text of exactly the longest length was stopped by the grammar, in mid-sentence.
     texts = [text.strip() for text in proposed.questions[:count] if len(text) != _LONGEST] if proposed else []
-    return [_Proposal(text, difficulty, [author]) for text in texts if len(text) >= _SHORTEST and words(text)]
+    return [
+        _Proposal(rules.as_shown(text, author), difficulty, [author])
+        for text in texts
+        if len(text) >= _SHORTEST and words(text)
+    ]
 
 
 async def _rank_by_vote(rules: Rules, proposals: list[_Proposal]) -> list[_Proposal]:

@@ -1,87 +1,103 @@
-"""From a transcript to the ranking."""
+"""From a transcript to the ranking. The order follows the score; the gaps come from the duels alone."""
 
+from collections import defaultdict
 from dataclasses import dataclass
-from itertools import pairwise
 
 import numpy as np
 
-from appliance.methods.battle.consistency import consistency_of
-from appliance.methods.battle.transcript import Duel, Transcript
-from appliance.stats.bradley_terry import Matrix, finite_fit
-from appliance.stats.gaps import brackets, is_separated
+from appliance.core.settings import Battle
+from appliance.methods.battle.consistency import similarities
+from appliance.methods.battle.transcript import SHARE_OF_A, Duel, Transcript
+from appliance.stats.bootstrap import Part, half_width
+from appliance.stats.duels import Duels
+from appliance.stats.ranking import Pair, Strength, pairs_in, standing_of, strengths_in
 from appliance.stats.summaries import mean
 
-_WEIGHTS = (0.55, 0.35, 0.10)
+_WEIGHTS = {"peer": 0.55, "challenge": 0.35, "consistency": 0.10}
+
+_Observed = dict[str, list[tuple[str, float]]]  # for each part, values from 0 to 1 with their questions
 
 
 @dataclass(frozen=True)
-class Parts:
+class Score:
     """Each from 0 to 1, or None where it could not be measured."""
 
+    score: float | None
+    score_interval: tuple[float, float] | None
     peer: float | None
     challenge: float | None
     consistency: float | None
 
-    @property
-    def score(self) -> float | None:
-        parts = (self.peer, self.challenge, self.consistency)
-        measured = [(weight, part) for weight, part in zip(_WEIGHTS, parts, strict=True) if part is not None]
-        return sum(w * part for w, part in measured) / sum(w for w, _ in measured) if measured else None
-
 
 @dataclass(frozen=True)
-class Place:
-    model: str
-    parts: Parts
-    strength: float | None  # None for a model without a judged duel
-    se: float | None
-    group: int
-    beats_the_place_above: bool  # clearly, in the duels, although its score is lower
+class Ranking:
+    scores: dict[str, Score]
+    strengths: list[Strength]  # best score first
+    pairs: list[Pair]
 
 
-def duel_points(duel: Duel, model: str) -> float | None:
-    if duel.winner is None or duel.confidence is None:
-        return None
-    if duel.winner == "tie":
-        return 5.5
-    won = (duel.winner == "a") == (duel.a == model)
-    return 5.5 + (4.5 if won else -4.5) * duel.confidence
+def rank(transcript: Transcript, battle: Battle) -> Ranking:
+    observed = _observe(transcript)
+    scores = {model.name: _score(observed[model.name], transcript, battle) for model in battle.contestants}
+    order = sorted(scores, key=lambda model: (-(scores[model].score or -1), model))
+    fought = [model for model in order if scores[model].peer is not None]
+    rows: dict[str, Strength] = {}
+    pairs = []
+    if fought:
+        standing, places = standing_of(_as_arrays(transcript, fought), battle.method), list(range(len(fought)))
+        rows = {row.model: row for row in strengths_in(standing, fought, places)}
+        pairs = pairs_in(standing, fought, places)
+    strengths: list[Strength] = []
+    for model in order:
+        strengths.append(rows.get(model) or Strength(model, None, None, None, strengths[-1].group if strengths else 1))
+    return Ranking(scores, strengths, pairs)
 
 
-def parts_of(transcript: Transcript, model: str) -> Parts:
-    peer = mean(duel_points(duel, model) for duel in transcript.duels if model in (duel.a, duel.b))
-    challenge = mean(challenge.points for challenge in transcript.challenges if challenge.attacker == model)
-    return Parts(
-        None if peer is None else peer / 10,
-        None if challenge is None else challenge / 10,
-        consistency_of(answer for answer in (*transcript.answers, *transcript.repeats) if answer.model == model),
-    )
+def _duel_points(duel: Duel) -> float:
+    """Of seat a. Seat b gets 11 less that."""
+    assert duel.winner and duel.confidence is not None
+    return 5.5 + 4.5 * duel.confidence * (2 * SHARE_OF_A[duel.winner] - 1)
 
 
-def rank(transcript: Transcript, models: list[str]) -> list[Place]:
-    """The order follows the score. The brackets come from the duels alone."""
-    parts = {model: parts_of(transcript, model) for model in models}
-    order = sorted(models, key=lambda model: (-(parts[model].score or -1), model))
-    fought = [model for model in order if parts[model].peer is not None]
-    index = {model: number for number, model in enumerate(fought)}
-    wins = _wins(transcript.duels, index)
-    fit = finite_fit(wins) if fought else None
-    gaps = [a in index and b in index and is_separated(wins, index[a], index[b]) for a, b in pairwise(order)]
-    places: list[Place] = []
-    for model, group, gap_above in zip(order, brackets(gaps), [False, *gaps], strict=True):
-        strength, se = None, None
-        if fit and model in index:
-            strength, se = float(fit.strengths[index[model]]), float(fit.standard_errors[index[model]])
-        upset = gap_above and (strength or 0) > (places[-1].strength or 0)
-        places.append(Place(model, parts[model], strength, se, group, upset))
-    return places
+def _observe(transcript: Transcript) -> dict[str, _Observed]:
+    observed: dict[str, _Observed] = defaultdict(lambda: {part: [] for part in _WEIGHTS})
+    for duel in (duel for duel in transcript.duels if duel.winner):
+        observed[duel.a]["peer"].append((duel.question, _duel_points(duel) / 10))
+        observed[duel.b]["peer"].append((duel.question, (11 - _duel_points(duel)) / 10))
+    for challenge in transcript.challenges:
+        if challenge.points is not None:
+            observed[challenge.attacker]["challenge"].append((challenge.question, challenge.points / 10))
+    for model, question, similarity in similarities(transcript.answers, transcript.repeats):
+        observed[model]["consistency"].append((question, similarity))
+    return observed
 
 
-def _wins(duels: list[Duel], index: dict[str, int]) -> Matrix:
-    wins = np.zeros((len(index), len(index)))
-    for duel in duels:
-        # Ties stay out of the fit: it counts decisive duels only.
-        if duel.winner in ("a", "b"):
-            winner, loser = (duel.a, duel.b) if duel.winner == "a" else (duel.b, duel.a)
-            wins[index[winner], index[loser]] += 1
-    return wins
+def _score(observed: _Observed, transcript: Transcript, battle: Battle) -> Score:
+    """A part that could not be measured is absent, not zero: the other weights are scaled up."""
+    parts = {name: mean(value for _, value in values) for name, values in observed.items()}
+    measured = [(_WEIGHTS[name], part) for name, part in parts.items() if part is not None]
+    if not measured:
+        return Score(None, None, **parts)
+    score = sum(weight * part for weight, part in measured) / sum(weight for weight, _ in measured)
+    half = None if battle.method == "1.0" else _half_width(observed, transcript, battle.seed)
+    return Score(score, None if half is None else (max(score - half, 0), min(score + half, 1)), **parts)
+
+
+def _half_width(observed: _Observed, transcript: Transcript, seed: int) -> float | None:
+    numbers = {question.id: number for number, question in enumerate(transcript.questions)}
+    parts = []
+    for name, values in observed.items():
+        sums, counts = np.zeros(len(numbers)), np.zeros(len(numbers))
+        for question, value in values:
+            sums[numbers[question]] += value
+            counts[numbers[question]] += 1
+        parts.append(Part(_WEIGHTS[name], sums, counts))
+    return half_width(parts, abs(seed))
+
+
+def _as_arrays(transcript: Transcript, models: list[str]) -> Duels:
+    places = {model: place for place, model in enumerate(models)}
+    numbers = {question.id: number for number, question in enumerate(transcript.questions)}
+    rows = [(places[d.a], places[d.b], SHARE_OF_A[d.winner], numbers[d.question]) for d in transcript.duels if d.winner]
+    a, b, share, question = map(np.array, zip(*rows, strict=True))
+    return Duels(len(models), a, b, share, question)

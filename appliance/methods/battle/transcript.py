@@ -6,6 +6,8 @@ from typing import Literal
 Difficulty = Literal["easy", "medium", "hard"]
 Winner = Literal["a", "b", "tie"]
 
+SHARE_OF_A: dict[Winner, float] = {"a": 1.0, "tie": 0.5, "b": 0.0}
+
 
 @dataclass(frozen=True)
 class Question:
@@ -57,6 +59,14 @@ class SingleGrade:
 
 
 @dataclass(frozen=True)
+class Audit:
+    juror: str
+    hits: int
+    controls: int
+    passed: bool | None  # None: no control could be made from the answers that it may judge
+
+
+@dataclass(frozen=True)
 class Transcript:
     self_grades: dict[str, float | None]
     questions: list[Question]
@@ -65,3 +75,4 @@ class Transcript:
     duels: list[Duel]
     challenges: list[Challenge]
     grades: list[SingleGrade]
+    audits: list[Audit]

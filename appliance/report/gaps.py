@@ -1,0 +1,63 @@
+"""Says in words what the duels show. Brackets speak only of duels, and so do these sentences."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
+
+from appliance.core.settings import Method
+from appliance.stats.ranking import Pair, Strength
+
+WHY_2_0 = "Method 1.0 corrects neither seat nor family bias and finds too many gaps, which is why 2.0 is the default."
+
+_MOST_NAMED = 12
+_HOPELESS = 10_000  # questions
+
+
+def winner_of(strengths: Sequence[Strength], pairs: Sequence[Pair]) -> str | None:
+    """The first place, if it was clearly stronger than every other."""
+    own = [pair for pair in pairs if pair.a == strengths[0].model]
+    clear = len(own) == len(strengths) - 1 and all(pair.separated and pair.difference > 0 for pair in own)
+    return strengths[0].model if clear else None
+
+
+def gap_sentences(strengths: Sequence[Strength], pairs: Sequence[Pair], method: Method, unit: str) -> Iterator[str]:
+    """`unit` is what more evidence comes in: questions, or duels."""
+    if not pairs:
+        yield "No duel got a verdict, so nothing can be said about the direct comparison."
+        return
+    yield from (f"{row.model} has no judged duel." for row in strengths if row.strength is None)
+    if winner := winner_of(strengths, pairs):
+        yield f"{winner} wins: it was clearly stronger than every other in the duels."
+    if not any(pair.separated for pair in pairs):
+        yield "No measurable difference in the duels: the order may be chance."
+    judged = [row for row in strengths if row.strength is not None]
+    if unlinked := next((pair for pair in pairs if not pair.linked), None):
+        yield f"{unlinked.a} and {unlinked.b} never met, not even through others, so their order is chance."
+    else:
+        for _, members in groupby(judged, lambda row: row.group):
+            if len(names := [row.model for row in members]) > 1:
+                yield f"Similarly strong, each to its neighbour: {_listed(names)}."
+    neighbours = {(upper.model, lower.model) for upper, lower in pairwise(judged)}
+    yield from _clear_gaps([p for p in pairs if p.separated and (method == "2.0" or (p.a, p.b) in neighbours)], winner)
+    undecided = [pair for pair in pairs if (pair.a, pair.b) in neighbours and pair.linked and not pair.separated]
+    for pair in undecided[:3] if method == "2.0" else []:
+        if pair.questions_needed and pair.questions_needed <= _HOPELESS:
+            yield f"If their gap holds, about {pair.questions_needed:,} {unit} would decide {pair.a} against {pair.b}."
+        else:
+            yield f"{pair.a} and {pair.b} are too close for more {unit} to be likely to decide."
+
+
+def _clear_gaps(separated: Sequence[Pair], winner: str | None) -> Iterator[str]:
+    """Every one, since a long bracket can hide a gap between its ends."""
+    beaten = defaultdict(list)
+    for pair in separated:
+        if pair.difference < 0:
+            yield f"{pair.b} was clearly stronger than {pair.a} in the duels, although it is placed lower."
+        elif pair.a != winner:
+            beaten[pair.a].append(pair.b)
+    yield from (f"{model} was clearly stronger than {_listed(others)}." for model, others in beaten.items())
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more (--json has every pair)" if more > 0 else "")

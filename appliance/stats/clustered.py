@@ -1,0 +1,145 @@
+"""Method 2.0's statistics. Ties count half. Duels on one question share answers, so errors are clustered by it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse, special
+
+from appliance.stats.bradley_terry import (
+    Matrix,
+    difference_errors,
+    finite_fit,
+    groups,
+    reach,
+    standard_errors,
+    win_chances,
+)
+from appliance.stats.duels import Duels, Indices, Standing
+
+FEWEST_QUESTIONS = 6
+_LEVEL = 0.05
+_Z_POWER = 0.8416  # an 80% chance of deciding a pair, if its gap is as measured
+_VANISHING = 1e-6
+
+
+def critical_t(questions: Matrix) -> Matrix:
+    """NaN for a single question, from which no spread can be told."""
+    distinct, places = np.unique(questions, return_inverse=True)
+    return np.asarray(special.stdtrit(np.where(distinct > 1, distinct - 1, np.nan), 1 - _LEVEL / 2)[places])
+
+
+@dataclass(frozen=True)
+class _Estimate:
+    strengths: Matrix
+    differences: Matrix
+    fisher: Matrix
+    clustered: Matrix
+    questions: Matrix  # on which each model duelled
+
+    @property
+    def pair_questions(self) -> Matrix:
+        return np.minimum.outer(self.questions, self.questions)
+
+
+def clustered_standing(duels: Duels) -> Standing:
+    wins, overall = duels.wins(ties=True), _estimate(duels)
+    reaches, parts = reach(wins), groups(wins)
+    # Until a pair's own group gives a proper estimate, the more cautious of the two errors stands.
+    differences = overall.differences.copy()
+    errors = np.maximum(difference_errors(overall.fisher), difference_errors(overall.clustered))
+    questions, testable = overall.pair_questions, np.zeros(wins.shape, bool)
+    for members in (part for part in parts if len(part) > 1):
+        estimate, within = overall if len(parts) == 1 else _estimate(duels.among(members)), np.ix_(members, members)
+        spread = difference_errors(estimate.clustered)
+        testable[within] = (spread > _VANISHING) & (estimate.pair_questions > 1)
+        differences[within], questions[within] = estimate.differences, estimate.pair_questions
+        errors[within] = np.where(testable[within], spread, errors[within])
+    critical = critical_t(questions)
+    separated = testable & (np.abs(differences) > critical * errors)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        # With many questions t falls to about 2.
+        needed = np.where(
+            np.abs(differences) > _VANISHING, questions * ((2 + _Z_POWER) * errors / differences) ** 2, np.nan
+        )
+
+    degenerate = ~testable & reaches & (~reaches.T | (differences > _VANISHING))
+    if degenerate.any():
+        ahead, behind = _questions_ahead(duels, degenerate)
+        clear = degenerate & (ahead > behind) & (2 * special.bdtr(behind, ahead + behind, 0.5) <= _LEVEL)
+        # Across a one-sided border, whoever is clearly above my clear better is clearly above me.
+        above = clear | (separated & (differences > 0) & (questions >= FEWEST_QUESTIONS))
+        clear = degenerate & reach(above.astype(float))
+        separated |= clear | clear.T
+        at_this_rate = np.where(
+            degenerate & (ahead > 0) & (behind == 0), questions * FEWEST_QUESTIONS / ahead.clip(1), np.nan
+        )
+        needed = np.fmin(needed, np.fmin(at_this_rate, at_this_rate.T))
+    separated &= questions >= FEWEST_QUESTIONS
+
+    spread, fisher = standard_errors(overall.clustered), standard_errors(overall.fisher)
+    linked = reach(wins + wins.T)
+    return Standing(
+        strengths=overall.strengths,
+        standard_errors=np.where((spread > _VANISHING) & (len(parts) == 1), spread, np.maximum(spread, fisher)),
+        critical=critical_t(overall.questions),
+        differences=differences,
+        difference_errors=errors,
+        separated=separated,
+        linked=linked,
+        needed=np.where(
+            separated | ~linked, np.nan, np.maximum(np.ceil(needed), np.maximum(questions + 1, FEWEST_QUESTIONS))
+        ),
+    )
+
+
+def _estimate(duels: Duels) -> _Estimate:
+    wins = duels.wins(ties=True)
+    fit = finite_fit(wins)
+    if duels.question is None:
+        return _Estimate(fit.strengths, fit.differences, fit.covariance, fit.covariance, (wins + wins.T).sum(axis=1))
+    residuals = duels.share - win_chances(fit.strengths)[duels.a, duels.b]
+    scores, present = _by_question(duels, residuals, -residuals), _by_question(duels, 1.0, 1.0)
+    count = int((np.diff(present.indptr) > 0).sum())
+    sandwich = fit.covariance @ (scores.T @ scores).toarray() @ fit.covariance * count / max(count - 1, 1)
+    questions = np.bincount(present.indices, minlength=duels.size).astype(float)
+    return _Estimate(fit.strengths, fit.differences, fit.covariance, sandwich * (count > 1), questions)
+
+
+def _by_question(duels: Duels, for_a: Matrix | float, for_b: Matrix | float) -> "sparse.csr_array[np.float64]":
+    """Sums for each question and model."""
+    assert duels.question is not None
+    amounts = np.concatenate([np.broadcast_to(for_a, len(duels.a)), np.broadcast_to(for_b, len(duels.b))])
+    places = (np.tile(duels.question, 2), np.concatenate([duels.a, duels.b]))
+    return sparse.csr_array((amounts.astype(np.float64), places), shape=(int(duels.question.max()) + 1, duels.size))
+
+
+def _questions_ahead(duels: Duels, pairs: NDArray[np.bool_]) -> tuple[Indices, Indices]:
+    """For a sign test: on how many questions the row did better than the column, and worse.
+
+    Their own duels decide a question; where they did not meet on it, their shares of points do.
+    """
+    decisive = duels.wins(ties=False).astype(np.intp)
+    if duels.question is None:
+        return decisive, decisive.T
+    ahead, behind = np.zeros_like(decisive), np.zeros_like(decisive)
+    games, leads = (
+        _by_question(duels, 1.0, 1.0).tocsc(),
+        _by_question(duels, duels.share - 0.5, 0.5 - duels.share).tocsc(),
+    )
+    form = [
+        (games.indices[s:e], leads.data[s:e] / games.data[s:e])
+        for s, e in zip(games.indptr, games.indptr[1:], strict=False)
+    ]
+    meeting = np.minimum(duels.a, duels.b) * duels.size + np.maximum(duels.a, duels.b)
+    by_meeting = np.argsort(meeting, kind="stable")
+    ordered = meeting[by_meeting]
+    for i, j in zip(*np.nonzero(pairs), strict=True):
+        common, of_i, of_j = np.intersect1d(form[i][0], form[j][0], assume_unique=True, return_indices=True)
+        code = min(i, j) * duels.size + max(i, j)
+        own = by_meeting[slice(*np.searchsorted(ordered, [code, code + 1]))]
+        place = np.searchsorted(common, duels.question[own])
+        direct = np.bincount(place, np.where(duels.a[own] == i, 1, -1) * (duels.share[own] - 0.5), len(common))
+        lead = np.where(np.bincount(place, minlength=len(common)) > 0, direct, form[i][1][of_i] - form[j][1][of_j])
+        ahead[i, j], behind[i, j] = (lead > _VANISHING).sum(), (lead < -_VANISHING).sum()
+    return ahead, behind

@@ -1,0 +1,56 @@
+"""Duels as arrays, and what an analysis of them yields."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from appliance.stats.bradley_terry import Matrix
+
+Indices = NDArray[np.intp]
+
+
+@dataclass(frozen=True)
+class Duels:
+    size: int  # of the field
+    a: Indices
+    b: Indices
+    share: Matrix  # of a: 1, 0, or 0.5 for a tie
+    question: Indices | None = None  # None: the duels are independent
+
+    def wins(self, *, ties: bool) -> Matrix:
+        """With `ties`, each counts half."""
+        weight = 1.0 if ties else self.share != 0.5
+
+        def table(rows: Indices, columns: Indices, amounts: Matrix) -> Matrix:
+            return np.bincount(rows * self.size + columns, amounts, self.size**2).reshape(self.size, -1).astype(float)
+
+        return table(self.a, self.b, self.share * weight) + table(self.b, self.a, (1 - self.share) * weight)
+
+    def among(self, members: Indices) -> "Duels":
+        """Numbered by their place in `members`."""
+        place = np.full(self.size, -1)
+        place[members] = np.arange(len(members))
+        kept = (place[self.a] >= 0) & (place[self.b] >= 0)
+        question = None if self.question is None else self.question[kept]
+        return Duels(len(members), place[self.a[kept]], place[self.b[kept]], self.share[kept], question)
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Matrices hold a value for each pair: the row against the column."""
+
+    strengths: Matrix
+    standard_errors: Matrix
+    critical: Matrix  # for each model, the standard errors that make half a 95% interval; NaN where there is none
+    differences: Matrix
+    difference_errors: Matrix
+    separated: NDArray[np.bool_]
+    linked: NDArray[np.bool_]  # by some chain of duels; otherwise their difference means nothing
+    needed: Matrix  # questions that would decide an open pair; NaN where none can be named
+
+    def brackets(self, order: Sequence[int]) -> list[int]:
+        """Numbers from 1. Similar neighbours chain into one bracket, whose ends may differ."""
+        gaps = self.separated[order[:-1], order[1:]]
+        return [1, *(1 + np.cumsum(gaps)).tolist()][: len(order)]

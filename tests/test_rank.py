@@ -1,0 +1,88 @@
+from pathlib import Path
+
+import pytest
+
+from appliance.core.duel_file import read_duel_file
+from appliance.core.errors import InputError
+from appliance.report.ranking import rank_duels
+from tests.support.cli import appliance, appliance_json
+from tests.support.scripted import battle_of, field, play
+
+CLEAN = "a,b,winner,question\nx,y,a,1\ny,Größe,tie,1\nGröße,x,b,2\nx,y,b,2\n"
+
+
+def ranked(text, method="2.0"):
+    Path("duels.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return rank_duels(read_duel_file(Path("duels.csv")), method)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + CLEAN.replace(",", ";").replace("\n", "\r\n"),
+        "My duels;;;\n\n" + CLEAN.replace(",", ";").replace("1\n", "1\n;;;\n\n"),
+        CLEAN.replace(",", "\t").replace("a\tb\twinner", "Model A\tModel B\tWinner"),
+        CLEAN.replace(",", ", ").replace(" a,", " A,").replace("tie", '"TIE"'),
+        "question_id,note,winner,model_b,model_a\n"
+        "1,,model_a,y,x\n1,,tie (bothbad),Größe,y\n2,,model_b,x,Größe\n2,,model_b,y,x",
+        "a,b,winner,question\nx,y,x,1\ny,Größe,draw,1\nGröße,X,x,2\nx,y,Y,2\n",
+    ],
+)
+def test_a_file_as_spreadsheets_save_it_gives_the_clean_result(text):
+    result, clean = ranked(text), ranked(CLEAN)
+    for key in ("ranking", "pairs"):
+        assert [{**row, "strength_interval": 0} for row in result[key]] == [
+            pytest.approx({**row, "strength_interval": 0}) for row in clean[key]
+        ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Title\n" + CLEAN + "\nx,y,z,3", "line 8: the winner 'z' is unknown"),
+        (CLEAN + "x,X,a,3", "line 6: 'x' duels itself"),
+        (CLEAN + "x,y", "line 6: the question is empty"),
+        (CLEAN + ",y,a,3", "line 6: a model's name is missing"),
+        ("a,b,winner\nB,A,A", "line 2: the winner 'A' could be a seat or a model's name"),
+        ("x,y,a\n", "no header"),
+        ("a,b,winner\n\n", "no duels"),
+        (CLEAN.encode("cp1252"), "not UTF-8"),
+    ],
+)
+def test_a_wrong_file_is_refused_with_its_line(text, message):
+    with pytest.raises(InputError, match=message):
+        ranked(text)
+
+
+@pytest.mark.parametrize(("rows", "best"), [("B,A,A\nC,A,A\nB,C,C", "A"), ("B,A,a\nC,A,b\nB,C,a", "B")])
+def test_models_called_a_and_b_are_read_as_the_other_rows_show(rows, best):
+    assert ranked("a,b,winner\n" + rows)["ranking"][0]["model"] == best
+
+
+@pytest.mark.parametrize("method", ["1.0", "2.0"])
+@pytest.mark.parametrize(
+    ("rows", "sentence"),
+    [
+        ("x,y,a\n", "No measurable difference"),
+        ("x,y,tie\n" * 30, "No measurable difference"),
+        ("x,y,a\ny,z,a\n" * 30, "x wins"),
+        ("x,y,a\nv,w,a\n" * 30, "never met"),
+    ],
+    ids=["a single duel", "only ties", "unbeaten and winless", "groups that never met"],
+)
+def test_odd_fields_get_a_finite_true_statement(rows, sentence, method):
+    Path("duels.csv").write_text("a,b,winner\n" + rows)
+    result = appliance_json("rank", "duels.csv", "--method", method)
+    assert sentence in " ".join(result["conclusion"]) and (result["winner"] is not None) == ("wins" in sentence)
+
+
+@pytest.mark.parametrize("method", ["1.0", "2.0"])
+def test_a_battles_duels_get_the_battles_strengths(method):
+    battle = play(battle_of(field(5), method=method))
+    rows = [f"{duel['a']},{duel['b']},{duel['winner']},{duel['question']}" for duel in battle["duels"]]
+    result = ranked("\n".join(["a,b,winner,question", *rows]), method)
+    for key in ("strength", "se"):
+        assert {r["model"]: r[key] for r in result["ranking"]} == pytest.approx(
+            {r["model"]: r[key] for r in battle["ranking"]}
+        )
+    assert "Bracket" in appliance("rank", "duels.csv").stdout
