@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ MAX_BYTES = 2**30
 MAX_MODELS = 1000
 _HEADER_WITHIN = 50  # lines
 _CHUNK_ROWS = 500
+_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00\u200b\ufeff]")
 _HEADINGS = (("a", "modela"), ("b", "modelb"), ("winner",), ("question", "questionid"))
 _SHARES = {"a": 1.0, "modela": 1.0, "b": 0.0, "modelb": 0.0, "tie": 0.5, "draw": 0.5, "tiebothbad": 0.5, "bothbad": 0.5}
 
@@ -71,7 +73,7 @@ def read_duel_file(path: Path) -> DuelFile:
     layout = _layout_of(path)
     texts, (a_cells, b_cells, winner_cells, *question_cells) = _cells(layout)
     # Each distinct text is looked at once, and the rest is arrays.
-    folded = [" ".join(text.split()).casefold() for text in texts]
+    folded = [unicodedata.normalize("NFKC", _visible(text)).casefold() for text in texts]
     identity = _numbered(folded)
     a, b, winner, empty = identity[a_cells], identity[b_cells], identity[winner_cells], identity[0]
     filled = (a != empty) | (b != empty) | (winner != empty)
@@ -101,13 +103,18 @@ def read_duel_file(path: Path) -> DuelFile:
             f"{path} names {len(models):,} models, and the limit is {MAX_MODELS:,}. Check the columns a and b."
         )
     spelling = {
-        folded[cell]: " ".join(texts[cell].split())
+        folded[cell]: _visible(texts[cell])
         for cell in np.flatnonzero(np.bincount(np.concatenate([a_cells, b_cells])))[::-1]
     }
     keys = list(dict.fromkeys(folded))
     first, second = np.split(np.searchsorted(models, both), 2)
     question = identity[question_cells[0]][filled] if question_cells else None
     return DuelFile([spelling[keys[model]] for model in models], first, second, share[filled], question)
+
+
+def _visible(text: str) -> str:
+    """Two names that look the same are one model."""
+    return " ".join(_INVISIBLE.sub("", text).split())
 
 
 def _letters(text: str) -> str:
