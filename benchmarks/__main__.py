@@ -7,11 +7,11 @@ import click
 
 from benchmarks.timing import Bench, Suite
 
-SUITES = ("engine", "store", "endpoints", "ranking")
+SUITES = ("engine", "store", "endpoints", "ranking", "measuring")
 
 
 @click.command("scripts/bench")
-@click.argument("suites", nargs=-1, type=click.Choice(SUITES))
+@click.argument("suites", nargs=-1, type=click.Choice([*SUITES, "gpu"]))
 @click.option("--repeats", default=3, show_default=True, help="Runs of each side.")
 @click.option("--json", "json_wanted", is_flag=True, help="Print a list of {name, ours, peer, ratio, target}.")
 def main(suites: tuple[str, ...], repeats: int, json_wanted: bool) -> None:

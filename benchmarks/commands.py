@@ -1,9 +1,13 @@
 """Runs programs as a user would."""
 
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
+
+import tomli_w
 
 APPLIANCE = str(Path(sys.executable).with_name("appliance"))
 
@@ -23,3 +27,9 @@ def run(*command: str | Path, folder: Path | None = None, **environment: str) ->
 
 def peak_megabytes(*command: str | Path, folder: Path | None = None, **environment: str) -> float:
     return int(run(sys.executable, "-c", _MEASURE, *command, folder=folder, **environment)) * 1024 / 1e6
+
+
+def timed_by_appliance(scratch: Path, models: list[dict[str, Any]], **speed: int) -> dict[str, Any]:
+    """The result of `appliance speed`."""
+    (scratch / "speed.toml").write_text(tomli_w.dumps({"speed": speed, "models": models}))
+    return json.loads(run(sys.executable, "-m", "appliance", "speed", "speed.toml", "--json", folder=scratch))

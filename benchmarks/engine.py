@@ -1,38 +1,44 @@
 """The local engine, on the demo's files."""
 
 import asyncio
+import json
 import time
 from collections.abc import Iterator
 from datetime import date
+from pathlib import Path
 from statistics import median
 
 from llama_cpp import Llama
 
-from appliance.backends.llama.engine import default_threads
 from appliance.backends.llama.messages import Load
 from appliance.backends.llama.process import start_worker
+from appliance.backends.telemetry.host import physical_cores
 from appliance.core.calls import Call, Prompt, exchange
 from appliance.core.models import Generation, Model, Weights
 from appliance.store.layout import ggufs_of
 from appliance.store.progress import silent
 from appliance.store.pull import pull
-from benchmarks.commands import APPLIANCE, run
+from benchmarks.commands import APPLIANCE, run, timed_by_appliance
 from benchmarks.timing import Bench, Row, seconds, within
 
 _SUBJECTS = "volcanoes rain bees eclipses bread trains glass sleep tides music iron rivers maps salt wind clocks"
 _QUESTIONS = [f"Explain in detail what is known about {subject}." for subject in _SUBJECTS.split()]
+_LLAMA_BENCH = Path(__file__).parents[1] / ".engine_cache/build/bin/llama-bench"  # from scripts/build-engine
 _RULES, _TOKENS = "Answer the question correctly and clearly.", 96
 
 
 def suite(bench: Bench) -> Iterator[Row]:
     for name in ("smollm2-135m:q8_0", "smollm2-360m:q8_0"):
-        yield _answers(bench, name)
+        path = ggufs_of(pull([name], silent)[0].entry)[0].path
+        yield answers_against_loop(bench, name, path, target=2)
+        if _LLAMA_BENCH.exists():
+            yield single_stream_against_llama_bench(bench, name, path)
     yield within("help", median(seconds(lambda: run(APPLIANCE, "--help")) for _ in range(9)), 0.2, "s")
 
 
-def _answers(bench: Bench, name: str) -> Row:
+def answers_against_loop(bench: Bench, name: str, path: Path, target: float) -> Row:
     """Seconds per 1,000 tokens written, prompts included and loading left out on both sides."""
-    path, threads = ggufs_of(pull([name], silent)[0].entry)[0].path, default_threads()
+    threads = physical_cores()
     model = Model(name, (), name, Weights(name, (), pinned=True))
     calls = [Call(text, model, Prompt(exchange(_RULES, text), Generation(_TOKENS)), 1) for text in _QUESTIONS]
 
@@ -57,4 +63,20 @@ def _answers(bench: Bench, name: str) -> Row:
             tokens += reply["usage"]["completion_tokens"]
         return 1000 * (time.perf_counter() - started_at) / tokens
 
-    return bench.compare(f"answers-vs-loop {name}", lambda: asyncio.run(ours()), loop, target=2)
+    return bench.compare(f"answers-vs-loop {name}", lambda: asyncio.run(ours()), loop, target)
+
+
+def single_stream_against_llama_bench(bench: Bench, name: str, path: Path) -> Row:
+    """Seconds per 1,000 tokens, with the same number of tokens before and after."""
+    row = {}
+
+    def ours() -> float:
+        row.update(timed_by_appliance(bench.scratch, [{"model": str(path)}], runs=3, max_tokens=128)["speed"][0])
+        return 1000 / row["tokens_per_s"]
+
+    def peer() -> float:
+        lengths = ("-p", "0", "-n", f"{row['output_tokens']:.0f}", "-d", f"{row['prompt_tokens']:.0f}")
+        measured = run(_LLAMA_BENCH, "-m", path, *lengths, "-t", str(physical_cores()), "-r", "3", "-o", "json")
+        return 1000 / median(json.loads(measured)[0]["samples_ts"])
+
+    return bench.compare(f"single-stream-vs-llama-bench {name}", ours, peer, 0.95)

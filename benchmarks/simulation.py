@@ -44,7 +44,14 @@ def battle_in(world: World, method: Method, seed: int) -> Battle:
         *[_model("of-m01s-family", "f01", "judgeonly")] * bool(world.family_bias),
     ]
     questions = tuple(f"Q{number}?" for number in range(world.questions))
-    return Battle("Anything", (*contestants, *jurors), None, method, questions, seed, speed=SpeedSettings(runs=0))
+    return Battle(
+        topic="Any",
+        models=(*contestants, *jurors),
+        method=method,
+        questions=questions,
+        seed=seed,
+        speed=SpeedSettings(runs=0),
+    )
 
 
 class Simulation:

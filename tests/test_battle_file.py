@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from appliance.cli.lineup import Lineup
+from appliance.cli.lineup import battle_lineup
 from appliance.core.errors import InputError
 from appliance.core.families import families_in, stated_family
 from appliance.core.models import Generation
@@ -16,7 +16,7 @@ ENDPOINT = '[[models]]\nprovider = "openai-compatible"\nbase_url = "http://127.0
 
 def read(content):
     Path("my.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return Lineup(Path("my.toml")).battle
+    return battle_lineup(Path("my.toml")).settings
 
 
 @pytest.mark.parametrize(
@@ -99,4 +99,4 @@ def test_a_stated_family_meets_the_known_one():
 
 @pytest.mark.parametrize("path", [ROOT / "quants.toml", ROOT / "examples/demo.toml"], ids=lambda path: path.name)
 def test_the_shipped_battle_files_are_valid(path):
-    assert len(Lineup(path).battle.contestants) >= 3
+    assert len(battle_lineup(path).settings.contestants) >= 3

@@ -11,12 +11,12 @@ from llama_cpp import Llama
 from appliance.backends.llama import native
 from appliance.backends.llama.engine import Engine
 from appliance.backends.llama.messages import Load
-from appliance.backends.llama.native import Room
 from appliance.core.calls import Call, Prompt, Reading, exchange
 from appliance.core.errors import OperatorError
 from appliance.core.models import Generation
 from appliance.methods.battle.duels import Verdict
 from appliance.methods.forms import filled_in, schema_of
+from appliance.store.shape import Room
 from tests.support.scripted import local
 from tests.support.tiny_models import ARCHITECTURES, write_tiny_model
 
@@ -147,10 +147,10 @@ def test_without_a_gpu_the_placement_says_cpu_and_a_gpu_request_is_an_error(tmp_
     path = write_tiny_model(tmp_path / "tiny.gguf")
     assert load(path).facts["device"] == "cpu"
     with pytest.raises(OperatorError, match="finds no GPU"):
-        load(path, gpu_layers=99)
+        load(path, gpu_layers=99, insists=True)
 
 
 @pytest.mark.skipif(not native.gpus(), reason="needs a GPU")
 def test_with_a_gpu_every_layer_goes_there_by_default(tmp_path):
     path = write_tiny_model(tmp_path / "tiny.gguf")
-    assert [load(path, gpu_layers=n).facts["device"] for n in (None, 2, 0)] == ["gpu", "gpu+cpu", "cpu"]
+    assert [load(path, gpu_layers=n).facts["device"] for n in (-1, 2, 0)] == ["gpu", "gpu+cpu", "cpu"]

@@ -13,7 +13,7 @@ from appliance.store import hashing
 from appliance.store.header import read_header
 from tests.support.cli import appliance, appliance_json
 from tests.support.hub import sha256
-from tests.support.tiny_models import CHATML, write_tiny_model
+from tests.support.tiny_models import CHATML, save, write_tiny_model
 
 
 def put(path, content):
@@ -195,10 +195,7 @@ def write_imatrices(model):
         old += struct.pack(f"<i{len(name)}sii", len(name), name.encode(), 4, len(values)) + (4 * values).tobytes()
         writer.add_tensor(f"{name}.in_sum2", 2 * values[None])
         writer.add_tensor(f"{name}.counts", np.full((1, 1), 2, np.float32))
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
+    save(writer)
     return put("old.dat", old), "new.gguf"
 
 

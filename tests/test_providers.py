@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from appliance.backends.api.faults import fault_of_response
-from appliance.cli.battles import resume_battle, start_battle
-from appliance.cli.lineup import Lineup
+from appliance.cli.lineup import battle_lineup
+from appliance.cli.runs import resume_run, start_run
 from appliance.core.errors import InputError, OperatorError
 from appliance.engine import endpoints
 from tests.support.chat import ChatServer, completion, delta, is_own, stream
@@ -30,11 +30,13 @@ def short_pauses(monkeypatch):
 
 
 def battle(models, **settings):
-    return start_battle(write_battle(models, **settings), out=None, pull=False, fresh=False, offline=True).result
+    return start_run(
+        battle_lineup(write_battle(models, **settings)), out=None, pull=False, fresh=False, offline=True
+    ).result
 
 
 def resume(**options):
-    return resume_battle(None, **{"max_cost_usd": None, "retry_failed": False, "offline": True} | options).result
+    return resume_run(None, **{"max_cost_usd": None, "retry_failed": False, "offline": True} | options).result
 
 
 def trio(server, **keys):
@@ -252,7 +254,7 @@ def test_a_providers_key_goes_to_that_provider_only(server, monkeypatch):
     hosted = [
         {"provider": "openrouter", "model": name} for name in ("deepseek/deepseek-r1-distill-qwen-32b", "openai/o3")
     ]
-    first, second = Lineup(write_battle(hosted)).battle.models
+    first, second = battle_lineup(write_battle(hosted)).settings.models
     assert (first.families, second.families) == (("deepseek", "qwen"), ("gpt",))
     assert first.source.api_key_env == "OPENROUTER_API_KEY"
 

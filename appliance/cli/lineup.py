@@ -1,14 +1,16 @@
-"""Turns a battle file into a battle: who each model is, and which bytes or endpoint stand behind it."""
+"""Turns a file or a command line into a run's settings: who each model is, and what stands behind it."""
 
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import fields, replace
 from pathlib import Path
 
 from appliance.backends.api.providers import PROVIDERS
-from appliance.core.battle_file import BattleFile, ModelTable, questions_of, read_battle_file
+from appliance.core.battle_file import BattleFile, ModelTable, RunFile, SpeedTable, questions_of
+from appliance.core.documents import read_toml, validate
 from appliance.core.errors import InputError
 from appliance.core.families import families_in, stated_family
 from appliance.core.models import Endpoint, Model, Price, Weights
-from appliance.core.settings import Battle, SpeedSettings
+from appliance.core.settings import Battle, Settings, SpeedSettings
 from appliance.store.guard import checked_files
 from appliance.store.header import read_model_headers
 from appliance.store.identity import base_of, families_of
@@ -16,43 +18,49 @@ from appliance.store.locate import Located, locate
 from appliance.store.lock import read_lock, register_lock
 from appliance.store.progress import Progress
 
+_SPEED_RUNS = 10  # three samples make a poor P95
+
 
 class Lineup:
-    """Reads headers but hashes nothing until `verified`, so that a wrong battle is refused at once."""
+    """Reads headers but hashes nothing until `verified`, so that a wrong run is refused at once."""
 
-    def __init__(self, path: Path) -> None:
-        file, lock = read_battle_file(path), read_lock()
-        self._located: dict[str, Located] = {}
-        models = []
+    def __init__(self, file: RunFile, path: Path | None) -> None:
+        """Without a path, the models were named on the command line."""
+        self.label = str(path or "The run")
+        self.stem = path.stem if path else "models"
+        self.located: dict[str, Located] = {}
+        self._source = file, path
+        lock, models = read_lock(), []
         for number, table in enumerate(file.models, 1):
             try:
                 if not table.provider:
-                    self._located[table.label] = locate(table.model, lock, path.parent)
+                    self.located[table.label] = locate(table.model, lock, path.parent if path else Path())
                 models.append(self._model(file, table))
             except InputError as error:
-                raise InputError(f"{path}: `models` (entry {number}): {error}") from error
-        self.battle = Battle(
-            topic=file.topic,
+                raise InputError(f"{path}: `models` (entry {number}): {error}" if path else error) from error
+        self.settings = Settings(
             models=tuple(sorted(models, key=lambda model: model.name)),
-            language=file.language,
-            method=file.method,
-            questions=questions_of(file, path),
             seed=file.seed,
-            extra_rounds=file.extra_rounds,
-            same_family_jury=file.same_family_jury,
-            min_attacks=file.min_attacks,
-            max_cost_usd=file.max_cost_usd,
             speed=SpeedSettings(**file.speed.model_dump()),
+            max_cost_usd=file.max_cost_usd,
         )
+        if isinstance(file, BattleFile) and path:
+            own = file.model_dump(include={field.name for field in fields(Battle)} - vars(self.settings).keys())
+            own["questions"] = questions_of(file, path)
+            self.settings = Battle(**vars(self.settings), **own)
+
+    def after_pulling(self) -> "Lineup":
+        """Headers say more than names did."""
+        return Lineup(*self._source)
 
     @property
     def missing(self) -> list[str]:
         """Lock names that have to be pulled."""
-        return list(dict.fromkeys(found.reference for found in self._located.values() if found.needs_pull))
+        return list(dict.fromkeys(found.reference for found in self.located.values() if found.needs_pull))
 
-    def verified(self, progress: Progress) -> Battle:
-        """Every file is checked against the lock, and the battle carries its hash."""
-        files = dict(zip(self._located, checked_files(list(self._located.values()), progress), strict=True))
+    def verified(self, progress: Progress) -> Settings:
+        """Every file is checked against the lock, and the settings carry its hash."""
+        files = dict(zip(self.located, checked_files(list(self.located.values()), progress), strict=True))
         register_lock()
 
         def with_files(model: Model) -> Model:
@@ -60,23 +68,42 @@ class Lineup:
                 return model
             return replace(model, source=replace(model.source, files=files[model.name]))
 
-        return replace(self.battle, models=tuple(map(with_files, self.battle.models)))
+        return replace(self.settings, models=tuple(map(with_files, self.settings.models)))
 
-    def _model(self, file: BattleFile, table: ModelTable) -> Model:
+    def _model(self, file: RunFile, table: ModelTable) -> Model:
         stated = tuple(sorted({stated_family(family) for family in table.family}))
         families, base, source = (
-            _endpoint(file, table, stated) if table.provider else _weights(table, stated, self._located[table.label])
+            _endpoint(file, table, stated) if table.provider else _weights(table, stated, self.located[table.label])
         )
         return Model(table.label, families, base, source, table.role, file.generation_of(table), table.judging)
+
+
+def battle_lineup(path: Path) -> Lineup:
+    return Lineup(validate(BattleFile, read_toml(path), path), path)
+
+
+def speed_lineup(references: Sequence[str], **options: int | str | None) -> Lineup:
+    """Of one file's contestants, or of the models named. Options from the command line win over the file's."""
+    path = Path(references[0]) if len(references) == 1 and references[0].casefold().endswith(".toml") else None
+    named = {"models": [{"model": reference} for reference in dict.fromkeys(references)]}
+    file = validate(RunFile, read_toml(path) if path else named, path or "The command line")
+    stated = file.speed.model_dump(exclude_unset=True) | {
+        key: value for key, value in options.items() if value is not None
+    }
+    speed = SpeedTable.model_validate(stated | {"runs": stated.get("runs") or _SPEED_RUNS})
+    timed = [table for table in file.models if table.role != "judgeonly"] or file.models
+    models = [table.model_copy(update={"role": "answeronly"}) for table in timed]
+    return Lineup(file.model_copy(update={"speed": speed, "models": models}), path)
 
 
 Identity = tuple[tuple[str, ...], str, Weights | Endpoint]
 
 
-def _endpoint(file: BattleFile, table: ModelTable, stated: tuple[str, ...]) -> Identity:
+def _endpoint(file: RunFile, table: ModelTable, stated: tuple[str, ...]) -> Identity:
     assert table.provider
     # OpenRouter's ids begin with the maker, whose name may say more or nothing.
-    if not (families := stated or families_in(table.model, table.model.rpartition("/")[2])):
+    families = stated or families_in(table.model, table.model.rpartition("/")[2])
+    if not families and isinstance(file, BattleFile):
         raise InputError(f'the family of {table.model} cannot be told from its name. State it: family = "...".')
     if file.max_cost_usd is not None and not table.price:
         raise InputError(
@@ -105,7 +132,8 @@ def _base_url(table: ModelTable) -> str:
 
 
 def _weights(table: ModelTable, stated: tuple[str, ...], found: Located) -> Identity:
-    weights = Weights(found.reference, (), found.pinned, found.quant, table.context, table.gpu_layers, table.threads)
+    placing = (table.context, table.gpu_layers, table.threads, tuple(table.gpus) if table.gpus else None)
+    weights = Weights(found.reference, (), found.pinned, found.quant, *placing)
     families, name = stated or found.families, found.reference.casefold().rpartition(":")[0]
     if found.needs_pull:
         return families or (name,), name, weights

@@ -10,7 +10,7 @@ from appliance.cli.options import PATH, always_offline, json_option, offline_opt
 from appliance.cli.output import say, show
 
 if TYPE_CHECKING:
-    from appliance.cli.battles import Finished
+    from appliance.cli.runs import Finished
     from appliance.core.settings import Method
 
 DEMO_FILE = Path(__file__).with_name("demo.toml")
@@ -22,9 +22,10 @@ DEMO_FILE = Path(__file__).with_name("demo.toml")
 @json_option
 def demo(out: Path | None, offline: bool, json_wanted: bool) -> None:
     """Run a small real battle on any CPU, with no key and no file."""
-    from appliance.cli.battles import start_battle
+    from appliance.cli.lineup import battle_lineup
+    from appliance.cli.runs import start_run
 
-    finished = start_battle(DEMO_FILE, out=out, pull=True, fresh=False, offline=offline)
+    finished = start_run(battle_lineup(DEMO_FILE), out=out, pull=True, fresh=False, offline=offline)
     copy = finished.folder / DEMO_FILE.name
     if not copy.exists():
         copy.write_bytes(DEMO_FILE.read_bytes())
@@ -35,7 +36,7 @@ def demo(out: Path | None, offline: bool, json_wanted: bool) -> None:
 @click.command()
 @click.argument("file", type=PATH)
 @out_option
-@click.option("--dry-run", is_flag=True, help="Show calls, loads and juror coverage, and run nothing.")
+@click.option("--dry-run", is_flag=True, help="Show calls, jurors, placement, cost and duration, and run nothing.")
 @click.option("--pull", is_flag=True, help="Fetch the models that are not in the store.")
 @click.option("--fresh", is_flag=True, help="Start anew, even if this battle has an unfinished run.")
 @offline_option
@@ -44,14 +45,44 @@ def battle(
     file: Path, out: Path | None, dry_run: bool, pull: bool, fresh: bool, offline: bool, json_wanted: bool
 ) -> None:
     """Rank the models of a battle file, or go on with its unfinished run."""
-    from appliance.cli.battles import checked_lineup, start_battle
+    from appliance.cli.lineup import battle_lineup
+    from appliance.cli.preflight import check_lineup, footprints
+    from appliance.cli.runs import start_run
     from appliance.report.plan import battle_plan, plan_summary
 
+    lineup = battle_lineup(file)
     if dry_run:
-        lineup = checked_lineup(file, offline)
-        show(battle_plan(lineup.battle, lineup.missing), plan_summary, json_wanted)
+        check_lineup(lineup, offline)
+        show(battle_plan(lineup.settings, lineup.missing, footprints(lineup, offline)), plan_summary, json_wanted)
     else:
-        _show_finished(start_battle(file, out=out, pull=pull, fresh=fresh, offline=offline), json_wanted)
+        _show_finished(start_run(lineup, out=out, pull=pull, fresh=fresh, offline=offline), json_wanted)
+
+
+@click.command()
+@click.argument("models", nargs=-1, required=True, metavar="MODEL...|FILE.toml")
+@click.option("--runs", type=click.IntRange(1, 1000), metavar="N", help="Timed calls for each model. Default: 10.")
+@click.option("--depth", type=click.IntRange(0, 10**6), metavar="N", help="Also time with N tokens in the context.")
+@click.option("--location", metavar="TEXT", help="A label for where this was measured.")
+@out_option
+@click.option("--pull", is_flag=True, help="Fetch the models that are not in the store.")
+@offline_option
+@json_option
+def speed(
+    models: tuple[str, ...],
+    runs: int | None,
+    depth: int | None,
+    location: str | None,
+    out: Path | None,
+    pull: bool,
+    offline: bool,
+    json_wanted: bool,
+) -> None:
+    """Measure latency and tokens a second, one call at a time."""
+    from appliance.cli.lineup import speed_lineup
+    from appliance.cli.runs import start_run
+
+    lineup = speed_lineup(models, runs=runs, depth=depth, location=(location or "").strip()[:200] or None)
+    _show_finished(start_run(lineup, out=out, pull=pull, fresh=True, offline=offline), json_wanted)
 
 
 @click.command()
@@ -62,9 +93,9 @@ def battle(
 @json_option
 def resume(run: Path | None, max_cost_usd: float | None, retry_failed: bool, offline: bool, json_wanted: bool) -> None:
     """Go on with a run; by default the newest unfinished one."""
-    from appliance.cli.battles import resume_battle
+    from appliance.cli.runs import resume_run
 
-    finished = resume_battle(run, max_cost_usd=max_cost_usd, retry_failed=retry_failed, offline=offline)
+    finished = resume_run(run, max_cost_usd=max_cost_usd, retry_failed=retry_failed, offline=offline)
     _show_finished(finished, json_wanted)
 
 
@@ -74,9 +105,9 @@ def resume(run: Path | None, max_cost_usd: float | None, retry_failed: bool, off
 @json_option
 def report(run: Path, json_wanted: bool) -> None:
     """Derive a run's result again from its record. Calls no model."""
-    from appliance.cli.battles import report_battle
+    from appliance.cli.runs import report_run
 
-    _show_finished(report_battle(run), json_wanted)
+    _show_finished(report_run(run), json_wanted)
 
 
 @click.command()
@@ -93,10 +124,10 @@ def rank(duels: Path, method: "Method", json_wanted: bool) -> None:
 
 
 def _show_finished(finished: "Finished", json_wanted: bool) -> None:
-    from appliance.report.terminal import battle_summary
+    from appliance.report.kinds import KINDS
 
-    show(finished.result, battle_summary, json_wanted)
+    show(finished.result, KINDS[finished.result["kind"]].summary, json_wanted)
     say(f"\nRun folder: {finished.folder}")
 
 
-COMMANDS = (demo, battle, resume, report, rank)
+COMMANDS = (demo, battle, speed, resume, report, rank)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.files import holding
-from appliance.core.settings import Battle
+from appliance.core.settings import Settings
 from appliance.engine.record import Record
 from appliance.report.observed import beginning
 
@@ -24,22 +24,22 @@ def existing_run(run: Path) -> Path:
     raise InputError(f"{run} is no run folder: it has no {RECORD}. Runs lie in {RUNS}/, unless --out was given.")
 
 
-def recorded_runs(*, finished_too: bool = False) -> Iterator[tuple[Path, Battle]]:
+def recorded_runs(*, finished_too: bool = False) -> Iterator[tuple[Path, Settings]]:
     """The newest first."""
     for path in sorted(RUNS.glob(f"*/{RECORD}"), reverse=True):
         if finished_too or not path.with_name("result.json").exists():
             with suppress(ApplianceError), Record(path, write=False) as record:
                 if begun := beginning(record):
-                    yield path.parent, begun.battle
+                    yield path.parent, begun.settings
 
 
-def folder_for(battle: Battle, stem: str, out: Path | None, fresh: bool) -> Path:
-    """An unfinished run of the same battle, unless a fresh one is wanted; otherwise a new folder."""
+def folder_for(settings: Settings, stem: str, out: Path | None, fresh: bool) -> Path:
+    """An unfinished run of the same settings, unless a fresh one is wanted; otherwise a new folder."""
     if out is not None:
-        _check_free(out, battle, fresh)
+        _check_free(out, settings, fresh)
         out.mkdir(parents=True, exist_ok=True)
         return out
-    if not fresh and (same := [folder for folder, begun in recorded_runs() if begun == battle]):
+    if not fresh and (same := [folder for folder, begun in recorded_runs() if begun == settings]):
         return same[0]
     name = f"{datetime.now():%Y%m%d-%H%M%S}-" + re.sub(r"[^\w.-]+", "-", stem)
     for suffix in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):
@@ -49,14 +49,14 @@ def folder_for(battle: Battle, stem: str, out: Path | None, fresh: bool) -> Path
     return RUNS / f"{name}{suffix}"
 
 
-def _check_free(out: Path, battle: Battle, fresh: bool) -> None:
+def _check_free(out: Path, settings: Settings, fresh: bool) -> None:
     if not (out / RECORD).exists():
         if taken := [name for name in ("result.json", "report.html") if (out / name).exists()]:
             raise InputError(f"{out} holds a {taken[0]}, which is never overwritten. Choose another --out.")
         return
     with Record(out / RECORD) as record:
         begun = beginning(record)
-    if begun and (fresh or begun.battle != battle):
+    if begun and (fresh or begun.settings != settings):
         which = "a run" if fresh else "a run with other settings or files"
         raise InputError(f"{out} holds {which}, which is never overwritten. Choose another --out.")
 

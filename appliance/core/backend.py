@@ -43,8 +43,8 @@ class LoadedModel(Protocol):
 
 
 class Backend(Protocol):
-    def load(self, model: Model) -> AbstractAsyncContextManager[LoadedModel]:
-        """Holds a local model; leaving the context frees all its memory."""
+    def load(self, model: Model) -> AbstractAsyncContextManager[LoadedModel] | None:
+        """Holds a local model until the context is left. None if it must wait for one that is loaded now."""
 
     async def request(self, call: Call) -> Reply:
         """One attempt at an endpoint. A final failure is a reply; others raise PassingFault or OperatorError."""
@@ -52,7 +52,7 @@ class Backend(Protocol):
     def most_tokens(self, call: Call) -> tuple[int, int]:
         """The most prompt and output tokens that one attempt can be billed for."""
 
-    def sample(self) -> dict[str, float | None]:
-        """One reading of the hardware."""
+    def sample(self) -> dict[str | None, dict[str, Any]]:
+        """One reading of the hardware for each loaded model, or under None while there is none."""
 
     async def aclose(self) -> None: ...

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
 
-from appliance.core.documents import Table, read_text, read_toml, validate
+from appliance.core.documents import Table, read_text
 from appliance.core.errors import InputError
 from appliance.core.models import JUDGING, Generation, ProviderName, Role
 from appliance.core.settings import Battle, Method, SpeedSettings
@@ -16,14 +16,14 @@ from appliance.core.settings import Battle, Method, SpeedSettings
 MAX_MODELS = 64
 MAX_QUESTIONS = 1000
 
-_LOCAL_KEYS = ("gpu_layers", "threads")
+_LOCAL_KEYS = ("gpu_layers", "gpus", "threads")
 _ENDPOINT_KEYS = ("base_url", "api_key_env", "price", "concurrency", "timeout_s")
 
 Text = Annotated[str, Field(min_length=1, max_length=100_000)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
 Tokens = Annotated[int, Field(ge=1, le=1_000_000)]
 AnyCase = BeforeValidator(lambda value: value.strip().casefold() if isinstance(value, str) else value)
-OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
 Questions = Annotated[
     Annotated[int, Field(ge=1, le=MAX_QUESTIONS), Tag("<count>")]
     | Annotated[list[Text], Field(min_length=1, max_length=MAX_QUESTIONS), Tag("<list>")]
@@ -45,6 +45,8 @@ class GenerationTable(Table):
 class SpeedTable(Table):
     runs: Annotated[int, Field(ge=0, le=1000)] = SpeedSettings.runs
     max_tokens: Tokens = SpeedSettings.max_tokens
+    depth: Annotated[int, Field(ge=0, le=1_000_000)] = 0
+    location: Name | None = None
 
 
 class PriceTable(Table):
@@ -59,6 +61,7 @@ class ModelTable(GenerationTable):
     role: Annotated[Role, AnyCase] = "both"
     context: Annotated[int, Field(ge=256, le=100_000_000)] | None = None
     gpu_layers: Annotated[int, Field(ge=-1, le=10_000)] | None = None
+    gpus: Annotated[list[Annotated[int, Field(ge=0)]], OneOrMany, Field(min_length=1)] | None = None
     threads: Annotated[int, Field(ge=1, le=512)] | None = None
     provider: Annotated[ProviderName, AnyCase] | None = None
     base_url: Text | None = None
@@ -110,8 +113,10 @@ class ModelTable(GenerationTable):
         return self
 
 
-class BattleFile(Table):
-    topic: Text
+class RunFile(Table):
+    """One file serves every kind of run, and only a battle needs a topic and rivals."""
+
+    topic: Text | None = None
     language: Name | None = None
     method: Method = Battle.method
     questions: Questions = 16
@@ -122,7 +127,7 @@ class BattleFile(Table):
     same_family_jury: bool = Battle.same_family_jury
     generation: GenerationTable = GenerationTable()
     speed: SpeedTable = SpeedTable()
-    models: Annotated[list[ModelTable], Field(max_length=MAX_MODELS)]
+    models: Annotated[list[ModelTable], Field(min_length=1, max_length=MAX_MODELS)]
 
     @field_validator("method", mode="before")
     @classmethod
@@ -131,9 +136,7 @@ class BattleFile(Table):
 
     @field_validator("models")
     @classmethod
-    def _make_a_field(cls, models: list[ModelTable]) -> list[ModelTable]:
-        if sum(model.role != "judgeonly" for model in models) < 2:
-            raise ValueError("a battle needs at least two contestants. Add a [[models]] table for each.")
+    def _have_names_of_their_own(cls, models: list[ModelTable]) -> list[ModelTable]:
         labels = [model.label.casefold() for model in models]
         if twice := next((model for model in models if labels.count(model.label.casefold()) > 1), None):
             raise ValueError(f"two models are called {twice.label}. Give one of them another `name`.")
@@ -143,8 +146,15 @@ class BattleFile(Table):
         return Generation(**self.generation.stated() | model.stated())
 
 
-def read_battle_file(path: Path) -> BattleFile:
-    return validate(BattleFile, read_toml(path), path)
+class BattleFile(RunFile):
+    topic: Text
+
+    @field_validator("models")
+    @classmethod
+    def _make_a_field(cls, models: list[ModelTable]) -> list[ModelTable]:
+        if sum(model.role != "judgeonly" for model in models) < 2:
+            raise ValueError("a battle needs at least two contestants. Add a [[models]] table for each.")
+        return models
 
 
 def questions_of(file: BattleFile, path: Path) -> int | tuple[str, ...]:

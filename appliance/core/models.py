@@ -44,6 +44,7 @@ class Weights:
     context: int | None = None
     gpu_layers: int | None = None
     threads: int | None = None
+    gpus: tuple[int, ...] | None = None  # as nvidia-smi numbers them
 
 
 @dataclass(frozen=True)

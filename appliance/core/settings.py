@@ -1,4 +1,4 @@
-"""A battle as it is run and recorded: every model resolved, every default filled in."""
+"""A run as it is carried out and recorded: every model resolved, every default filled in."""
 
 from dataclasses import dataclass, field
 from typing import Literal
@@ -7,27 +7,51 @@ from appliance.core.models import Model
 
 Method = Literal["1.0", "2.0"]
 
+PROMPT_TOKENS = 1024  # allowed for rules, topic and question
+
 
 @dataclass(frozen=True)
 class SpeedSettings:
     runs: int = 3
     max_tokens: int = 500
+    depth: int = 0  # also time calls with about this many tokens in the context
+    location: str | None = None
+
+    @property
+    def longest_call_tokens(self) -> int:
+        return self.depth + self.max_tokens + PROMPT_TOKENS
 
 
-@dataclass(frozen=True)
-class Battle:
-    topic: str
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What every kind of run has, and all that a speed run needs."""
+
     models: tuple[Model, ...]  # sorted by name, so that the order of the file affects nothing
-    language: str | None = None
-    method: Method = "2.0"
-    questions: int | tuple[str, ...] = 16
     seed: int = 1
-    extra_rounds: int = 2
-    min_attacks: int | None = None  # by each contestant; None: as the method says
-    same_family_jury: bool = False
     speed: SpeedSettings = SpeedSettings()
     max_cost_usd: float | None = field(default=None, compare=False)  # a run goes on when it is raised
 
     @property
     def contestants(self) -> list[Model]:
         return [model for model in self.models if model.competes]
+
+    @property
+    def longest_call_tokens(self) -> int:
+        return self.speed.longest_call_tokens
+
+
+@dataclass(frozen=True, kw_only=True)
+class Battle(Settings):
+    topic: str
+    language: str | None = None
+    method: Method = "2.0"
+    questions: int | tuple[str, ...] = 16
+    extra_rounds: int = 2
+    min_attacks: int | None = None  # by each contestant; None: as the method says
+    same_family_jury: bool = False
+
+    @property
+    def longest_call_tokens(self) -> int:
+        """A ruling holds an answer, an attack and a defence."""
+        ruling = 3 * max(model.generation.max_tokens for model in self.contestants) + PROMPT_TOKENS
+        return max(ruling, self.speed.longest_call_tokens)

@@ -23,3 +23,7 @@ def counted(number: int, noun: str) -> str:
 
 def usd_text(usd: float | None) -> str:
     return "unknown" if usd is None else f"${usd:,.2f}" if usd >= 1 else f"${usd:.4f}"
+
+
+def duration_text(seconds: float) -> str:
+    return f"{seconds / 3600:.1f} hours" if seconds >= 5400 else counted(max(1, round(seconds / 60)), "minute")

@@ -5,7 +5,7 @@ import random
 import re
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Self
 
 from appliance.core.asking import Asking
@@ -28,6 +28,7 @@ class Rehearsal(Watcher):
         self.loads: Counter[str] = Counter()
         self.tokens_in: Counter[str] = Counter()
         self.tokens_out: Counter[str] = Counter()
+        self._occupied = False
         self.facts: dict[str, Any] = {}
 
     def answered(self, call: Call, *, recalled: bool) -> None:
@@ -42,9 +43,18 @@ class Rehearsal(Watcher):
     def loading(self, model: Model) -> None:
         self.loads[model.name] += 1
 
+    def load(self, model: Model) -> AbstractAsyncContextManager[Self] | None:
+        if self._occupied:
+            return None
+        self._occupied = True
+        return self._residence()
+
     @asynccontextmanager
-    async def load(self, model: Model) -> AsyncIterator[Self]:
-        yield self
+    async def _residence(self) -> AsyncIterator[Self]:
+        try:
+            yield self
+        finally:
+            self._occupied = False
 
     async def run(self, calls: Sequence[Call]) -> AsyncIterator[dict[str, Reply]]:
         yield {call.key: made_up_reply(call) for call in calls}
@@ -55,7 +65,7 @@ class Rehearsal(Watcher):
     def most_tokens(self, call: Call) -> tuple[int, int]:
         return 0, 0
 
-    def sample(self) -> dict[str, float | None]:
+    def sample(self) -> dict[str | None, dict[str, Any]]:
         return {}
 
     async def aclose(self) -> None: ...

@@ -1,13 +1,14 @@
 """Decides when each call runs. Sees calls, never their meaning.
 
 The record answers what it can. Calls to endpoints go out concurrently. Local calls wait for their model:
-one is loaded at a time and fed until it has nothing ready. Models take turns by name, which needs fewer loads
-than always taking the one with the most work: that keeps returning to a juror for each few new calls.
+one is loaded at a time, or one for each GPU, and fed until it has nothing ready. Models take turns by name,
+which needs fewer loads than taking the one with the most work: that returns to a juror for every few new calls.
 """
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing
 from typing import Generic, TypeVar
 
 from appliance.core.asking import Asking
@@ -60,9 +61,10 @@ class _Scheduler(Generic[T]):
         self._endpoints = Endpoints(backend, record, budget, self._this_machine)
         self._ready: dict[str, dict[str, Call]] = {}  # local calls by model
         self._suspects: set[str] = set()  # calls that were running when a worker died
-        self._deadly: list[tuple[Call, Reply]] = []  # calls that killed it again, alone
-        self._resident: str | None = None
-        self._phase: str | None = None
+        self._deadly: dict[str, list[tuple[Call, Reply]]] = defaultdict(list)  # calls that killed it again, alone
+        self._phases: dict[str, str] = {}  # of each model that is loaded or loading
+        self._phase: str | None = None  # of the latest reply
+        self._last_loaded = ""
 
     async def run(self, models: Sequence[Model]) -> T:
         try:
@@ -70,14 +72,10 @@ class _Scheduler(Generic[T]):
                 await asyncio.gather(*(self._tasks.create_task(self._endpoints.check(model)) for model in models))
                 sampling = self._tasks.create_task(self._keep_sampling())
                 self._advance({})
-                last = ""
-                while not self._stepper.done:
-                    if self._ready:
-                        last = min(self._ready, key=lambda name: (name <= last, name))
-                        await self._serve(last)
-                    else:
-                        self._changed.clear()
-                        await self._changed.wait()
+                while not self._stepper.done or self._phases:
+                    self._load_what_fits()
+                    self._changed.clear()
+                    await self._changed.wait()
                 sampling.cancel()
         finally:
             self._stepper.close()
@@ -102,23 +100,32 @@ class _Scheduler(Generic[T]):
         for call, _ in answered:
             self._ready.get(call.model.name, {}).pop(call.key, None)
             self._phase = call.phase
+            if call.model.name in self._phases:
+                self._phases[call.model.name] = call.phase
             self._watcher.answered(call, recalled=False)
         self._advance({call.key: reply for call, reply in answered})
 
     async def _request(self, call: Call) -> None:
         self._commit([(call, await self._endpoints.answer(call))])
 
-    async def _serve(self, name: str) -> None:
+    def _load_what_fits(self) -> None:
+        while waiting := self._ready.keys() - self._phases.keys():
+            name = min(waiting, key=lambda name: (name <= self._last_loaded, name))
+            first = next(iter(self._ready[name].values()))
+            if (loading := self._backend.load(first.model)) is None:
+                return
+            self._last_loaded, self._phases[name] = name, first.phase
+            self._tasks.create_task(self._serve(first.model, loading))
+
+    async def _serve(self, model: Model, loading: AbstractAsyncContextManager[LoadedModel]) -> None:
         """One load of one model."""
-        ready, gate = self._ready[name], self._this_machine
-        model = next(iter(ready.values())).model
+        name, ready, gate = model.name, self._ready[model.name], self._this_machine
         self._watcher.loading(model)
         wave: list[Call] = []
         try:
             async with AsyncExitStack() as residence:
                 async with gate.shared():
-                    loaded = await residence.enter_async_context(self._backend.load(model))
-                self._resident = name
+                    loaded = await residence.enter_async_context(loading)
                 warm = False
                 load_id = self._record.add_load(name, loaded.facts)
                 while wave := self._next_wave(ready):
@@ -132,9 +139,10 @@ class _Scheduler(Generic[T]):
                 self._record.update_load(load_id, loaded.facts)
         except WorkerDied as death:
             self._after_death(model, wave, death)
-        self._resident = None
+        del self._phases[name]
         if not ready:
             del self._ready[name]
+        self._changed.set()
 
     def _next_wave(self, ready: dict[str, Call]) -> list[Call]:
         alone = (call for call in ready.values() if call.prompt.timed or call.key in self._suspects)
@@ -142,30 +150,32 @@ class _Scheduler(Generic[T]):
 
     async def _run_wave(self, loaded: LoadedModel, wave: list[Call], load_id: int) -> None:
         calls = {call.key: call for call in wave}
-        self._phase = wave[0].phase
+        name = wave[0].model.name
+        self._phases[name] = wave[0].phase
         async for replies in loaded.run(wave):
             self._commit([(calls[key], reply) for key, reply in replies.items()], load_id)
         self._sample()
-        self._settle_deaths()
+        self._settle_deaths(name)
 
     def _after_death(self, model: Model, wave: list[Call], death: WorkerDied) -> None:
         """Reload, and try its calls singly, so that only a call that kills it again fails."""
         ready = self._ready[model.name]
         if len(wave) == 1 and wave[0].key in self._suspects and wave[0].key in ready:
-            self._deadly.append((ready.pop(wave[0].key), Reply(failure=f"the engine crashed on it ({death})")))
+            self._deadly[model.name].append(
+                (ready.pop(wave[0].key), Reply(failure=f"the engine crashed on it ({death})"))
+            )
         self._suspects |= (death.begun & ready.keys()) or {call.key for call in wave}
-        if not wave or len(self._deadly) >= _MOST_DEATHS_IN_A_ROW:
+        if not wave or len(self._deadly[model.name]) >= _MOST_DEATHS_IN_A_ROW:
             raise OperatorError(
                 f"The process that holds {model.name} dies whatever it is asked ({death}). "
                 "Check that there is enough memory, and that llama.cpp can run this file."
             ) from death
         if not ready:
-            self._settle_deaths()
+            self._settle_deaths(model.name)
 
-    def _settle_deaths(self) -> None:
+    def _settle_deaths(self, name: str) -> None:
         """A failure waits until the worker has shown that the call was at fault, and not the machine."""
-        if self._deadly:
-            deadly, self._deadly = self._deadly, []
+        if deadly := self._deadly.pop(name, None):
             self._commit(deadly)
 
     async def _keep_sampling(self) -> None:
@@ -174,4 +184,5 @@ class _Scheduler(Generic[T]):
             self._sample()
 
     def _sample(self) -> None:
-        self._record.add_sample(self._resident, self._phase, self._backend.sample())
+        for name, readings in self._backend.sample().items():
+            self._record.add_sample(name, self._phases.get(name or "", self._phase), readings)

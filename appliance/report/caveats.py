@@ -1,14 +1,11 @@
 """What a reader must know before believing a battle's ranking."""
 
-from collections import Counter
 from collections.abc import Iterator
 
-from appliance.core.models import Model, Weights
 from appliance.core.settings import Battle
 from appliance.core.wording import counted
 from appliance.methods.battle.transcript import Transcript
 from appliance.report.gaps import WHY_2_0
-from appliance.report.measurements import Measurements
 
 _CUT_OFF_SHARE = 0.2
 
@@ -34,7 +31,7 @@ def answer_counts(transcript: Transcript, model: str) -> dict[str, int]:
     }
 
 
-def warnings_of(battle: Battle, transcript: Transcript, measured: Measurements) -> Iterator[str]:
+def warnings_of(battle: Battle, transcript: Transcript) -> Iterator[str]:
     if battle.same_family_jury:
         yield "same_family_jury is set: jurors may judge their own family, and may favour it."
     if isinstance(battle.questions, int) and len(transcript.questions) < battle.questions:
@@ -47,7 +44,6 @@ def warnings_of(battle: Battle, transcript: Transcript, measured: Measurements) 
         if audit.passed is False:
             yield f"{audit.juror} failed the jury audit, with {audit.hits} of {audit.controls} control duels right."
     yield from _about_answers(battle, transcript)
-    yield from _about_models(battle, measured)
 
 
 def _about_answers(battle: Battle, transcript: Transcript) -> Iterator[str]:
@@ -64,30 +60,3 @@ def _about_answers(battle: Battle, transcript: Transcript) -> Iterator[str]:
     ):
         if hit := [f"{name} {n[kind]} of {n['asked']}" for name, n in counts.items() if n[kind] > share * n["asked"]]:
             yield f"Answers {what}: {', '.join(hit)}. {consequence}"
-
-
-def _about_models(battle: Battle, measured: Measurements) -> Iterator[str]:
-    for model in battle.models:
-        if failures := Counter(c.reply.failure for c in measured.calls if c.model == model.name and c.reply.failure):
-            [(commonest, _)] = failures.most_common(1)
-            yield f"{counted(failures.total(), 'call')} to {model.name} failed, such as: {commonest}"
-        yield from _about_endpoint(model, measured)
-        if isinstance(model.source, Weights) and not model.source.pinned:
-            yield f"{model.name} is not pinned in models.lock. Its SHA256 is recorded, but was compared with nothing."
-        if measured.setups_of(model) > 1:
-            yield f"The engine build or placement of {model.name} changed during the run. Timings are from one only."
-        thinks = model.generation.thinking and model.competes
-        if thinks and any(facts.get("can_reason") is False for facts in measured.facts_of(model)):
-            yield f"thinking is set for {model.name}, but its chat template has no reasoning that is known here."
-
-
-def _about_endpoint(model: Model, measured: Measurements) -> Iterator[str]:
-    if model.is_local:
-        return
-    described = measured.describe(model)
-    if len(described["served_by"]) > 1:
-        yield f"{model.name} was served by several models during the run: {', '.join(described['served_by'])}."
-    if model.competes and any("temperature" not in sent for sent in described["sent"]):
-        yield f"{model.name} takes no temperature, so it answered at its provider's default."
-    if refusals := sum(c.model == model.name and "refused" in c.reply.details for c in measured.calls):
-        yield f"{model.name} refused {counted(refusals, 'call')}. A refusal counts as an empty reply."

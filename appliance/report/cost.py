@@ -7,11 +7,11 @@ from typing import Any
 from appliance.core.calls import phase_of
 from appliance.core.models import Endpoint, Model
 from appliance.engine.record import RecordedCall
+from appliance.stats.summaries import total
 
 
 def total_usd(amounts: Iterable[float | None]) -> float | None:
-    known = list(amounts)
-    return None if None in known else sum((amount or 0.0 for amount in known), 0.0)
+    return total([0.0, *amounts])
 
 
 def cost_of(calls: Sequence[RecordedCall], models: Sequence[Model]) -> dict[str, Any]:

@@ -1,51 +1,44 @@
-"""What a battle's record holds, in the form in which it is stored."""
+"""A run's settings and outcome, as its record stores them."""
 
-from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
 from pydantic import TypeAdapter
 
-from appliance.core.settings import Battle
+from appliance.core.errors import InputError
+from appliance.core.settings import Settings
 from appliance.engine.record import Record
-from appliance.methods.battle.play import REVISION
-from appliance.methods.battle.transcript import Transcript
-
-_BATTLE, _TRANSCRIPT = TypeAdapter(Battle), TypeAdapter(Transcript)
+from appliance.report.kinds import KINDS, kind_of
+from appliance.report.result import Begun
 
 
-@dataclass(frozen=True)
-class Begun:
-    battle: Battle
-    revision: int
-    today: date
+def note_beginning(record: Record, settings: Settings, today: date) -> None:
+    kind = kind_of(settings)
+    record.add_notes(kind=kind.name, revision=kind.revision, today=today.isoformat(), settings=_stored(settings))
 
 
-def note_beginning(record: Record, battle: Battle, today: date) -> None:
-    record.add_notes(kind="battle", revision=REVISION, today=today.isoformat(), battle=battle_as_json(battle))
+def note_settings(record: Record, settings: Settings) -> None:
+    """For the same run with another budget, key variable, price or limit."""
+    record.add_notes(settings=_stored(settings))
 
 
-def note_settings(record: Record, battle: Battle) -> None:
-    """For the same battle with another budget, key variable, price or limit."""
-    record.add_notes(battle=battle_as_json(battle))
-
-
-def battle_as_json(battle: Battle) -> dict[str, Any]:
-    stored: dict[str, Any] = _BATTLE.dump_python(battle, mode="json")
-    return stored
-
-
-def beginning(record: Record) -> Begun | None:
-    if (battle := record.note("battle")) is None:
+def beginning(record: Record) -> Begun[Any] | None:
+    if (name := record.note("kind")) is None:
         return None
-    return Begun(_BATTLE.validate_python(battle), record.note("revision"), date.fromisoformat(record.note("today")))
+    if name not in KINDS:
+        raise InputError(f"This release does not know runs of the kind {name}. Upgrade appliance.")
+    settings = TypeAdapter(KINDS[name].settings).validate_python(record.note("settings"))
+    return Begun(settings, record.note("revision"), date.fromisoformat(record.note("today")))
 
 
-def note_transcript(record: Record, transcript: Transcript) -> None:
+def note_outcome(record: Record, outcome: object) -> None:
     """Stored, so that a later change of pairing or prompts never rewrites a finished run."""
-    record.add_notes(transcript=_TRANSCRIPT.dump_python(transcript, mode="json"), retrying=False)
+    record.add_notes(outcome=_stored(outcome), finished=True, retrying=False)
 
 
-def transcript_of(record: Record) -> Transcript | None:
-    stored = record.note("transcript")
-    return None if stored is None else _TRANSCRIPT.validate_python(stored)
+def outcome_of(record: Record, settings: Settings) -> object:
+    return TypeAdapter(kind_of(settings).outcome).validate_python(record.note("outcome"))
+
+
+def _stored(value: object) -> Any:
+    return TypeAdapter(type(value)).dump_python(value, mode="json")

@@ -1,88 +1,86 @@
-"""result.json: everything that a battle found, as strict JSON with null for what was not measured."""
+"""result.json's part that every kind of run has. It is strict JSON, with null for what was not measured."""
 
-from typing import Any
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import date
+from typing import Any, Generic, TypeVar
 
 from appliance import __version__
-from appliance.core.settings import Battle
+from appliance.core.models import Model, Weights
+from appliance.core.settings import Settings
+from appliance.core.wording import counted
 from appliance.engine.record import Record
-from appliance.methods.battle.jurors import conduct_of, doubt_about
-from appliance.methods.battle.score import Ranking, Score, rank
-from appliance.methods.battle.transcript import Transcript
-from appliance.report.caveats import answer_counts, limits_of, warnings_of
 from appliance.report.cost import cost_of
-from appliance.report.gaps import gap_sentences, winner_of
-from appliance.report.measurements import Measurements, Row
-from appliance.report.observed import Begun
-from appliance.stats.clustered import FEWEST_QUESTIONS
-from appliance.stats.ranking import Strength
-from appliance.stats.summaries import mean
+from appliance.report.measurements import Measurements
+from appliance.report.telemetry import telemetry_of
+from appliance.report.timings import speed_rows
 
 RESULT_FORMAT = 1
 
 Result = dict[str, Any]
+S = TypeVar("S", bound=Settings)
 
 
-def battle_result(record: Record, begun: Begun, transcript: Transcript) -> Result:
-    battle = begun.battle
-    measured = Measurements(record, battle.models)
-    cost = cost_of(measured.all_calls, battle.models)
-    ranking = rank(transcript, battle)
-    doubt = doubt_about(transcript) if battle.method == "2.0" else None
+@dataclass(frozen=True)
+class Begun(Generic[S]):
+    settings: S
+    revision: int
+    today: date
+
+
+def common_result(record: Record, begun: Begun[S], kind: str, method: str) -> Result:
+    settings = begun.settings
+    measured = Measurements(record)
+    cost, models = cost_of(measured.all_calls, settings.models), [measured.describe(m) for m in settings.models]
+    speed, deep = speed_rows(measured, settings)
+    marked = [
+        f"Timings of {row['model']} are marked: {'; '.join(row['marks'])}." for row in speed + deep if row["marks"]
+    ]
     return {
         "format": RESULT_FORMAT,
-        "kind": "battle",
-        "method": battle.method,
+        "kind": kind,
+        "method": method,
         "method_revision": begun.revision,
         "appliance": __version__,
-        "seed": battle.seed,
+        "seed": settings.seed,
         "date": begun.today.isoformat(),
-        "topic": battle.topic,
-        "language": battle.language,
-        "same_family_jury": battle.same_family_jury,
-        "warnings": list(warnings_of(battle, transcript, measured)),
-        "ranking": [_ranking_row(row, ranking.scores[row.model], transcript) for row in ranking.strengths],
-        "winner": None if doubt else winner_of(ranking.strengths, ranking.pairs),
-        "jury_doubt": doubt,
-        "conclusion": [doubt] if doubt else _conclusion(battle, ranking, len(transcript.questions)),
-        "pairs": [vars(pair) for pair in ranking.pairs],
-        "recommendation": None,
-        "models": [measured.describe(model) for model in battle.models],
-        "speed": [measured.speed_of(model) for model in battle.contestants if battle.speed.runs],
-        "fidelity": [],
-        "jury": [vars(conduct_of(transcript, model.name)) for model in battle.models if model.judges],
-        "hardware": measured.hardware(),
-        "telemetry": measured.telemetry(),
+        "warnings": [*(line for model in settings.models for line in _about(model, measured)), *dict.fromkeys(marked)],
+        "models": models,
+        "speed": speed,
+        "speed_at_depth": deep,
+        "hardware": {**measured.hardware(), "location": settings.speed.location},
+        "telemetry": telemetry_of(record, settings.models),
         "cost_usd": cost["usd"],
         "cost": cost,
-        "model_loads": measured.loads(),
+        "model_loads": measured.load_counts(),
         "calls": len(measured.calls),
-        "rounds": max((duel.round for duel in transcript.duels), default=0),
-        "limits": limits_of(battle),
-        **{
-            part: [vars(item) for item in getattr(transcript, part)]
-            for part in ("questions", "answers", "repeats", "duels", "challenges", "grades")
-        },
     }
 
 
-def _conclusion(battle: Battle, ranking: Ranking, questions: int) -> list[str]:
-    too_few = battle.method == "2.0" and questions < FEWEST_QUESTIONS
-    caution = [f"With fewer than {FEWEST_QUESTIONS} questions, no gap is called secure."] * too_few
-    return [*gap_sentences(ranking.strengths, ranking.pairs, battle.method, "questions"), *caution]
+def speed_result(record: Record, begun: Begun[Settings], _: None) -> Result:
+    return common_result(record, begun, "speed", "1.0")
 
 
-def _ranking_row(strength: Strength, score: Score, transcript: Transcript) -> Row:
-    model = strength.model
-    attacks = [c for c in transcript.challenges if c.attacker == model and c.justified is not None]
-    self_grade = transcript.self_grades[model]
-    return {
-        "model": model,
-        **vars(score),
-        **vars(strength),
-        "self_grade": self_grade,
-        "self_image_gap": None if self_grade is None or score.score is None else self_grade - 10 * score.score,
-        "mean_grade": mean(grade.grade for grade in transcript.grades if grade.model == model),
-        "attacks": len(attacks),
-        "justified_attacks": sum(bool(challenge.justified) for challenge in attacks),
-        "answers": answer_counts(transcript, model),
-    }
+def _about(model: Model, measured: Measurements) -> Iterator[str]:
+    replies, loads = [call.reply for call in measured.calls if call.model == model.name], measured.facts_of(model)
+    if failures := Counter(reply.failure for reply in replies if reply.failure):
+        [(commonest, _)] = failures.most_common(1)
+        yield f"{counted(failures.total(), 'call')} to {model.name} failed, such as: {commonest}"
+    if refusals := sum("refused" in reply.details for reply in replies):
+        yield f"{model.name} refused {counted(refusals, 'call')}. A refusal counts as an empty reply."
+    if not isinstance(model.source, Weights):
+        described = measured.describe(model)
+        if len(described["served_by"]) > 1:
+            yield f"{model.name} was served by several models during the run: {', '.join(described['served_by'])}."
+        if model.competes and any("temperature" not in sent for sent in described["sent"]):
+            yield f"{model.name} takes no temperature, so it answered at its provider's default."
+        return
+    if not model.source.pinned:
+        yield f"{model.name} is not pinned in models.lock. Its SHA256 is recorded, but was compared with nothing."
+    if len(set(map(measured.setup, loads))) > 1:
+        yield f"The engine build or placement of {model.name} changed during the run. Timings are from one only."
+    if steps := [step for facts in loads for step in facts.get("step_downs", [])]:
+        yield f"{model.name} ran out of memory and stepped down {steps[-1]}."
+    if model.generation.thinking and model.competes and any(facts.get("can_reason") is False for facts in loads):
+        yield f"thinking is set for {model.name}, but its chat template has no reasoning that is known here."

@@ -20,6 +20,10 @@ class Source(Table):
     repository: Annotated[str, Field(pattern=f"^{REPOSITORY_PATTERN}$")]
     family: Annotated[list[str], OneOrMany] = Field(default_factory=list)
     converter: Literal["smollm2"] | None = None
+    # For `appliance init`.
+    billions: Annotated[float, Field(gt=0)] | None = None  # of parameters
+    suggested: bool = False  # as the contestant, on a machine that it is the largest to fit
+    juror_quant: str | None = None
 
     @property
     def families(self) -> list[str]:

@@ -137,12 +137,12 @@ def _attempt(client: httpx.Client, wanted: Download, partial: _Partial) -> None:
             # A login or error page in the file's place must not cost the gigabytes that we have.
             raise _Broken(f"the server offers {response.headers['Content-Length']} bytes, not {wanted.size}")
         partial.pieced_together = partial.length > 0
-        partial.append(_window(response, partial.length - start, wanted.size - partial.length))
+        partial.append(window_of(response, partial.length - start, wanted.size - partial.length))
     if partial.length < wanted.size:
         raise _Broken("the connection ended early")
 
 
-def _window(response: httpx.Response, skip: int, length: int) -> Iterator[bytes]:
+def window_of(response: httpx.Response, skip: int, length: int) -> Iterator[bytes]:
     """A server may start earlier than it was asked to, or send more than the file."""
     pending: list[bytes] = []
     held = 0

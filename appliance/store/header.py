@@ -14,6 +14,7 @@ _MAX_KEYS = 65_536
 _MAX_TENSORS = 65_536
 _MAX_STRINGS = 8_000_000  # in all arrays together
 _MAX_TEXT_BYTES = 4 * 2**20
+_MAX_KEPT_NUMBERS = 1024
 _STRING, _ARRAY = 8, 9
 _SCALARS = {
     code: struct.Struct(f"<{form}")
@@ -27,6 +28,7 @@ class SkippedArray:
     length: int
     start: int
     end: int
+    numbers: tuple[int, ...] = ()  # kept only where they are few, such as one for each layer
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,10 @@ class Header:
         value = self.metadata.get(key)
         return value if isinstance(value, int) else None
 
+    def numbers(self, key: str) -> tuple[int, ...]:
+        value = self.metadata.get(key)
+        return value.numbers if isinstance(value, SkippedArray) else (value,) if isinstance(value, int) else ()
+
     @property
     def architecture(self) -> str:
         return self.text("general.architecture")
@@ -64,19 +70,28 @@ class _Damaged(Exception):
     pass
 
 
+class CutOff(Exception):
+    """The header goes on beyond the part of the file that was given."""
+
+
 def read_header(path: Path, name: str = "") -> Header:
     """Errors call the file `name`, if one is given."""
-    name = name or str(path)
     with path.open("rb") as file:
-        start = file.read(256)
-        if not start.startswith(b"GGUF"):
-            raise InputError(f"{name} is not a GGUF file: {_what_instead(start)}. Download the model again.")
+        if not (size := path.stat().st_size):
+            return parse_header(b"", 0, name or str(path))
         with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-            try:
-                header = _Parser(data).header()
-                _check_length(header, len(data))
-            except _Damaged as error:
-                raise InputError(f"{name} is damaged: {error}. Download it again.") from error
+            return parse_header(data, size, name or str(path))
+
+
+def parse_header(start: mmap.mmap | bytes, size: int, name: str) -> Header:
+    """From the start of a file of `size` bytes."""
+    if start[:4] != b"GGUF":
+        raise InputError(f"{name} is not a GGUF file: {_what_instead(start[:256])}. Download the model again.")
+    try:
+        header = _Parser(start, size).header()
+        _check_length(header, size)
+    except _Damaged as error:
+        raise InputError(f"{name} is damaged: {error}. Download it again.") from error
     return header
 
 
@@ -127,8 +142,9 @@ def _check_length(header: Header, size: int) -> None:
 
 
 class _Parser:
-    def __init__(self, data: mmap.mmap) -> None:
+    def __init__(self, data: mmap.mmap | bytes, size: int) -> None:
         self._data = data
+        self._size = size
         self._end = min(len(data), MAX_HEADER_BYTES)
         self._position = 4
         self._strings_left = _MAX_STRINGS
@@ -147,7 +163,9 @@ class _Parser:
     def _advance(self, length: int) -> int:
         start, self._position = self._position, self._position + length
         if self._position > self._end:
-            too_long = self._end < len(self._data)
+            if self._position <= min(self._size, MAX_HEADER_BYTES):
+                raise CutOff
+            too_long = self._size > MAX_HEADER_BYTES
             raise _Damaged("its header is absurdly long" if too_long else "it is cut off inside the header")
         return start
 
@@ -183,8 +201,10 @@ class _Parser:
         code = self._integer(_U32)
         if code != _STRING:
             length = self._count(MAX_HEADER_BYTES, "values in one array")
-            self._advance(length * self._scalar_form(code).size)
-            return SkippedArray(length, start, self._position)
+            form = self._scalar_form(code)
+            first = self._advance(length * form.size)
+            few = form.iter_unpack(self._data[first : self._position]) if length <= _MAX_KEPT_NUMBERS else ()
+            return SkippedArray(length, start, self._position, tuple(n for (n,) in few if isinstance(n, int)))
         length = self._count(self._strings_left, "texts in one array")
         self._strings_left -= length
         # The hot loop: half a million strings in a large vocabulary.

@@ -12,8 +12,8 @@ from appliance.engine.record import Record
 from appliance.engine.rehearsal import Rehearsal, made_up_reply
 from appliance.engine.scheduler import run_method
 from appliance.methods.battle.play import REVISION, play_battle
-from appliance.report.observed import Begun
-from appliance.report.result import battle_result
+from appliance.report.battle_result import battle_result
+from appliance.report.result import Begun
 
 
 def local(name, family=None, role="both", base=None, **settings):
@@ -31,7 +31,7 @@ def field(size, make=local, **settings):
 
 
 def battle_of(models, **settings):
-    return Battle("Tides", tuple(sorted(models, key=lambda model: model.name)), **settings)
+    return Battle(topic="Tides", models=tuple(sorted(models, key=lambda model: model.name)), **settings)
 
 
 class Killed(Exception):

@@ -29,6 +29,7 @@ def write_tiny_model(
     writer.add_layer_norm_rms_eps(1e-5)
     if kind == "sliding-window":
         writer.add_sliding_window(16)
+        writer.add_sliding_window_pattern(2)
     if kind == "hybrid":
         writer.add_rope_dimension_count(HEAD)
         writer.add_rope_dimension_sections([6, 5, 5, 0])
@@ -37,7 +38,7 @@ def write_tiny_model(
         writer.add_ssm_state_size(32)
         writer.add_ssm_time_step_rank(2)
         writer.add_ssm_group_count(1)
-    size = _add_vocabulary(writer, add_bos)
+    size = add_vocabulary(writer, add_bos)
     if template:
         writer.add_chat_template(template)
     random = np.random.default_rng(seed)
@@ -46,14 +47,18 @@ def write_tiny_model(
         edit(tensors)
     for tensor_name, tensor in tensors.items():
         writer.add_tensor(tensor_name, tensor)
+    save(writer)
+    return path
+
+
+def save(writer):
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-    return path
 
 
-def _add_vocabulary(writer, add_bos):
+def add_vocabulary(writer, add_bos, size=0):
     kinds = gguf.TokenType
     tokens = [
         ("<unk>", kinds.UNKNOWN),
@@ -62,6 +67,7 @@ def _add_vocabulary(writer, add_bos):
         *((f"<0x{byte:02X}>", kinds.BYTE) for byte in range(256)),
         ("▁", kinds.NORMAL),
     ]
+    tokens += [(f"▁w{number}", kinds.NORMAL) for number in range(size - len(tokens))]
     writer.add_tokenizer_model("llama")
     writer.add_token_list([text for text, _ in tokens])
     writer.add_token_types([kind for _, kind in tokens])

@@ -7,7 +7,9 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
+from appliance.backends.llama.placement import MOST_SLOTS
 from appliance.core.calls import Reply
+from appliance.store.shape import Room
 
 LENGTH = struct.Struct("<Q")
 
@@ -19,10 +21,13 @@ class Load:
     name: str
     path: Path
     today: date  # fixed per run, for templates that state the date
-    layers: int = 0
-    usual_tokens: int = 4096  # what must fit beside the weights on a GPU
+    gpus: list[str] | None = None  # UUIDs; None leaves the choice to llama.cpp
+    split: tuple[int, ...] = ()  # layers on each of them
+    gpu_layers: int = -1  # all, if there is a GPU
+    insists: bool = False  # the user asked for these layers, so fewer are an error
+    usual_tokens: int = 4096  # what must fit beside the weights
+    room: Room = Room(MOST_SLOTS, 2**16)  # the most that a wave may take  # noqa: RUF009
     context: int | None = None
-    gpu_layers: int | None = None
     threads: int | None = None
 
 

@@ -12,9 +12,11 @@ import numpy as np
 from llama_cpp._ggml import libggml
 from numpy.typing import NDArray
 
+from appliance.store.shape import BATCH_TOKENS, Room
+
 Logits = NDArray[np.float32]
 
-BATCH_TOKENS = 512
+ENGINE = f"llama-cpp-python {llama.__version__}"
 _LOG_ERROR = 4
 _GPU_DEVICE_TYPES = (1, 2)  # dedicated and integrated
 
@@ -45,32 +47,32 @@ llama.llama_backend_init()
 
 def engine_build() -> str:
     features = llama.llama_print_system_info().decode().strip(" |")
-    return f"llama-cpp-python {llama.__version__}; {features}"
+    return f"{ENGINE}; {features}"
 
 
-@dataclass(frozen=True)
-class Gpu:
-    name: str
-    free_bytes: int
-
-
-def gpus() -> list[Gpu]:
+def gpus() -> list[str]:
     libggml.ggml_backend_dev_get.restype = ctypes.c_void_p
     libggml.ggml_backend_dev_description.restype = ctypes.c_char_p
-    found = []
-    for index in range(libggml.ggml_backend_dev_count()):
-        device = ctypes.c_void_p(libggml.ggml_backend_dev_get(ctypes.c_size_t(index)))
-        if libggml.ggml_backend_dev_type(device) in _GPU_DEVICE_TYPES:
-            free, total = ctypes.c_size_t(), ctypes.c_size_t()
-            libggml.ggml_backend_dev_memory(device, ctypes.byref(free), ctypes.byref(total))
-            found.append(Gpu(libggml.ggml_backend_dev_description(device).decode(), free.value))
-    return found
+    count = libggml.ggml_backend_dev_count()
+    devices = [ctypes.c_void_p(libggml.ggml_backend_dev_get(ctypes.c_size_t(index))) for index in range(count)]
+    found = [device for device in devices if libggml.ggml_backend_dev_type(device) in _GPU_DEVICE_TYPES]
+    return [libggml.ggml_backend_dev_description(device).decode() for device in found]
+
+
+def _logged_bytes() -> int:
+    """What llama.cpp says that it has just allocated."""
+    sizes = re.findall(r"buffer size = +([\d.]+) MiB", "".join(text for _, text in _log))
+    return round(sum(map(float, sizes)) * 2**20)
 
 
 class NativeModel:
-    def __init__(self, path: Path, gpu_layers: int, *, vocabulary_only: bool = False) -> None:
+    def __init__(
+        self, path: Path, gpu_layers: int, split: Sequence[int] = (), *, vocabulary_only: bool = False
+    ) -> None:
         parameters = llama.llama_model_default_params()
         parameters.n_gpu_layers = gpu_layers
+        shares = (ctypes.c_float * llama.llama_max_devices())(*split)
+        parameters.tensor_split = ctypes.cast(shares, ctypes.POINTER(ctypes.c_float))
         parameters.vocab_only = vocabulary_only
         _log.clear()
         if not (pointer := llama.llama_model_load_from_file(os.fsencode(path), parameters)):
@@ -81,7 +83,7 @@ class NativeModel:
         self.vocabulary_pointer = vocabulary
         self.vocabulary_size: int = llama.llama_vocab_n_tokens(vocabulary)
         self.trained_context: int = llama.llama_model_n_ctx_train(pointer)
-        self.size_bytes: int = llama.llama_model_size(pointer)
+        self.allocated_bytes = _logged_bytes()
         self.layers: int = llama.llama_model_n_layer(pointer) + 1  # the output layer is placed too
         # What llama.cpp did, which is not always what it was asked.
         placed = re.search(r"offloaded (\d+)/(\d+) layers", "".join(text for _, text in _log))
@@ -106,12 +108,6 @@ class Span:
     wants_logits: bool
 
 
-@dataclass(frozen=True)
-class Room:
-    slots: int  # sequences at once
-    cells: int  # tokens in the cache, over all sequences
-
-
 class Context:
     """One cache for all sequences, so that a fork shares its prefix instead of copying it."""
 
@@ -122,11 +118,12 @@ class Context:
         parameters.n_batch = parameters.n_ubatch = BATCH_TOKENS
         parameters.n_threads = parameters.n_threads_batch = threads
         parameters.kv_unified = True
-        parameters.swa_full = True  # a sliding window's old cells may still serve another fork
+        parameters.swa_full = room.keeps_whole_windows
         _log.clear()
         if not (pointer := llama.llama_init_from_model(model.pointer, parameters)):
             raise EngineError
         self.room = room
+        self.allocated_bytes = _logged_bytes()
         self.batch_tokens: int = llama.llama_n_batch(pointer)
         self._pointer = pointer
         memory = llama.llama_get_memory(pointer)
@@ -169,9 +166,6 @@ class Context:
 
     def release(self, slot: int) -> None:
         llama.llama_memory_seq_rm(self._memory, slot, -1, -1)
-
-    def state_bytes(self, slot: int) -> int:
-        return int(llama.llama_state_seq_get_size(self._pointer, llama.llama_seq_id(slot)))
 
     def close(self) -> None:
         llama.llama_batch_free(self._batch)

@@ -68,7 +68,10 @@ async def start_worker(load: Load) -> AsyncIterator[Worker]:
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=log,
-            env=os.environ | _ENVIRONMENT,
+            # By UUID, because CUDA and NVML number the cards differently.
+            env=os.environ
+            | _ENVIRONMENT
+            | ({} if load.gpus is None else {"CUDA_VISIBLE_DEVICES": ",".join(load.gpus)}),
             process_group=0,  # Ctrl-C is for the parent, which ends the worker in its own time
         )
         try:

@@ -1,5 +1,6 @@
 """The machine's processor and memory, through psutil."""
 
+import os
 import platform
 import re
 from contextlib import suppress
@@ -21,16 +22,29 @@ def describe_host() -> dict[str, Any]:
     }
 
 
-class HostSampler:
-    def __init__(self) -> None:
-        psutil.cpu_percent()  # each reading covers the time since the one before
+def physical_cores() -> int:
+    """That this process may use. llama.cpp gets slower on their second threads."""
+    return min(psutil.cpu_count(logical=False) or 1, len(os.sched_getaffinity(0)))
 
-    def sample(self, worker_pid: int | None) -> dict[str, float | None]:
-        memory, worker_bytes = psutil.virtual_memory(), None
-        with suppress(psutil.Error):
-            worker_bytes = psutil.Process(worker_pid).memory_info().rss or None if worker_pid else None
-        return {
-            "cpu_percent": psutil.cpu_percent(),
-            "ram_used_bytes": memory.total - memory.available,
-            "model_ram_bytes": worker_bytes,
-        }
+
+def available_ram_bytes() -> int:
+    return psutil.virtual_memory().available
+
+
+def sample_host() -> dict[str, float]:
+    memory = psutil.virtual_memory()
+    return {"cpu_percent": psutil.cpu_percent(), "ram_used_bytes": memory.total - memory.available}
+
+
+def resident_bytes(pid: int) -> int | None:
+    with suppress(psutil.Error):
+        return psutil.Process(pid).memory_info().rss or None
+    return None
+
+
+def foreign_cpu_seconds(pid: int) -> float:
+    """A counter of the processor time that all others have used."""
+    machine, own = psutil.cpu_times(), 0.0
+    with suppress(psutil.Error):
+        own = sum(psutil.Process(pid).cpu_times()[:2])
+    return machine.user + machine.system + machine.nice - own

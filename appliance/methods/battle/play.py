@@ -13,7 +13,7 @@ from appliance.methods.battle.grades import collect_self_grades, collect_single_
 from appliance.methods.battle.questions import choose_questions
 from appliance.methods.battle.rules import Rules
 from appliance.methods.battle.transcript import Transcript
-from appliance.methods.speed import time_model
+from appliance.methods.speed import time_models
 
 # Raise it with any change to what is asked: a run can only be resumed by the revision that began it.
 REVISION = 1
@@ -23,7 +23,7 @@ async def play_battle(battle: Battle) -> Transcript:
     rules = Rules(battle)
     self_grades, _, transcript = await together(
         collect_self_grades(rules),
-        together(time_model(model, battle.speed) for model in rules.contestants),
+        time_models(battle),
         _five_phases(rules),
     )
     return replace(transcript, self_grades=self_grades)

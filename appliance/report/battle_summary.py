@@ -1,13 +1,11 @@
 """A battle's result on one screen."""
 
-import io
-from typing import Any
-
-from rich.console import Console, Group, RenderableType
+from rich.console import Group, RenderableType
 from rich.table import Table
 
-from appliance.core.wording import counted, size_text, usd_text
+from appliance.core.wording import counted
 from appliance.report.result import Result
+from appliance.report.summary import measurements, warnings
 from appliance.report.tables import NOT_MEASURED, figure, plain, strength_text, table, with_margin
 
 
@@ -25,7 +23,7 @@ def battle_summary(result: Result) -> Group:
     parts: list[RenderableType] = [
         plain(result["topic"], "bold"),
         plain(f"Method {result['method']}, seed {result['seed']}: {extent}"),
-        *(plain(f"Warning: {warning}", "yellow") for warning in result["warnings"]),
+        *warnings(result),
         "",
         _ranking(result),
         "",
@@ -35,19 +33,10 @@ def battle_summary(result: Result) -> Group:
         "",
         _jurors(result),
         "",
-        _models(result),
-        "",
-        *_cost(result["cost"]),
+        *measurements(result, [row["model"] for row in result["ranking"]]),
         plain(" ".join(result["limits"]), "dim"),
     ]
     return Group(*parts)
-
-
-def battle_page(result: Result) -> str:
-    console = Console(record=True, file=io.StringIO(), width=110)
-    console.print(battle_summary(result))
-    console.print("", table(["Model", "SHA256"], ((m["name"], "\n".join(m["sha256"])) for m in result["models"])))
-    return console.export_html(inline_styles=True)
 
 
 def _ranking(result: Result) -> Table:
@@ -98,38 +87,3 @@ def _jurors(result: Result) -> Table:
             if row["duels"] or row["controls"]
         ),
     )
-
-
-def _cost(cost: dict[str, Any]) -> list[RenderableType]:
-    if not cost["models"]:
-        return []
-    rows = [
-        (m["model"], f"{m['prompt_tokens']:,}", f"{m['output_tokens']:,}", usd_text(m["usd"])) for m in cost["models"]
-    ]
-    phases = ", ".join(f"{phase['phase']} {usd_text(phase['usd'])}" for phase in cost["phases"])
-    total = f"Cost: {'at most ' * cost['estimated']}{usd_text(cost['usd'])} ({phases})"
-    unknown = "Cost: unknown, because a model has no `price`."
-    return [
-        table(["Model", ">Tokens in", ">Tokens out", ">Cost"], rows),
-        plain(unknown if cost["usd"] is None else total),
-        "",
-    ]
-
-
-def _models(result: Result) -> Table:
-    speeds = {row["model"]: row for row in result["speed"]}
-    peaks = {row["model"]: row["peak_ram_bytes"] for row in result["telemetry"]["models"]}
-    places = {row["model"]: place for place, row in enumerate(result["ranking"])}
-    rows = []
-    for model in sorted(result["models"], key=lambda model: places.get(model["name"], len(places))):
-        speed, peak = speeds.get(model["name"], {}), peaks.get(model["name"])
-        rows.append(
-            (
-                model["name"],
-                model["device"] or NOT_MEASURED,
-                *(figure(speed.get(key), ".2f") for key in ("p50_s", "p95_s")),
-                *(figure(speed.get(key), ".0f") for key in ("n", "output_tokens", "tokens_per_s")),
-                size_text(peak) if peak else NOT_MEASURED,
-            )
-        )
-    return table(["Model", "Device", ">P50 s", ">P95 s", ">n", ">Tokens", ">Tokens/s", ">Peak RAM"], rows)

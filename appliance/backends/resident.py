@@ -1,0 +1,74 @@
+"""A loaded model, with what the hardware does while it works."""
+
+import time
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from appliance.backends.llama.process import Worker
+from appliance.backends.telemetry.host import foreign_cpu_seconds, resident_bytes
+from appliance.backends.telemetry.nvml import GpuReading, Nvml
+from appliance.core.calls import Call, Reply
+from appliance.stats.summaries import total
+
+_FOREIGN_CORES = 0.5  # of other processes' work, on average, beyond the cores that the model leaves idle
+
+
+class Resident:
+    def __init__(self, worker: Worker, nvml: Nvml, before: Sequence[GpuReading], idle_cores: int) -> None:
+        """`before` holds its cards' readings from just before it was loaded."""
+        self._worker = worker
+        self._nvml = nvml
+        self._before = before
+        self._idle_cores = idle_cores
+        self._seen: list[GpuReading] = []  # since the present wave began
+        self._energy_j: list[float | None] = []
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        return {
+            **self._worker.facts,
+            "gpu_uuids": [gpu.uuid for gpu in self._before],
+            "vram_before_bytes": total(gpu.used_bytes for gpu in self._before),
+            "energy_j": total(self._energy_j),
+        }
+
+    def readings(self, gpus: Sequence[GpuReading]) -> dict[str, Any]:
+        self._seen += (own := self._own(gpus))
+        return {
+            "model_ram_bytes": resident_bytes(self._worker.pid),
+            "model_vram_bytes": _growth(self._before, own, "used_bytes"),
+            "gpus": own,
+        }
+
+    async def run(self, calls: Sequence[Call]) -> AsyncIterator[dict[str, Reply]]:
+        start, self._seen = self._own(self._nvml.read()), []
+        started_at, foreign_s = time.perf_counter(), foreign_cpu_seconds(self._worker.pid)
+        async for replies in self._worker.run(calls):
+            if calls[0].prompt.timed:
+                end = self._own(self._nvml.read())
+                foreign_cores = (foreign_cpu_seconds(self._worker.pid) - foreign_s) / max(
+                    time.perf_counter() - started_at, 0.2
+                )
+                conditions = {"energy_j": _growth(start, end, "energy_j"), "marks": self._marks(end, foreign_cores)}
+                replies = {key: replace(reply, details=reply.details | conditions) for key, reply in replies.items()}
+            yield replies
+        self._energy_j.append(_growth(start, self._own(self._nvml.read()), "energy_j"))
+
+    def _own(self, gpus: Sequence[GpuReading]) -> list[GpuReading]:
+        return [gpu for gpu in gpus if any(gpu.uuid == mine.uuid for mine in self._before)]
+
+    def _marks(self, end: list[GpuReading], foreign_cores: float) -> list[str]:
+        seen, device = [*self._seen, *end], self._worker.facts["device"]
+        conditions = {
+            "partly on the CPU": device == "gpu+cpu",
+            "the GPU throttled": any(gpu.is_throttled for gpu in seen),
+            "another process used the GPU": any((gpu.busy_processes or 0) > 1 for gpu in seen),
+            "another process used the CPU": device != "gpu" and foreign_cores > self._idle_cores + _FOREIGN_CORES,
+        }
+        return [mark for mark, holds in conditions.items() if holds]
+
+
+def _growth(before: Sequence[GpuReading], after: Sequence[GpuReading], name: str) -> float | None:
+    start, end = (total(getattr(gpu, name) for gpu in gpus) for gpus in (before, after))
+    return None if start is None or end is None else max(end - start, 0)

@@ -1,0 +1,100 @@
+"""NVIDIA GPUs, through NVML. Any value may be unsupported; it is then None, never 0, and the run goes on."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import pynvml
+
+_THROTTLE_REASONS = {0x4: "power cap", 0x8: "slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
+_BUSY_PERCENT = 5
+
+
+@dataclass(frozen=True)
+class GpuReading:
+    index: int
+    uuid: str
+    name: str | None
+    total_bytes: int | None
+    used_bytes: int | None
+    free_bytes: int | None
+    utilization_percent: float | None
+    power_w: float | None
+    energy_j: float | None  # a counter since the driver was loaded
+    temperature_c: float | None
+    sm_clock_mhz: float | None
+    memory_clock_mhz: float | None
+    throttle_reasons: list[str] | None
+    busy_processes: int | None  # counted, because a container's process ids are not NVML's
+
+    @property
+    def is_throttled(self) -> bool:
+        """A card at work sits at its power cap by design."""
+        return bool(set(self.throttle_reasons or []) - {"power cap"})
+
+
+def _read(*ways: Callable[[], Any]) -> Any:
+    """NVML renames its functions from driver to driver."""
+    for way in ways:
+        try:
+            return way()
+        except (pynvml.NVMLError, AttributeError):
+            continue
+    return None
+
+
+class Nvml:
+    def __init__(self) -> None:
+        count = _read(lambda: (pynvml.nvmlInit(), pynvml.nvmlDeviceGetCount())[1]) or 0
+        self.driver: str | None = _read(pynvml.nvmlSystemGetDriverVersion) if count else None
+        self._devices = []
+        for index in range(count):
+            handle = _read(lambda index=index: pynvml.nvmlDeviceGetHandleByIndex(index))  # type: ignore[misc]
+            uuid = _read(lambda handle=handle: pynvml.nvmlDeviceGetUUID(handle))  # type: ignore[misc]
+            if handle is not None and uuid and _is_visible(index, uuid):
+                self._devices.append((index, uuid, handle))
+
+    def read(self) -> list[GpuReading]:
+        return [_reading(*device) for device in self._devices]
+
+
+def _is_visible(index: int, uuid: str) -> bool:
+    """NVML ignores CUDA_VISIBLE_DEVICES. Its numbers are taken as nvidia-smi's."""
+    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return True
+    return any(
+        each == str(index) or (each.startswith("GPU-") and uuid.startswith(each))
+        for each in map(str.strip, listed.split(","))
+    )
+
+
+def _reading(index: int, uuid: str, handle: object) -> GpuReading:
+    memory = _read(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle))
+    reasons = _read(
+        lambda: pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle),
+        lambda: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle),
+    )
+    processes = _read(lambda: pynvml.nvmlDeviceGetProcessUtilization(handle, int((time.time() - 1) * 1e6)))
+    return GpuReading(
+        index=index,
+        uuid=uuid,
+        name=_read(lambda: pynvml.nvmlDeviceGetName(handle)),
+        total_bytes=memory.total if memory else None,
+        used_bytes=memory.used if memory else None,
+        free_bytes=memory.free if memory else None,
+        utilization_percent=_read(lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu),
+        power_w=_read(lambda: pynvml.nvmlDeviceGetPowerUsage(handle) / 1000),
+        energy_j=_read(lambda: pynvml.nvmlDeviceGetTotalEnergyConsumption(handle) / 1000),
+        temperature_c=_read(
+            lambda: pynvml.nvmlDeviceGetTemperatureV(handle, pynvml.NVML_TEMPERATURE_GPU),
+            lambda: pynvml.nvmlDeviceGetTemperature(handle, pynvml.NVML_TEMPERATURE_GPU),
+        ),
+        sm_clock_mhz=_read(lambda: pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)),
+        memory_clock_mhz=_read(lambda: pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_MEM)),
+        throttle_reasons=None
+        if reasons is None
+        else sorted({n for bit, n in _THROTTLE_REASONS.items() if reasons & bit}),
+        busy_processes=None if processes is None else len({p.pid for p in processes if p.smUtil >= _BUSY_PERCENT}),
+    )

@@ -1,0 +1,95 @@
+"""Refuses all that can be refused before anything is downloaded, hashed or loaded, and then fetches what lacks."""
+
+import sys
+from datetime import date
+
+import click
+
+from appliance.backends.api.client import key_of
+from appliance.backends.machine import machine_of, placement_of
+from appliance.backends.rig import Rig
+from appliance.backends.telemetry.nvml import Nvml
+from appliance.cli.lineup import Lineup
+from appliance.cli.progress import byte_progress
+from appliance.core.asking import together
+from appliance.core.errors import ApplianceError, InputError
+from appliance.core.models import Endpoint
+from appliance.core.settings import Battle, Settings
+from appliance.core.wording import printable, size_text
+from appliance.engine.record import Record
+from appliance.engine.scheduler import run_method
+from appliance.engine.watcher import Watcher
+from appliance.methods.battle.coverage import juror_coverage
+from appliance.report.plan import Footprint
+from appliance.store.header import read_model_headers
+from appliance.store.locate import Located, pull_command
+from appliance.store.shape import Shape, shape_of
+
+
+def check_lineup(lineup: Lineup, offline: bool) -> None:
+    try:
+        if isinstance(lineup.settings, Battle):
+            juror_coverage(lineup.settings)
+        check_offline(lineup.settings, offline)
+    except InputError as error:
+        raise InputError(f"{lineup.label}: {error}") from error
+
+
+def check_keys(settings: Settings) -> None:
+    for model in settings.models:
+        if isinstance(model.source, Endpoint):
+            key_of(model.name, model.source)
+
+
+def check_offline(settings: Settings, offline: bool) -> None:
+    for model in settings.models:
+        if offline and isinstance(model.source, Endpoint) and not model.source.on_home_network:
+            raise InputError(
+                f"{model.name} is at {model.source.host}, outside this machine and the home network. "
+                "Remove that model, or leave out --offline."
+            )
+
+
+def footprints(lineup: Lineup, offline: bool) -> dict[str, Footprint]:
+    """Where each local model would run. One whose header cannot be had is left out."""
+    machine, found = machine_of(Nvml().read()), {}
+    for model in lineup.settings.models:
+        if (located := lineup.located.get(model.name)) and (known := _shape(located, offline)):
+            placement = placement_of(model, known[0], machine, lineup.settings.longest_call_tokens)
+            found[model.name] = Footprint(*known, placement)
+    return found
+
+
+def _shape(located: Located, offline: bool) -> tuple[Shape, int] | None:
+    """With the bytes to download."""
+    try:
+        if not located.needs_pull:
+            return shape_of(read_model_headers(located.paths)), 0
+        from appliance.store.offers import offers_of
+
+        offers = offers_of(located.reference.rpartition(":")[0], offline=offline)
+    except ApplianceError:
+        return None  # pulling it, or checking it, says why
+    return next(
+        ((each.shape, each.size_bytes) for each in offers if each.quant.removeprefix("i1-") == located.quant), None
+    )
+
+
+def pull_missing(lineup: Lineup, *, asked: bool, offline: bool) -> None:
+    names, models = lineup.missing, lineup.settings.models
+    commands = "".join(f"\n  {pull_command(name)}" for name in names)
+    refusal = InputError(f"{lineup.label} needs models that are not in the store. Add --pull, or run:{commands}")
+    if not asked and (offline or not (sys.stdin.isatty() and sys.stderr.isatty())):
+        raise refusal
+    from appliance.store.pull import Puller, Wish
+
+    with Record(None) as unkept:  # a rejected key must not show only after the download
+        run_method(together([]), 0, unkept, Rig(models, date.today(), 0), Watcher(), models)
+    puller = Puller(byte_progress, offline=offline)
+    for name in names:
+        puller.want(Wish(name))
+    question = f"Download {size_text(puller.check_disk())} for {printable(', '.join(names))}?"
+    footprints(lineup, offline)  # nor a model that is too large for this machine
+    if not asked and not click.confirm(question, default=False, err=True):
+        raise refusal
+    puller.pull()

@@ -1,0 +1,124 @@
+"""Wires a run of any kind: its checks, its folder, the engine and the report."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from appliance import __version__
+from appliance.backends.rig import Rig
+from appliance.cli.lineup import Lineup
+from appliance.cli.output import as_json, say
+from appliance.cli.preflight import check_keys, check_lineup, check_offline, footprints, pull_missing
+from appliance.cli.progress import byte_progress
+from appliance.cli.run_folders import RECORD, existing_run, folder_for, recorded_runs, writing_run
+from appliance.cli.run_progress import RunProgress
+from appliance.core.errors import ApplianceError, InputError, OperatorError
+from appliance.core.files import write_atomically
+from appliance.core.wording import counted
+from appliance.engine.record import Record
+from appliance.engine.rehearsal import rehearse
+from appliance.engine.scheduler import run_method
+from appliance.report.kinds import kind_of
+from appliance.report.observed import beginning, note_beginning, note_outcome, note_settings, outcome_of
+from appliance.report.result import Begun, Result
+from appliance.report.summary import page_of
+from appliance.store.guard import check_unchanged
+
+
+@dataclass(frozen=True)
+class Finished:
+    folder: Path
+    result: Result
+
+
+def start_run(lineup: Lineup, *, out: Path | None, pull: bool, fresh: bool, offline: bool) -> Finished:
+    check_lineup(lineup, offline)
+    check_keys(lineup.settings)
+    if lineup.missing:
+        pull_missing(lineup, asked=pull, offline=offline)
+        check_lineup(lineup := lineup.after_pulling(), offline)
+    footprints(lineup, offline)  # a model that does not fit is refused before gigabytes are hashed
+    settings = lineup.verified(byte_progress)
+    folder = folder_for(settings, lineup.stem, out, fresh)
+    with writing_run(folder) as record:
+        if beginning(record) is None:
+            note_beginning(record, settings, date.today())
+        else:
+            note_settings(record, settings)
+        return _play(folder, record, offline)
+
+
+def resume_run(run: Path | None, *, max_cost_usd: float | None, retry_failed: bool, offline: bool) -> Finished:
+    newest = (folder for folder, _ in recorded_runs(finished_too=retry_failed))
+    if (folder := existing_run(run) if run else next(newest, None)) is None:
+        raise InputError("There is no unfinished run in runs/. Name the folder of one that lies elsewhere.")
+    with writing_run(folder) as record:
+        begun = _beginning(folder, record)
+        if max_cost_usd is not None:
+            note_settings(record, replace(begun.settings, max_cost_usd=max_cost_usd))
+        if retry_failed and begun.revision == kind_of(begun.settings).revision:
+            say(f"Asking {counted(record.forget_failures(), 'failed call')} again.")
+        return _play(folder, record, offline)
+
+
+def report_run(run: Path) -> Finished:
+    folder = existing_run(run)
+    with Record(folder / RECORD, write=False) as record:
+        return _report(folder, record)
+
+
+def _play(folder: Path, record: Record, offline: bool) -> Finished:
+    if record.note("finished") and not record.note("retrying"):
+        say(f"{folder} is finished; nothing is left to ask.")
+        return _report(folder, record)
+    begun = _beginning(folder, record)
+    settings, kind = begun.settings, kind_of(begun.settings)
+    if begun.revision != kind.revision:
+        raise ApplianceError(f"{folder} was begun by another revision of the method. Finish it with that release.")
+    check_offline(settings, offline)
+    if len(record):
+        say(f"Resuming {folder}: {counted(len(record), 'call')} already recorded.")
+    with _saying_how_to_resume(folder):
+        check_unchanged(settings.models, byte_progress)
+        rig = Rig(settings.models, begun.today, settings.longest_call_tokens)
+        record.add_sitting({"appliance": __version__, **rig.describe()})
+        with RunProgress(rehearse(kind.method(settings), settings.seed).calls_by_phase) as progress:
+            outcome = run_method(
+                kind.method(settings), settings.seed, record, rig, progress, settings.models, settings.max_cost_usd
+            )
+        note_outcome(record, outcome)
+        return _report(folder, record)
+
+
+def _report(folder: Path, record: Record) -> Finished:
+    begun = _beginning(folder, record)
+    if not record.note("finished"):
+        raise ApplianceError(f"{folder} is unfinished after {counted(len(record), 'call')}. {_resume_hint(folder)}")
+    kind = kind_of(begun.settings)
+    result = kind.result(record, begun, outcome_of(record, begun.settings))
+    write_atomically(folder / "report.html", page_of(kind.summary(result), result))
+    write_atomically(folder / "result.json", as_json(result))
+    return Finished(folder, result)
+
+
+def _beginning(folder: Path, record: Record) -> Begun[Any]:
+    if (begun := beginning(record)) is None:
+        raise ApplianceError(f"{folder} was stopped before it began. Start it again.")
+    return begun
+
+
+def _resume_hint(folder: Path) -> str:
+    return f"Go on with: appliance resume {shlex.quote(str(folder))}"
+
+
+@contextmanager
+def _saying_how_to_resume(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, OperatorError, OSError) as stop:
+        stop.add_note(f"Every finished call is recorded. {_resume_hint(folder)}")
+        raise

@@ -1,0 +1,88 @@
+"""The parts of a summary that every kind of run has: warnings, speed, hardware and cost."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+from rich.console import Console, Group, RenderableType
+from rich.table import Table
+
+from appliance.core.wording import size_text, usd_text
+from appliance.report.result import Result
+from appliance.report.tables import NOT_MEASURED, figure, plain, table
+
+
+def speed_summary(result: Result) -> Group:
+    hardware = result["hardware"]
+    rig = ", ".join(filter(None, [hardware["cpu"], *(gpu["name"] for gpu in hardware["gpus"]), hardware["location"]]))
+    order = [row["model"] for row in sorted(result["speed"], key=lambda row: row["p50_s"] or float("inf"))]
+    return Group(plain(f"Speed, measured from {rig}", "bold"), *warnings(result), "", *measurements(result, order))
+
+
+def page_of(summary: Group, result: Result) -> str:
+    console = Console(record=True, file=io.StringIO(), width=110)
+    console.print(summary)
+    console.print("", table(["Model", "SHA256"], ((m["name"], "\n".join(m["sha256"])) for m in result["models"])))
+    return console.export_html(inline_styles=True)
+
+
+def warnings(result: Result) -> list[RenderableType]:
+    return [plain(f"Warning: {warning}", "yellow") for warning in result["warnings"]]
+
+
+def measurements(result: Result, order: Sequence[str]) -> list[RenderableType]:
+    places = {name: place for place, name in enumerate(order)}
+    parts: list[RenderableType] = []
+    for rows in filter(None, (result["speed"], result["speed_at_depth"])):
+        parts += [_timings(sorted(rows, key=lambda row: places[row["model"]])), ""]
+    models = sorted(result["models"], key=lambda model: places.get(model["name"], len(places)))
+    return [*parts, _hardware(result, models), "", *_cost(result["cost"])]
+
+
+def _timings(rows: list[dict[str, Any]]) -> Table:
+    first = f"At depth {rows[0]['depth']:,}" if "depth" in rows[0] else "Model"
+    return table(
+        [first, ">P50 s", ">P95 s", ">n", ">First s", ">In/s", ">Out/s", ">Tokens", "Tier"],
+        (
+            (
+                row["model"] + " *" * bool(row["marks"]),
+                *(figure(row["p50_s"], ".2f"), figure(row["p95_s"], ".2f"), row["n"], figure(row["ttft_p50_s"], ".2f")),
+                *(figure(row[key], ".0f") for key in ("prompt_tokens_per_s", "tokens_per_s", "output_tokens")),
+                row["tier"] or NOT_MEASURED,
+            )
+            for row in rows
+        ),
+    )
+
+
+def _hardware(result: Result, models: list[dict[str, Any]]) -> Table:
+    peaks = {row["model"]: row for row in result["telemetry"]["models"]}
+    speeds = {row["model"]: row for row in result["speed"]}
+    has_gpu = any(model.get("gpu_layers") for model in models)
+    rows = []
+    for model in models:
+        own, speed = peaks.get(model["name"], {}), speeds.get(model["name"], {})
+        share = f" {model['gpu_layers']}/{model['layers']}" if model["device"] == "gpu+cpu" else ""
+        ram, vram = (
+            size_text(own[key]) if own.get(key) else NOT_MEASURED for key in ("peak_ram_bytes", "peak_vram_bytes")
+        )
+        on_gpu = (vram, figure(own.get("peak_power_w"), ".0f"), figure(speed.get("joules_per_token"), ".2f"))
+        device = (model["device"] or NOT_MEASURED) + share
+        rows.append((model["name"], device, figure(speed.get("load_s")), ram, *on_gpu * has_gpu))
+    return table(["Model", "Ran on", ">Load s", ">Peak RAM", *(">Peak VRAM", ">Peak W", ">J/token") * has_gpu], rows)
+
+
+def _cost(cost: dict[str, Any]) -> list[RenderableType]:
+    if not cost["models"]:
+        return []
+    rows = [
+        (m["model"], f"{m['prompt_tokens']:,}", f"{m['output_tokens']:,}", usd_text(m["usd"])) for m in cost["models"]
+    ]
+    phases = ", ".join(f"{phase['phase']} {usd_text(phase['usd'])}" for phase in cost["phases"])
+    total = f"Cost: {'at most ' * cost['estimated']}{usd_text(cost['usd'])} ({phases})"
+    unknown = "Cost: unknown, because a model has no `price`."
+    return [
+        table(["Model", ">Tokens in", ">Tokens out", ">Cost"], rows),
+        plain(unknown if cost["usd"] is None else total),
+        "",
+    ]
