@@ -7,7 +7,7 @@ import click
 
 from benchmarks.timing import Bench, Suite
 
-SUITES = ("engine", "store", "endpoints", "ranking", "measuring")
+SUITES = ("engine", "store", "endpoints", "ranking", "measuring", "fidelity")
 
 
 @click.command("scripts/bench")

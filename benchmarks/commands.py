@@ -10,6 +10,7 @@ from typing import Any
 import tomli_w
 
 APPLIANCE = str(Path(sys.executable).with_name("appliance"))
+ENGINE_TOOLS = Path(__file__).parents[1] / ".engine_cache/build/bin"  # from scripts/build-engine
 
 # A small parent, because a child's peak starts from that of the process that forked it.
 _MEASURE = (

@@ -18,17 +18,17 @@ from appliance.core.models import Generation, Model, Weights
 from appliance.store.layout import ggufs_of
 from appliance.store.progress import silent
 from appliance.store.pull import pull
-from benchmarks.commands import APPLIANCE, run, timed_by_appliance
+from benchmarks.commands import APPLIANCE, ENGINE_TOOLS, run, timed_by_appliance
 from benchmarks.timing import Bench, Row, seconds, within
 
 _SUBJECTS = "volcanoes rain bees eclipses bread trains glass sleep tides music iron rivers maps salt wind clocks"
 _QUESTIONS = [f"Explain in detail what is known about {subject}." for subject in _SUBJECTS.split()]
-_LLAMA_BENCH = Path(__file__).parents[1] / ".engine_cache/build/bin/llama-bench"  # from scripts/build-engine
+_LLAMA_BENCH = ENGINE_TOOLS / "llama-bench"
 _RULES, _TOKENS = "Answer the question correctly and clearly.", 96
 
 
 def suite(bench: Bench) -> Iterator[Row]:
-    for name in ("smollm2-135m:q8_0", "smollm2-360m:q8_0"):
+    for name in ("smollm2-135m:q8_0", "smollm2-360m:q4_0"):
         path = ggufs_of(pull([name], silent)[0].entry)[0].path
         yield answers_against_loop(bench, name, path, target=2)
         if _LLAMA_BENCH.exists():

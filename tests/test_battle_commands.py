@@ -52,7 +52,7 @@ def test_a_small_battle_of_real_models_runs_end_to_end_offline(real_store, real_
     assert all(row["n"] == 2 and 0 < row["ttft_p50_s"] < row["p50_s"] <= row["p95_s"] for row in result["speed"])
     assert all(row["peak_ram_bytes"] > 100e6 for row in result["telemetry"]["models"])
     assert all(m["sha256"] == sha256_of([real_models[m["name"].lower()]]) for m in result["models"])
-    assert sorted(os.listdir("run")) == ["record.sqlite", "report.html", "result.json"]  # noqa: PTH208
+    assert sorted(os.listdir("run")) == ["record.sqlite", "report.html", "result.json", "summary.md"]  # noqa: PTH208
 
     shutil.move("run", "moved")
     monkeypatch.setenv("APPLIANCE_HOME", "nowhere")

@@ -7,6 +7,7 @@ from appliance.cli.lineup import battle_lineup
 from appliance.core.errors import InputError
 from appliance.core.families import families_in, stated_family
 from appliance.core.models import Generation
+from appliance.methods.battle.coverage import juror_coverage
 from tests.conftest import ROOT
 
 MODELS = '\n[[models]]\nmodel = "qwen-27b:q4_k_m"\n\n[[models]]\nmodel = "qwen-27b:q8_0"\n'
@@ -97,6 +98,8 @@ def test_a_stated_family_meets_the_known_one():
     assert [stated_family(text) for text in ("Qwen3.5", " SmolLM2", "mine-2")] == ["qwen", "smollm", "mine-2"]
 
 
-@pytest.mark.parametrize("path", [ROOT / "quants.toml", ROOT / "examples/demo.toml"], ids=lambda path: path.name)
+@pytest.mark.parametrize(
+    "path", [ROOT / "quants.toml", *sorted(ROOT.glob("examples/*.toml"))], ids=lambda path: path.name
+)
 def test_the_shipped_battle_files_are_valid(path):
-    assert len(battle_lineup(path).settings.contestants) >= 3
+    assert len(juror_coverage(battle_lineup(path).settings)) >= 3

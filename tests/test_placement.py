@@ -88,7 +88,7 @@ def test_a_model_beyond_vram_and_ram_is_refused_with_the_numbers_and_what_would_
     assert "gpu_layers = 99, but only" in refused(qwen_27b("Q8_0"), machine(24), 8192, gpu_layers=99)
 
 
-@pytest.mark.parametrize("name", [*ARCHITECTURES, "smollm2-135m:q2_k", "smollm2-135m:q4_k_m", "smollm2-360m:q8_0"])
+@pytest.mark.parametrize("name", [*ARCHITECTURES, "smollm2-135m:q2_k", "smollm2-135m:q4_k_m", "smollm2-360m:q4_0"])
 def test_the_estimate_is_within_5_percent_of_what_llama_cpp_allocates(name, request):
     path = (
         write_tiny_model(Path("t.gguf"), name)

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from appliance.core.models import Role
+from appliance.core.models import FileRole
 from appliance.methods.battle.swiss import pair_round, round_robin
 from appliance.methods.jury import Jury
 from appliance.stats.duels import Duels
@@ -108,7 +108,7 @@ def test_any_duels_give_a_finite_standing_that_seats_and_numbering_do_not_change
 
 @given(
     st.lists(
-        st.tuples(st.sampled_from("abcd"), st.sampled_from(get_args(Role)), st.booleans()), min_size=2, max_size=9
+        st.tuples(st.sampled_from("abcd"), st.sampled_from(get_args(FileRole)), st.booleans()), min_size=2, max_size=9
     ),
     st.integers(0, 99),
 )

@@ -10,6 +10,7 @@ from appliance.backends.telemetry.host import foreign_cpu_seconds, resident_byte
 from appliance.backends.telemetry.nvml import GpuReading, Nvml
 from appliance.core.calls import Call, Reply
 from appliance.stats.summaries import total
+from appliance.store.references import keep_reply
 
 _FOREIGN_CORES = 0.5  # of other processes' work, on average, beyond the cores that the model leaves idle
 
@@ -42,6 +43,7 @@ class Resident:
         }
 
     async def run(self, calls: Sequence[Call]) -> AsyncIterator[dict[str, Reply]]:
+        by_key = {call.key: call for call in calls}
         start, self._seen = self._own(self._nvml.read()), []
         started_at, foreign_s = time.perf_counter(), foreign_cpu_seconds(self._worker.pid)
         async for replies in self._worker.run(calls):
@@ -52,6 +54,8 @@ class Resident:
                 )
                 conditions = {"energy_j": _growth(start, end, "energy_j"), "marks": self._marks(end, foreign_cores)}
                 replies = {key: replace(reply, details=reply.details | conditions) for key, reply in replies.items()}
+            for key, reply in replies.items():
+                keep_reply(by_key[key], reply)
             yield replies
         self._energy_j.append(_growth(start, self._own(self._nvml.read()), "energy_j"))
 

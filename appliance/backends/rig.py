@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
 from datetime import date
+from pathlib import Path
 from typing import Any
 
 from appliance.backends.api.client import EndpointClient
@@ -21,6 +22,7 @@ from appliance.core.models import Endpoint, Model, Weights
 from appliance.store.guard import check_unchanged
 from appliance.store.header import read_model_headers
 from appliance.store.home import home
+from appliance.store.references import kept_reply
 from appliance.store.shape import Shape, shape_of
 
 _SETTLE_S, _SETTLE_STEPS = 0.05, 60
@@ -48,6 +50,22 @@ class Rig:
             for g in self._nvml.read()
         ]
         return {**describe_host(), "driver": self._nvml.driver, "gpus": gpus}
+
+    def usage_at(self, models: Sequence[Model], context: int) -> dict[str, dict[str, Any]]:
+        """How each file would run here, alone, at that context."""
+        machine, usage = machine_of(self._nvml.read()), {}
+        for model in models:
+            if isinstance(model.source, Weights):
+                shape, path = self._shapes[model.name], home() / model.source.files[0].path
+                placement = place(shape, machine, min(context, shape.trained_context))
+                usage[model.name] = {
+                    "fits": None if is_blind(machine) else machine.holds_wholly(placement),
+                    "device": placement and placement.device,
+                    "context": shape.trained_context,
+                    # Reports get shared, and need not name their owner.
+                    "path": f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else str(path),
+                }
+        return usage
 
     def load(self, model: Model) -> AbstractAsyncContextManager[Resident] | None:
         gpus = self._nvml.read()
@@ -112,6 +130,9 @@ class Rig:
             if all((gpu.used_bytes or 0) <= baseline[gpu.uuid] for gpu in self._nvml.read() if gpu.uuid in baseline):
                 return
             await asyncio.sleep(_SETTLE_S)
+
+    def kept_reply(self, call: Call) -> Reply | None:
+        return kept_reply(call)
 
     async def request(self, call: Call) -> Reply:
         return await self._clients[call.model.name].request(call)

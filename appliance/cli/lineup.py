@@ -5,15 +5,17 @@ from dataclasses import fields, replace
 from pathlib import Path
 
 from appliance.backends.api.providers import PROVIDERS
-from appliance.core.battle_file import BattleFile, ModelTable, RunFile, SpeedTable, questions_of
-from appliance.core.documents import read_toml, validate
+from appliance.cli.reference import check_vocabularies, most_precise
+from appliance.core.battle_file import BattleFile, FidelityTable, ModelTable, RunFile, SpeedTable, questions_of
+from appliance.core.documents import read_text, read_toml, validate
 from appliance.core.errors import InputError
 from appliance.core.families import families_in, stated_family
 from appliance.core.models import Endpoint, Model, Price, Weights
-from appliance.core.settings import Battle, Settings, SpeedSettings
+from appliance.core.settings import Battle, FidelityRun, FidelitySettings, Settings, SpeedSettings
+from appliance.store.contents import bits_per_weight
 from appliance.store.guard import checked_files
 from appliance.store.header import read_model_headers
-from appliance.store.identity import base_of, families_of
+from appliance.store.identity import base_of, families_of, vocabulary_of
 from appliance.store.locate import Located, locate
 from appliance.store.lock import read_lock, register_lock
 from appliance.store.progress import Progress
@@ -24,12 +26,12 @@ _SPEED_RUNS = 10  # three samples make a poor P95
 class Lineup:
     """Reads headers but hashes nothing until `verified`, so that a wrong run is refused at once."""
 
-    def __init__(self, file: RunFile, path: Path | None) -> None:
+    def __init__(self, file: RunFile, path: Path | None, text: str | None = None) -> None:
         """Without a path, the models were named on the command line."""
         self.label = str(path or "The run")
         self.stem = path.stem if path else "models"
         self.located: dict[str, Located] = {}
-        self._source = file, path
+        self._source = file, path, text
         lock, models = read_lock(), []
         for number, table in enumerate(file.models, 1):
             try:
@@ -38,16 +40,41 @@ class Lineup:
                 models.append(self._model(file, table))
             except InputError as error:
                 raise InputError(f"{path}: `models` (entry {number}): {error}" if path else error) from error
+        reference = None
+        if file.fidelity.reference:
+            reference = self._named_reference(file, path, models)
+        elif isinstance(file, BattleFile):
+            reference = most_precise(models)
         self.settings = Settings(
             models=tuple(sorted(models, key=lambda model: model.name)),
             seed=file.seed,
             speed=SpeedSettings(**file.speed.model_dump()),
+            fidelity=FidelitySettings(reference, file.fidelity.max_kld, file.fidelity.use_context),
             max_cost_usd=file.max_cost_usd,
         )
         if isinstance(file, BattleFile) and path:
             own = file.model_dump(include={field.name for field in fields(Battle)} - vars(self.settings).keys())
             own["questions"] = questions_of(file, path)
             self.settings = Battle(**vars(self.settings), **own)
+        elif self.settings.reference:
+            self.settings = FidelityRun(**vars(self.settings), text=text)
+            check_vocabularies(self.settings)
+
+    def _named_reference(self, file: RunFile, path: Path | None, models: list[Model]) -> str:
+        """Adds it to the models, unless it is a contestant of this battle."""
+        table = ModelTable(model=str(file.fidelity.reference))
+        for each in file.models if path else []:
+            if not each.provider and table.model.casefold() in (each.label.casefold(), each.model.casefold()):
+                return each.label
+        if table.label in (model.name for model in models):
+            table = ModelTable(model=table.model, name=f"{table.label[:180]} (reference)")
+        try:
+            self.located[table.label] = locate(table.model, read_lock(), path.parent if path else Path())
+            reference = replace(self._model(file, table), role="reference")
+        except InputError as error:
+            raise InputError(f"{path}: `fidelity.reference`: {error}" if path else error) from error
+        models.append(reference)
+        return reference.name
 
     def after_pulling(self) -> "Lineup":
         """Headers say more than names did."""
@@ -93,7 +120,15 @@ def speed_lineup(references: Sequence[str], **options: int | str | None) -> Line
     speed = SpeedTable.model_validate(stated | {"runs": stated.get("runs") or _SPEED_RUNS})
     timed = [table for table in file.models if table.role != "judgeonly"] or file.models
     models = [table.model_copy(update={"role": "answeronly"}) for table in timed]
-    return Lineup(file.model_copy(update={"speed": speed, "models": models}), path)
+    return Lineup(file.model_copy(update={"speed": speed, "models": models, "fidelity": FidelityTable()}), path)
+
+
+def fidelity_lineup(references: Sequence[str], reference: str, text: Path | None) -> Lineup:
+    models = [{"model": each, "role": "answeronly"} for each in dict.fromkeys(references)]
+    named = {"models": models, "fidelity": {"reference": reference}, "speed": {"runs": 0}}
+    if text and not (content := read_text(text).strip()):
+        raise InputError(f"{text} holds no text. Give a few pages of the kind that you work with.")
+    return Lineup(validate(RunFile, named, "The command line"), None, content if text else None)
 
 
 Identity = tuple[tuple[str, ...], str, Weights | Endpoint]
@@ -138,7 +173,7 @@ def _weights(table: ModelTable, stated: tuple[str, ...], found: Located) -> Iden
     if found.needs_pull:
         return families or (name,), name, weights
     try:
-        header, *_ = read_model_headers(found.paths)
+        header, *_ = headers = read_model_headers(found.paths)
     except InputError:
         if not found.pinned:
             raise
@@ -147,4 +182,6 @@ def _weights(table: ModelTable, stated: tuple[str, ...], found: Located) -> Iden
         raise InputError(f"{table.model} has no chat template, and none is guessed. Take an instruct model's file.")
     families = families or families_of(header, found.files[0].path.stem)
     context = table.context or header.number(f"{header.architecture}.context_length")
-    return families, base_of(header, families), replace(weights, context=context)
+    bits = bits_per_weight([tensor for each in headers for tensor in each.tensors])
+    weights = replace(weights, context=context, vocabulary=vocabulary_of(found.paths[0], header), bits_per_weight=bits)
+    return families, base_of(header, families), weights

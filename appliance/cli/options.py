@@ -10,6 +10,7 @@ json_option = click.option("--json", "json_wanted", is_flag=True, help="Print on
 offline_option = click.option("--offline", is_flag=True, help="Contact nothing outside the home network.")
 # For commands that never use the network, so that a script can pass it to every command.
 always_offline = click.option("--offline", is_flag=True, expose_value=False, hidden=True)
+pull_option = click.option("--pull", is_flag=True, help="Fetch the models that are not in the store.")
 out_option = click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),

@@ -11,6 +11,7 @@ from appliance.backends.rig import Rig
 from appliance.backends.telemetry.nvml import Nvml
 from appliance.cli.lineup import Lineup
 from appliance.cli.progress import byte_progress
+from appliance.cli.reference import check_reference
 from appliance.core.asking import together
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.models import Endpoint
@@ -30,6 +31,7 @@ def check_lineup(lineup: Lineup, offline: bool) -> None:
     try:
         if isinstance(lineup.settings, Battle):
             juror_coverage(lineup.settings)
+            check_reference(lineup.settings, unpulled=bool(lineup.missing))
         check_offline(lineup.settings, offline)
     except InputError as error:
         raise InputError(f"{lineup.label}: {error}") from error

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from appliance.cli.options import PATH, always_offline, json_option, offline_option, out_option
+from appliance.cli.options import PATH, always_offline, json_option, offline_option, out_option, pull_option
 from appliance.cli.output import say, show
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def demo(out: Path | None, offline: bool, json_wanted: bool) -> None:
 @click.argument("file", type=PATH)
 @out_option
 @click.option("--dry-run", is_flag=True, help="Show calls, jurors, placement, cost and duration, and run nothing.")
-@click.option("--pull", is_flag=True, help="Fetch the models that are not in the store.")
+@pull_option
 @click.option("--fresh", is_flag=True, help="Start anew, even if this battle has an unfinished run.")
 @offline_option
 @json_option
@@ -64,7 +64,7 @@ def battle(
 @click.option("--depth", type=click.IntRange(0, 10**6), metavar="N", help="Also time with N tokens in the context.")
 @click.option("--location", metavar="TEXT", help="A label for where this was measured.")
 @out_option
-@click.option("--pull", is_flag=True, help="Fetch the models that are not in the store.")
+@pull_option
 @offline_option
 @json_option
 def speed(
@@ -83,6 +83,31 @@ def speed(
 
     lineup = speed_lineup(models, runs=runs, depth=depth, location=(location or "").strip()[:200] or None)
     _show_finished(start_run(lineup, out=out, pull=pull, fresh=True, offline=offline), json_wanted)
+
+
+@click.command()
+@click.argument("models", nargs=-1, required=True, metavar="MODEL...")
+@click.option("--reference", required=True, metavar="MODEL", help="The most precise file that you have.")
+@click.option("--text", type=PATH, metavar="FILE", help="Score this text. Default: answers to built-in prompts.")
+@out_option
+@pull_option
+@offline_option
+@json_option
+def fidelity(
+    models: tuple[str, ...],
+    reference: str,
+    text: Path | None,
+    out: Path | None,
+    pull: bool,
+    offline: bool,
+    json_wanted: bool,
+) -> None:
+    """Measure how far files stray from a reference, by KL divergence."""
+    from appliance.cli.lineup import fidelity_lineup
+    from appliance.cli.runs import start_run
+
+    lineup = fidelity_lineup(models, reference, text)
+    _show_finished(start_run(lineup, out=out, pull=pull, fresh=False, offline=offline), json_wanted)
 
 
 @click.command()
@@ -127,7 +152,9 @@ def _show_finished(finished: "Finished", json_wanted: bool) -> None:
     from appliance.report.kinds import KINDS
 
     show(finished.result, KINDS[finished.result["kind"]].summary, json_wanted)
-    say(f"\nRun folder: {finished.folder}")
+    if not json_wanted and (command := (finished.result.get("recommendation") or {}).get("command")):
+        show(command, str, json_wanted)  # unwrapped, so that it can be copied
+    say(f"\nRun folder: {finished.folder} (open report.html)")
 
 
-COMMANDS = (demo, battle, speed, resume, report, rank)
+COMMANDS = (demo, battle, speed, fidelity, resume, report, rank)

@@ -51,7 +51,7 @@ def folder_for(settings: Settings, stem: str, out: Path | None, fresh: bool) -> 
 
 def _check_free(out: Path, settings: Settings, fresh: bool) -> None:
     if not (out / RECORD).exists():
-        if taken := [name for name in ("result.json", "report.html") if (out / name).exists()]:
+        if taken := [name for name in ("result.json", "report.html", "summary.md") if (out / name).exists()]:
             raise InputError(f"{out} holds a {taken[0]}, which is never overwritten. Choose another --out.")
         return
     with Record(out / RECORD) as record:

@@ -24,8 +24,8 @@ from appliance.engine.rehearsal import rehearse
 from appliance.engine.scheduler import run_method
 from appliance.report.kinds import kind_of
 from appliance.report.observed import beginning, note_beginning, note_outcome, note_settings, outcome_of
+from appliance.report.page.render import html_page, markdown_summary
 from appliance.report.result import Begun, Result
-from appliance.report.summary import page_of
 from appliance.store.guard import check_unchanged
 
 
@@ -86,6 +86,7 @@ def _play(folder: Path, record: Record, offline: bool) -> Finished:
         check_unchanged(settings.models, byte_progress)
         rig = Rig(settings.models, begun.today, settings.longest_call_tokens)
         record.add_sitting({"appliance": __version__, **rig.describe()})
+        record.add_notes(usage=rig.usage_at(settings.models, settings.fidelity.use_context))
         with RunProgress(rehearse(kind.method(settings), settings.seed).calls_by_phase) as progress:
             outcome = run_method(
                 kind.method(settings), settings.seed, record, rig, progress, settings.models, settings.max_cost_usd
@@ -100,7 +101,8 @@ def _report(folder: Path, record: Record) -> Finished:
         raise ApplianceError(f"{folder} is unfinished after {counted(len(record), 'call')}. {_resume_hint(folder)}")
     kind = kind_of(begun.settings)
     result = kind.result(record, begun, outcome_of(record, begun.settings))
-    write_atomically(folder / "report.html", page_of(kind.summary(result), result))
+    write_atomically(folder / "report.html", html_page(result))
+    write_atomically(folder / "summary.md", markdown_summary(result))
     write_atomically(folder / "result.json", as_json(result))
     return Finished(folder, result)
 

@@ -46,6 +46,9 @@ class Backend(Protocol):
     def load(self, model: Model) -> AbstractAsyncContextManager[LoadedModel] | None:
         """Holds a local model until the context is left. None if it must wait for one that is loaded now."""
 
+    def kept_reply(self, call: Call) -> Reply | None:
+        """What an earlier run got for a reusable call."""
+
     async def request(self, call: Call) -> Reply:
         """One attempt at an endpoint. A final failure is a reply; others raise PassingFault or OperatorError."""
 

@@ -10,8 +10,8 @@ from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator
 
 from appliance.core.documents import Table, read_text
 from appliance.core.errors import InputError
-from appliance.core.models import JUDGING, Generation, ProviderName, Role
-from appliance.core.settings import Battle, Method, SpeedSettings
+from appliance.core.models import JUDGING, FileRole, Generation, ProviderName
+from appliance.core.settings import Battle, FidelitySettings, Method, SpeedSettings
 
 MAX_MODELS = 64
 MAX_QUESTIONS = 1000
@@ -49,6 +49,12 @@ class SpeedTable(Table):
     location: Name | None = None
 
 
+class FidelityTable(Table):
+    reference: Text | None = None
+    max_kld: Annotated[float, Field(gt=0)] = FidelitySettings.max_kld
+    use_context: Annotated[int, Field(ge=256, le=100_000_000)] = FidelitySettings.use_context
+
+
 class PriceTable(Table):
     input: Annotated[float, Field(ge=0)]
     output: Annotated[float, Field(ge=0)]
@@ -58,7 +64,7 @@ class ModelTable(GenerationTable):
     model: Text
     name: Name | None = None
     family: Annotated[list[Name], OneOrMany] = Field(default_factory=list)
-    role: Annotated[Role, AnyCase] = "both"
+    role: Annotated[FileRole, AnyCase] = "both"
     context: Annotated[int, Field(ge=256, le=100_000_000)] | None = None
     gpu_layers: Annotated[int, Field(ge=-1, le=10_000)] | None = None
     gpus: Annotated[list[Annotated[int, Field(ge=0)]], OneOrMany, Field(min_length=1)] | None = None
@@ -127,6 +133,7 @@ class RunFile(Table):
     same_family_jury: bool = Battle.same_family_jury
     generation: GenerationTable = GenerationTable()
     speed: SpeedTable = SpeedTable()
+    fidelity: FidelityTable = FidelityTable()
     models: Annotated[list[ModelTable], Field(min_length=1, max_length=MAX_MODELS)]
 
     @field_validator("method", mode="before")

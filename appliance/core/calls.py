@@ -23,11 +23,20 @@ class Reading:
 
 
 @dataclass(frozen=True)
+class Scoring:
+    """Write nothing. With a `text`, store the distributions over it; without one, compare with those stored."""
+
+    distribution: str  # its name in the store
+    text: str | None = None
+
+
+@dataclass(frozen=True)
 class Prompt:
     messages: tuple[Message, ...]
     generation: Generation
-    form: Reading | Schema | None = None  # None: free text
+    form: Reading | Scoring | Schema | None = None  # None: free text
     timed: bool = False  # runs alone, after a warm-up, with every prompt token evaluated
+    reusable: bool = False  # another run may take this file's reply instead of loading it
 
 
 def exchange(instructions: str, text: str) -> tuple[Message, ...]:

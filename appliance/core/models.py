@@ -6,7 +6,8 @@ from typing import Literal
 from urllib.parse import urlsplit
 
 ProviderName = Literal["openai", "anthropic", "deepseek", "gemini", "openrouter", "ollama", "openai-compatible"]
-Role = Literal["both", "answeronly", "judgeonly"]
+FileRole = Literal["both", "answeronly", "judgeonly"]
+Role = Literal[FileRole, "reference"]  # a reference for fidelity that neither competes nor judges
 
 _HOME_NETWORK_SUFFIXES = (".local", ".lan", ".home.arpa", ".internal")
 
@@ -45,6 +46,8 @@ class Weights:
     gpu_layers: int | None = None
     threads: int | None = None
     gpus: tuple[int, ...] | None = None  # as nvidia-smi numbers them
+    vocabulary: str | None = None  # a hash of its tokens
+    bits_per_weight: float | None = None
 
 
 @dataclass(frozen=True)
@@ -102,11 +105,11 @@ class Model:
 
     @property
     def competes(self) -> bool:
-        return self.role != "judgeonly"
+        return self.role in ("both", "answeronly")
 
     @property
     def judges(self) -> bool:
-        return self.role != "answeronly"
+        return self.role in ("both", "judgeonly")
 
     @property
     def is_local(self) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from appliance.core.models import Model
+from appliance.core.models import Model, Weights
 
 Method = Literal["1.0", "2.0"]
 
@@ -22,6 +22,13 @@ class SpeedSettings:
         return self.depth + self.max_tokens + PROMPT_TOKENS
 
 
+@dataclass(frozen=True)
+class FidelitySettings:
+    reference: str | None = None  # a model's name; None where there is nothing to compare
+    max_kld: float = 0.02
+    use_context: int = 8192
+
+
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     """What every kind of run has, and all that a speed run needs."""
@@ -29,6 +36,7 @@ class Settings:
     models: tuple[Model, ...]  # sorted by name, so that the order of the file affects nothing
     seed: int = 1
     speed: SpeedSettings = SpeedSettings()
+    fidelity: FidelitySettings = FidelitySettings()
     max_cost_usd: float | None = field(default=None, compare=False)  # a run goes on when it is raised
 
     @property
@@ -36,8 +44,38 @@ class Settings:
         return [model for model in self.models if model.competes]
 
     @property
+    def reference(self) -> Model | None:
+        return next((model for model in self.models if model.name == self.fidelity.reference), None)
+
+    @property
+    def compared(self) -> list[Model]:
+        """The contestants whose divergence from the reference can be measured."""
+        reference = self.reference
+        return [m for m in self.contestants if reference and m is not reference and are_comparable(m, reference)]
+
+    @property
     def longest_call_tokens(self) -> int:
         return self.speed.longest_call_tokens
+
+
+def are_comparable(first: Model, second: Model) -> bool:
+    if not (isinstance(first.source, Weights) and isinstance(second.source, Weights)):
+        return False
+    return first.base == second.base and first.source.vocabulary == second.source.vocabulary
+
+
+@dataclass(frozen=True, kw_only=True)
+class FidelityRun(Settings):
+    text: str | None = None  # None: the reference's answers to built-in prompts
+
+    @property
+    def compared(self) -> list[Model]:
+        """Whatever the user names, a fine-tune too, if it has the same vocabulary."""
+        return self.contestants
+
+    @property
+    def longest_call_tokens(self) -> int:
+        return 4 * PROMPT_TOKENS
 
 
 @dataclass(frozen=True, kw_only=True)

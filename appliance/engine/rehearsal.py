@@ -9,7 +9,7 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Self
 
 from appliance.core.asking import Asking
-from appliance.core.calls import Call, Reading, Reply, Schema
+from appliance.core.calls import Call, Reading, Reply, Schema, Scoring
 from appliance.core.models import Model
 from appliance.engine.record import Record
 from appliance.engine.scheduler import run_method
@@ -37,7 +37,7 @@ class Rehearsal(Watcher):
         texts, generation, form = [m.text for m in call.prompt.messages], call.prompt.generation, call.prompt.form
         stood_in = sum(int(tokens) for text in texts for tokens in _STANDS_FOR.findall(text))
         self.tokens_in[call.model.name] += stood_in + sum(map(len, texts)) // _CHARACTERS_PER_TOKEN
-        written = generation.max_tokens if form is None else 0 if isinstance(form, Reading) else _tokens_in(form)
+        written = generation.max_tokens if form is None else _tokens_in(form) if isinstance(form, dict) else 0
         self.tokens_out[call.model.name] += written + generation.thinking_tokens
 
     def loading(self, model: Model) -> None:
@@ -62,6 +62,9 @@ class Rehearsal(Watcher):
     async def request(self, call: Call) -> Reply:
         return made_up_reply(call)
 
+    def kept_reply(self, call: Call) -> Reply | None:
+        return None
+
     def most_tokens(self, call: Call) -> tuple[int, int]:
         return 0, 0
 
@@ -80,6 +83,8 @@ def rehearse(method: Asking[Any], seed: int) -> Rehearsal:
 
 def made_up_reply(call: Call) -> Reply:
     chance, form = random.Random(call.seed), call.prompt.form
+    if isinstance(form, Scoring):
+        return Reply(details={"tokens": 1, "surprise": 1.0, "agreed": 1, "divergences": [chance.random()]})
     if isinstance(form, Reading):
         weights = [chance.random() for _ in form.options]
         return Reply(probabilities=tuple(weight / sum(weights) for weight in weights))

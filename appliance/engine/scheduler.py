@@ -82,7 +82,9 @@ class _Scheduler(Generic[T]):
         return self._stepper.result
 
     def _recall(self, call: Call) -> Reply | None:
-        if (reply := self._record.recall(call)) is not None:
+        if (reply := self._record.recall(call)) is None and (reply := self._backend.kept_reply(call)) is not None:
+            self._record.add_replies([(call, reply)], None)
+        if reply is not None:
             self._watcher.answered(call, recalled=True)
         return reply
 

@@ -6,8 +6,9 @@ from appliance.methods.battle.jurors import conduct_of, doubt_about
 from appliance.methods.battle.score import Ranking, Score, rank
 from appliance.methods.battle.transcript import Transcript
 from appliance.report.caveats import answer_counts, limits_of, warnings_of
-from appliance.report.gaps import gap_sentences, winner_of
+from appliance.report.gaps import bracket_sentences, gap_sentences, winner_of
 from appliance.report.measurements import Row
+from appliance.report.recommendation import recommend
 from appliance.report.result import Begun, Result, common_result
 from appliance.stats.clustered import FEWEST_QUESTIONS
 from appliance.stats.ranking import Strength
@@ -19,7 +20,7 @@ def battle_result(record: Record, begun: Begun[Battle], transcript: Transcript) 
     common = common_result(record, begun, "battle", battle.method)
     ranking = rank(transcript, battle)
     doubt = doubt_about(transcript) if battle.method == "2.0" else None
-    return {
+    result = {
         **common,
         "topic": battle.topic,
         "language": battle.language,
@@ -28,10 +29,10 @@ def battle_result(record: Record, begun: Begun[Battle], transcript: Transcript) 
         "ranking": [_ranking_row(row, ranking.scores[row.model], transcript) for row in ranking.strengths],
         "winner": None if doubt else winner_of(ranking.strengths, ranking.pairs),
         "jury_doubt": doubt,
-        "conclusion": [doubt] if doubt else _conclusion(battle, ranking, len(transcript.questions)),
+        "conclusion": [doubt, *bracket_sentences(ranking.strengths)]
+        if doubt
+        else _conclusion(battle, ranking, len(transcript.questions)),
         "pairs": [vars(pair) for pair in ranking.pairs],
-        "recommendation": None,
-        "fidelity": [],
         "jury": [vars(conduct_of(transcript, model.name)) for model in battle.models if model.judges],
         "rounds": max((duel.round for duel in transcript.duels), default=0),
         "limits": limits_of(battle),
@@ -40,6 +41,7 @@ def battle_result(record: Record, begun: Begun[Battle], transcript: Transcript) 
             for part in ("questions", "answers", "repeats", "duels", "challenges", "grades")
         },
     }
+    return {**result, "recommendation": recommend(battle, result, record.note("usage") or {})}
 
 
 def _conclusion(battle: Battle, ranking: Ranking, questions: int) -> list[str]:

@@ -36,6 +36,9 @@ def battle_summary(result: Result) -> Group:
         *measurements(result, [row["model"] for row in result["ranking"]]),
         plain(" ".join(result["limits"]), "dim"),
     ]
+    # The answer comes last, where a terminal leaves the eye.
+    if advice := result["recommendation"]:
+        parts += ["", plain(advice["headline"], "bold"), *map(plain, advice["evidence"]), plain(advice["rule"], "dim")]
     return Group(*parts)
 
 

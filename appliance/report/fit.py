@@ -17,14 +17,13 @@ def fit_result(model: str, offers: Sequence[Offer], machine: Machine, context: i
     rows = []
     for offer in offers:
         placement = place(offer.shape, machine, context)
-        on_gpu = placement is not None and placement.device == "gpu"
         rows.append(
             {
                 "quant": offer.quant,
                 "file": offer.file,
                 "size_bytes": offer.size_bytes,
                 "memory_bytes": offer.shape.bytes_in_one_memory(Room(1, context)),
-                "fits": on_gpu if machine.cards else placement is not None,
+                "fits": machine.holds_wholly(placement),
                 "device": placement and placement.device,
                 "placement": placement and str(placement),
                 "gpu_layers": placement and placement.gpu_layers,

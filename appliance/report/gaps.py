@@ -34,9 +34,7 @@ def gap_sentences(strengths: Sequence[Strength], pairs: Sequence[Pair], method: 
     if unlinked := next((pair for pair in pairs if not pair.linked), None):
         yield f"{unlinked.a} and {unlinked.b} never met, not even through others, so their order is chance."
     else:
-        for _, members in groupby(judged, lambda row: row.group):
-            if len(names := [row.model for row in members]) > 1:
-                yield f"Similarly strong, each to its neighbour: {_listed(names)}."
+        yield from bracket_sentences(strengths)
     neighbours = {(upper.model, lower.model) for upper, lower in pairwise(judged)}
     yield from _clear_gaps([p for p in pairs if p.separated and (method == "2.0" or (p.a, p.b) in neighbours)], winner)
     undecided = [pair for pair in pairs if (pair.a, pair.b) in neighbours and pair.linked and not pair.separated]
@@ -45,6 +43,12 @@ def gap_sentences(strengths: Sequence[Strength], pairs: Sequence[Pair], method: 
             yield f"If their gap holds, about {pair.questions_needed:,} {unit} would decide {pair.a} against {pair.b}."
         else:
             yield f"{pair.a} and {pair.b} are too close for more {unit} to be likely to decide."
+
+
+def bracket_sentences(strengths: Sequence[Strength]) -> Iterator[str]:
+    for _, members in groupby(strengths, lambda row: row.group):
+        if len(names := [row.model for row in members if row.strength is not None]) > 1:
+            yield f"Similarly strong, each to its neighbour: {_listed(names)}."
 
 
 def _clear_gaps(separated: Sequence[Pair], winner: str | None) -> Iterator[str]:

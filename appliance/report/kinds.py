@@ -7,15 +7,15 @@ from typing import Any
 from rich.console import Group
 
 from appliance.core.asking import Asking
-from appliance.core.settings import Battle, Settings
+from appliance.core.settings import Battle, FidelityRun, Settings
 from appliance.engine.record import Record
-from appliance.methods import speed
+from appliance.methods import fidelity, speed
 from appliance.methods.battle import play
 from appliance.methods.battle.transcript import Transcript
 from appliance.report.battle_result import battle_result
 from appliance.report.battle_summary import battle_summary
-from appliance.report.result import Begun, Result, speed_result
-from appliance.report.summary import speed_summary
+from appliance.report.result import Begun, Result, fidelity_result, speed_result
+from appliance.report.summary import fidelity_summary, speed_summary
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,15 @@ KINDS = {
     for kind in (
         Kind("battle", Battle, play.REVISION, play.play_battle, Transcript, battle_result, battle_summary),
         Kind("speed", Settings, speed.REVISION, speed.time_models, type(None), speed_result, speed_summary),
+        Kind(
+            "fidelity",
+            FidelityRun,
+            fidelity.REVISION,
+            fidelity.measure_fidelity,
+            type(None),
+            fidelity_result,
+            fidelity_summary,
+        ),
     )
 }
 

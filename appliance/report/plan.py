@@ -102,6 +102,7 @@ def plan_summary(plan: dict[str, Any]) -> Group:
         )
         for m in plan["models"]
     )
+    download = f", after downloading {size_text(plan['download_bytes'])}" if plan["download_bytes"] else ""
     limit = "" if plan["max_cost_usd"] is None else f" The run stops before {usd_text(plan['max_cost_usd'])}."
     return Group(
         plain(
@@ -114,7 +115,7 @@ def plan_summary(plan: dict[str, Any]) -> Group:
         "",
         table(["Model", ">Tokens in", ">Tokens out", ">Cost", "Runs on"], tokens),
         plain(f"These figures suppose that every text reaches its limit. Cost: {usd_text(plan['cost_usd'])}.{limit}"),
-        plain(f"Roughly {duration_text(plan['duration_s'])}, after downloading {size_text(plan['download_bytes'])}.")
+        plain(f"Roughly {duration_text(plan['duration_s'])}{download}.")
         if plan["duration_s"] is not None
         else plain("Download size and duration are unknown: a model's header could not be read from the Hub."),
         "",

@@ -12,6 +12,7 @@ from appliance.core.settings import Settings
 from appliance.core.wording import counted
 from appliance.engine.record import Record
 from appliance.report.cost import cost_of
+from appliance.report.fidelity import fidelity_rows, fidelity_warnings
 from appliance.report.measurements import Measurements
 from appliance.report.telemetry import telemetry_of
 from appliance.report.timings import speed_rows
@@ -34,6 +35,7 @@ def common_result(record: Record, begun: Begun[S], kind: str, method: str) -> Re
     measured = Measurements(record)
     cost, models = cost_of(measured.all_calls, settings.models), [measured.describe(m) for m in settings.models]
     speed, deep = speed_rows(measured, settings)
+    fidelity = fidelity_rows(measured, settings)
     marked = [
         f"Timings of {row['model']} are marked: {'; '.join(row['marks'])}." for row in speed + deep if row["marks"]
     ]
@@ -45,10 +47,15 @@ def common_result(record: Record, begun: Begun[S], kind: str, method: str) -> Re
         "appliance": __version__,
         "seed": settings.seed,
         "date": begun.today.isoformat(),
-        "warnings": [*(line for model in settings.models for line in _about(model, measured)), *dict.fromkeys(marked)],
+        "warnings": [
+            *(line for model in settings.models for line in _about(model, measured)),
+            *dict.fromkeys(marked),
+            *fidelity_warnings(settings, fidelity),
+        ],
         "models": models,
         "speed": speed,
         "speed_at_depth": deep,
+        "fidelity": fidelity,
         "hardware": {**measured.hardware(), "location": settings.speed.location},
         "telemetry": telemetry_of(record, settings.models),
         "cost_usd": cost["usd"],
@@ -60,6 +67,10 @@ def common_result(record: Record, begun: Begun[S], kind: str, method: str) -> Re
 
 def speed_result(record: Record, begun: Begun[Settings], _: None) -> Result:
     return common_result(record, begun, "speed", "1.0")
+
+
+def fidelity_result(record: Record, begun: Begun[Settings], _: None) -> Result:
+    return common_result(record, begun, "fidelity", "1.0")
 
 
 def _about(model: Model, measured: Measurements) -> Iterator[str]:

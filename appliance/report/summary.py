@@ -1,15 +1,14 @@
 """The parts of a summary that every kind of run has: warnings, speed, hardware and cost."""
 
-import io
 from collections.abc import Sequence
 from typing import Any
 
-from rich.console import Console, Group, RenderableType
+from rich.console import Group, RenderableType
 from rich.table import Table
 
 from appliance.core.wording import size_text, usd_text
 from appliance.report.result import Result
-from appliance.report.tables import NOT_MEASURED, figure, plain, table
+from appliance.report.tables import NOT_MEASURED, figure, plain, table, with_margin
 
 
 def speed_summary(result: Result) -> Group:
@@ -19,11 +18,20 @@ def speed_summary(result: Result) -> Group:
     return Group(plain(f"Speed, measured from {rig}", "bold"), *warnings(result), "", *measurements(result, order))
 
 
-def page_of(summary: Group, result: Result) -> str:
-    console = Console(record=True, file=io.StringIO(), width=110)
-    console.print(summary)
-    console.print("", table(["Model", "SHA256"], ((m["name"], "\n".join(m["sha256"])) for m in result["models"])))
-    return console.export_html(inline_styles=True)
+def fidelity_summary(result: Result) -> Group:
+    return Group(*warnings(result), *measurements(result, [row["model"] for row in result["fidelity"]]))
+
+
+def _fidelity(rows: list[dict[str, Any]]) -> list[RenderableType]:
+    cells = (
+        (
+            *(row["model"], with_margin(row["kld"], row["kld_interval"], ".4f"), figure(row["kld_p99"], ".3f")),
+            *(figure(row["top1_agreement"], ".1%"), figure(row["perplexity_ratio"], ".3f"), f"{row['tokens']:,}"),
+        )
+        for row in rows
+    )
+    headings = [">KL divergence", ">99%", ">Same top", ">PPL ratio", ">Tokens"]
+    return [table([f"Against {rows[0]['reference']}", *headings], cells), ""] if rows else []
 
 
 def warnings(result: Result) -> list[RenderableType]:
@@ -32,7 +40,7 @@ def warnings(result: Result) -> list[RenderableType]:
 
 def measurements(result: Result, order: Sequence[str]) -> list[RenderableType]:
     places = {name: place for place, name in enumerate(order)}
-    parts: list[RenderableType] = []
+    parts = _fidelity(result["fidelity"])
     for rows in filter(None, (result["speed"], result["speed_at_depth"])):
         parts += [_timings(sorted(rows, key=lambda row: places[row["model"]])), ""]
     models = sorted(result["models"], key=lambda model: places.get(model["name"], len(places)))

@@ -25,7 +25,9 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     result = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for heading in headings:
         numeric = heading.startswith(">")
-        result.add_column(heading.lstrip(">"), justify="right" if numeric else "left", no_wrap=numeric, overflow="fold")
+        result.add_column(
+            plain(heading.lstrip(">")), justify="right" if numeric else "left", no_wrap=numeric, overflow="fold"
+        )
     for row in rows:
         result.add_row(*map(plain, row))
     return result

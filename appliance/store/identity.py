@@ -1,9 +1,11 @@
 """What a GGUF file's header says about whose model it is."""
 
+import hashlib
 import re
+from pathlib import Path
 
 from appliance.core.families import families_in, stated_family
-from appliance.store.header import Header
+from appliance.store.header import Header, SkippedArray, array_bytes
 
 _NAMING_KEY = re.compile(r"general\.(name|basename|base_model\.\d+\.(name|repo_url))")
 
@@ -14,6 +16,11 @@ def families_of(header: Header, *names: str) -> tuple[str, ...]:
     architecture = header.architecture or "unknown"
     by_architecture = families_in(architecture.removesuffix("moe")) or (stated_family(architecture),)
     return families_in(*stated, *names) or by_architecture
+
+
+def vocabulary_of(path: Path, header: Header) -> str | None:
+    tokens = header.metadata.get("tokenizer.ggml.tokens")
+    return hashlib.sha256(array_bytes(path, tokens)).hexdigest() if isinstance(tokens, SkippedArray) else None
 
 
 def base_of(header: Header, families: tuple[str, ...]) -> str:

@@ -102,7 +102,7 @@ class Batcher:
                 break
             tokens, sequence.unevaluated = sequence.unevaluated[:room], sequence.unevaluated[room:]
             wants_logits = isinstance(sequence.owner, Turn) and not sequence.unevaluated
-            spans.append(Span(sequence.slot, sequence.position, tokens, wants_logits))
+            spans.append(Span(sequence.slot, sequence.position, tokens, int(wants_logits)))
             stepping.append(sequence)
             sequence.position += len(tokens)
             room -= len(tokens)

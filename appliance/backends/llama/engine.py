@@ -11,10 +11,11 @@ from appliance.backends.llama.messages import Load
 from appliance.backends.llama.native import Context, EngineError, NativeModel
 from appliance.backends.llama.placement import device_name
 from appliance.backends.llama.room import least_room, room_for, smaller
+from appliance.backends.llama.scoring import Scorer
 from appliance.backends.llama.turn import Speaker, TooLong, Turn
 from appliance.backends.llama.vocabulary import Vocabulary
 from appliance.backends.telemetry.host import physical_cores
-from appliance.core.calls import Call, Reply
+from appliance.core.calls import Call, Reply, Scoring
 from appliance.core.errors import OperatorError
 from appliance.core.reasoning import style_in
 from appliance.store.header import read_header
@@ -47,8 +48,11 @@ class Engine:
         }
 
     def run(self, calls: Sequence[Call], on_begin: Callable[[str], None]) -> Iterator[dict[str, Reply]]:
+        if scorings := [call for call in calls if isinstance(call.prompt.form, Scoring)]:
+            self._close_context()  # its memory is needed
+            yield from Scorer(self._model, self._speaker, self._threads).run(scorings, on_begin)
         turns, refused = [], {}
-        for call in calls:
+        for call in (call for call in calls if not isinstance(call.prompt.form, Scoring)):
             try:
                 turns.append(Turn(call, self._speaker))
             except (TooLong, TemplateError) as error:
@@ -69,11 +73,15 @@ class Engine:
                 }
             )
 
+    def _close_context(self) -> None:
+        if self._context:
+            self._context.close()
+            self._context = None
+
     def _context_for(self, turns: Sequence[Turn]) -> Context:
         room, least = room_for(turns, self._most), least_room(turns)
         if self._context and (room.slots > self._context.room.slots or room.cells > self._context.room.cells):
-            self._context.close()
-            self._context = None
+            self._close_context()
         while not self._context:
             try:
                 self._context = Context(self._model, room, self._threads)

@@ -105,19 +105,22 @@ class Span:
     slot: int
     position: int
     tokens: Sequence[int]
-    wants_logits: bool
+    logits: int  # for this many of its last tokens
 
 
 class Context:
     """One cache for all sequences, so that a fork shares its prefix instead of copying it."""
 
-    def __init__(self, model: NativeModel, room: Room, threads: int) -> None:
+    def __init__(self, model: NativeModel, room: Room, threads: int, outputs: int = 0) -> None:
+        """`outputs` is the most logits that a step may want, if that is more than one for each slot."""
+        self.outputs = outputs or room.slots
         parameters = llama.llama_context_default_params()
         parameters.n_ctx = room.cells
-        parameters.n_seq_max = parameters.n_outputs_max = room.slots
+        parameters.n_seq_max = room.slots
+        parameters.n_outputs_max = parameters.n_outputs_max_per_seq = self.outputs
         parameters.n_batch = parameters.n_ubatch = BATCH_TOKENS
         parameters.n_threads = parameters.n_threads_batch = threads
-        parameters.kv_unified = True
+        parameters.kv_unified = room.slots > 1
         parameters.swa_full = room.keeps_whole_windows
         _log.clear()
         if not (pointer := llama.llama_init_from_model(model.pointer, parameters)):
@@ -148,17 +151,23 @@ class Context:
                 tokens[index], positions[index], counts[index], wanted[index] = token, position, 1, False
                 sequences[index][0] = span.slot
                 index += 1
-            wanted[index - 1] = span.wants_logits
-            rows.append(index - 1 if span.wants_logits else None)
+            for row in range(index - span.logits, index):
+                wanted[row] = True
+            rows.append(index - span.logits if span.logits else None)
         batch.n_tokens = index
         _log.clear()
         if llama.llama_decode(self._pointer, batch):
             raise EngineError
         return [None if row is None else self._logits(row) for row in rows]
 
-    def _logits(self, row: int) -> Logits:
+    def evaluate_all(self, position: int, tokens: Sequence[int], skipped: int) -> Logits:
+        """The logits after each token but the first `skipped`, a row each, for the sequence in slot 0."""
+        self.evaluate([Span(0, position, tokens, count := len(tokens) - skipped)])
+        return self._logits(skipped, count).reshape(count, -1) if count else np.empty((0, 0), np.float32)
+
+    def _logits(self, row: int, count: int = 1) -> Logits:
         address = ctypes.cast(llama.llama_get_logits_ith(self._pointer, row), ctypes.c_void_p).value or 0
-        return np.asarray((ctypes.c_float * self._vocabulary_size).from_address(address), np.float32)
+        return np.asarray((ctypes.c_float * (count * self._vocabulary_size)).from_address(address), np.float32)
 
     def fork(self, source: int, target: int) -> None:
         """Always at the source's tip: recurrent state cannot be rolled back."""

@@ -32,6 +32,10 @@ class Machine:
     cards: tuple[Card, ...]
     ram_bytes: int  # available
 
+    def holds_wholly(self, placement: "Placement | None") -> bool:
+        """On its GPUs if it has any, and else in its RAM."""
+        return placement is not None and placement.device == ("gpu" if self.cards else "cpu")
+
 
 @dataclass(frozen=True)
 class Placement:

@@ -6,7 +6,7 @@ so that the batcher can interleave many without knowing what they do.
 
 import time
 from collections import defaultdict
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
@@ -32,6 +32,15 @@ class Speaker:
     template: ChatTemplate
     style: ReasoningStyle | None  # None: the template knows no reasoning
     context: int
+
+    def render(self, messages: Sequence[Message], *, thinking: bool) -> str:
+        """Without thinking, the text leads straight to the answer."""
+        plain = [Message(message.role, self.vocabulary.as_plain_text(message.text)) for message in messages]
+        text, style = self.template.render(plain, thinking=thinking), self.style or THINK_TAGS
+        if thinking:
+            return text
+        # Many templates have no switch, and open the reasoning whatever they are told.
+        return text + (style.closer + style.before_answer if text.rstrip().endswith(style.opener) else style.instead)
 
 
 class TooLong(Exception):
@@ -66,12 +75,10 @@ class Turn:
         return len(self.tokens) + self._budget + self._limit + _MARKER_TOKENS
 
     def _prompt_text(self, call: Call, speaker: Speaker) -> tuple[str, bool]:
-        plain = [Message(m.role, self._vocabulary.as_plain_text(m.text)) for m in call.prompt.messages]
-        text = speaker.template.render(plain, thinking=bool(self._budget))
-        opened = text.rstrip().endswith(self._style.opener)
+        text = speaker.render(call.prompt.messages, thinking=bool(self._budget))
         if not self._budget:
-            # Many templates have no switch, and open the reasoning whatever they are told.
-            return text + (self._style.closer + self._style.before_answer if opened else self._style.instead), False
+            return text, False
+        opened = text.rstrip().endswith(self._style.opener)
         # A model that is held to a form, or speaks in channels, cannot open its reasoning by itself.
         if not opened and speaker.style and (self._form is not None or self._style.instead):
             return text + self._style.opener, True

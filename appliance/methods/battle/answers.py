@@ -3,11 +3,13 @@
 from dataclasses import replace
 
 from appliance.core.asking import ask, together
-from appliance.core.calls import Prompt, exchange
+from appliance.core.calls import Message, Prompt, exchange
 from appliance.core.models import Model
 from appliance.methods.battle.rules import Rules
 from appliance.methods.battle.transcript import Answer, Question
+from appliance.methods.fidelity import Passage
 
+_MOST_PASSAGES = 32  # more would add gigabytes to the store, and little to the precision
 _INSTRUCTION = "Answer the question correctly and clearly."
 
 
@@ -20,8 +22,7 @@ async def collect_answers(rules: Rules, questions: list[Question]) -> list[Answe
 
 
 async def answer(rules: Rules, key: str, model: Model, question: Question, instruction: str) -> Answer:
-    language = rules.language(otherwise_that_of="question")
-    messages = exchange(f"The topic is: {rules.topic}\n{instruction} Write in {language}.", question.text)
+    messages = _messages(rules, question, instruction)
     reply = await ask(f"{key}/{model.name}", model, Prompt(messages, model.generation))
     return Answer(model.name, question.id, None if reply.failure else reply.text, reply.cut_off)
 
@@ -30,3 +31,19 @@ def as_shown(rules: Rules, answers: list[Answer]) -> list[Answer]:
     """What jurors and attackers get to see. The transcript keeps what was said."""
     authors = {model.name: model for model in rules.contestants}
     return [replace(each, text=each.text and rules.as_shown(each.text, authors[each.model])) for each in answers]
+
+
+async def reference_passages(rules: Rules, questions: list[Question], answers: list[Answer]) -> list[Passage]:
+    """The reference's own answers. One that does not compete gives them now."""
+    if (reference := rules.battle.reference) is None:
+        return []
+    questions, own = questions[:_MOST_PASSAGES], [each for each in answers if each.model == reference.name]
+    own = own or await together(answer(rules, f"answer/{q.id}", reference, q, _INSTRUCTION) for q in questions)
+    return [
+        Passage(_messages(rules, q, _INSTRUCTION), each.text or "") for q, each in zip(questions, own, strict=False)
+    ]
+
+
+def _messages(rules: Rules, question: Question, instruction: str) -> tuple[Message, ...]:
+    language = rules.language(otherwise_that_of="question")
+    return exchange(f"The topic is: {rules.topic}\n{instruction} Write in {language}.", question.text)

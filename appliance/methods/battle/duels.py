@@ -19,6 +19,8 @@ from appliance.methods.jury import first_verdict
 
 TIE_MARGIN = 0.05
 
+# A bare "Answer" as the lead left a small juror stuck on one seat, with margins too thin to count.
+_WHICH = Reading("The better answer is Answer", (" A", " B"))
 _SPELLINGS = {"a": "A", "b": "B", "tie": "tie"}
 
 
@@ -138,7 +140,7 @@ async def judge_both_ways(rules: Rules, key: str, juror: Model, question: Questi
 async def _margin(rules: Rules, case: Case, juror: Model) -> float | None:
     """From -1 to 1, in favour of Answer A."""
     if rules.reads(juror):
-        chances = await read(case, juror, "Which is better, A or B?", Reading("Answer", (" A", " B")))
+        chances = await read(case, juror, "Which is better, A or B?", _WHICH)
         return None if chances is None else 2 * chances[0] - 1
     verdict = await _stated_verdict(case, juror)
     return None if verdict is None else verdict.margin

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from appliance.core.asking import together
 from appliance.core.settings import Battle
-from appliance.methods.battle.answers import as_shown, collect_answers
+from appliance.methods.battle.answers import as_shown, collect_answers, reference_passages
 from appliance.methods.battle.audit import audit_jury
 from appliance.methods.battle.challenges import make_attacks, settle_challenges
 from appliance.methods.battle.consistency import collect_repeats
@@ -12,7 +12,8 @@ from appliance.methods.battle.duels import hold_duels
 from appliance.methods.battle.grades import collect_self_grades, collect_single_grades
 from appliance.methods.battle.questions import choose_questions
 from appliance.methods.battle.rules import Rules
-from appliance.methods.battle.transcript import Transcript
+from appliance.methods.battle.transcript import Answer, Question, Transcript
+from appliance.methods.fidelity import compare_files, store_reference
 from appliance.methods.speed import time_models
 
 # Raise it with any change to what is asked: a run can only be resumed by the revision that began it.
@@ -33,11 +34,23 @@ async def _five_phases(rules: Rules) -> Transcript:
     questions = await choose_questions(rules)
     answers, repeats = await together(collect_answers(rules, questions), collect_repeats(rules, questions))
     shown = as_shown(rules, answers)
-    audits, attacks = await together(audit_jury(rules, questions, shown), make_attacks(rules, questions, shown))
+    # Fidelity rides on loads that happen anyway: the reference's for its attacks, the others' for their defences.
+    audits, attacks, distributions = await together(
+        audit_jury(rules, questions, shown),
+        make_attacks(rules, questions, shown),
+        _store_reference(rules, questions, answers),
+    )
     rules = Rules(rules.battle, failed_audit={audit.juror for audit in audits if audit.passed is False})
-    duels, challenges, grades = await together(
-        hold_duels(rules, questions, shown),
-        settle_challenges(rules, attacks),
-        collect_single_grades(rules, questions, shown),
+    (duels, challenges, grades), _ = await together(
+        together(
+            hold_duels(rules, questions, shown),
+            settle_challenges(rules, attacks),
+            collect_single_grades(rules, questions, shown),
+        ),
+        compare_files(rules.battle, distributions),
     )
     return Transcript({}, questions, answers, repeats, duels, challenges, grades, audits)
+
+
+async def _store_reference(rules: Rules, questions: list[Question], answers: list[Answer]) -> dict[int, str]:
+    return await store_reference(rules.battle, await reference_passages(rules, questions, answers))

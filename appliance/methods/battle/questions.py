@@ -20,6 +20,7 @@ _PROPOSALS_PER_PLACE = 2
 _MOST_PER_CALL = 8
 _MOST_ATTEMPTS = 3
 _SHORTEST, _LONGEST = 8, 500  # characters
+_FEWEST_WORDS = 3
 _TOKENS_PER_QUESTION = 250
 _TEMPERATURE = 0.8  # or the quants of one model would all propose the same
 
@@ -87,24 +88,25 @@ async def _gather(rules: Rules, places: dict[Difficulty, int]) -> list[_Proposal
 async def _propose(rules: Rules, key: str, author: Model, difficulty: Difficulty, count: int) -> list[_Proposal]:
     count = min(count, _MOST_PER_CALL)
     messages = exchange(
-        "You set exam questions. Each must stand on its own, have a checkable answer, and not contain it. "
-        'Reply with JSON only: {"questions": ["..."]}',
-        f"Topic: {rules.topic}\n\nWrite {count} different {difficulty} question{'s' * (count > 1)} on this "
-        f"topic, of the kind that {_MEANING[difficulty]}. Keep each under {_LONGEST - 100} characters, and "
-        f"write in {rules.language(otherwise_that_of='topic')}.",
+        "You set exam questions. Each is one short question that stands on its own and has a checkable answer. "
+        'Reply with JSON only: {"questions": ["Why ...?", "How ...?"]}',
+        f"In {rules.language(otherwise_that_of='topic')}, write {count} different {difficulty} "
+        f"question{'s' * (count > 1)}, of the kind that {_MEANING[difficulty]}, about: {rules.topic}",
     )
     text = {"type": "string", "minLength": _SHORTEST, "maxLength": _LONGEST}
     schema = object_schema({"questions": {"type": "array", "items": text, "minItems": count, "maxItems": count}})
     own = author.generation
     generation = Generation(count * _TOKENS_PER_QUESTION, _TEMPERATURE, own.thinking, own.thinking_budget)
     proposed = filled_in(_Proposed, await ask(f"{key}/{author.name}", author, Prompt(messages, generation, schema)))
-    # A text of exactly the longest length was stopped by the grammar, in mid-sentence.
-    texts = [text.strip() for text in proposed.questions[:count] if len(text) != _LONGEST] if proposed else []
-    return [
-        _Proposal(rules.as_shown(text, author), difficulty, [author])
-        for text in texts
-        if len(text) >= _SHORTEST and words(text)
-    ]
+    texts = filter(_is_usable, proposed.questions[:count] if proposed else [])
+    return [_Proposal(rules.as_shown(text.strip(), author), difficulty, [author]) for text in texts]
+
+
+def _is_usable(text: str) -> bool:
+    """Weak models fill the form with scraps of markup, or write on until the grammar stops them in mid-sentence."""
+    return (
+        len(words(text)) >= _FEWEST_WORDS and len(text) != _LONGEST and not text.lstrip().startswith(tuple("{}[]<,./"))
+    )
 
 
 async def _rank_by_vote(rules: Rules, proposals: list[_Proposal]) -> list[_Proposal]:

@@ -1,0 +1,35 @@
+"""What a fidelity reference has computed, kept so that it need not be loaded again."""
+
+import hashlib
+import json
+from contextlib import suppress
+from pathlib import Path
+
+from appliance.core.calls import Call, Reply, Scoring
+from appliance.core.files import write_atomically
+from appliance.core.models import Weights
+from appliance.store.home import home
+
+
+def distribution_path(name: str) -> Path:
+    return home() / "references" / f"{name}.npz"
+
+
+def keep_reply(call: Call, reply: Reply) -> None:
+    if call.prompt.reusable and not reply.failure:
+        _reply_path(call).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(_reply_path(call), json.dumps({"text": reply.text, "details": reply.details}))
+
+
+def kept_reply(call: Call) -> Reply | None:
+    form = call.prompt.form
+    if call.prompt.reusable and (not isinstance(form, Scoring) or distribution_path(form.distribution).exists()):
+        with suppress(OSError, ValueError):
+            return Reply(**json.loads(_reply_path(call).read_text()))
+    return None
+
+
+def _reply_path(call: Call) -> Path:
+    assert isinstance(call.model.source, Weights)
+    request = json.dumps([[file.sha256 for file in call.model.source.files], call.prompt], default=vars)
+    return home() / "references" / f"{hashlib.sha256(request.encode()).hexdigest()}.json"

@@ -1,0 +1,21 @@
+"""Scores the tokens that llama-perplexity does: the second half of each chunk of 512."""
+
+import sys
+from pathlib import Path
+from statistics import fmean
+
+from appliance.backends.llama.divergence import compare_with_reference, store_reference
+from appliance.backends.llama.native import NativeModel
+from appliance.backends.llama.scoring import scoring_context
+from appliance.backends.llama.vocabulary import Vocabulary
+from appliance.backends.telemetry.host import physical_cores
+
+path, text, folder, chunks, compares = sys.argv[1:]
+model = NativeModel(Path(path), -1)
+context, stored = scoring_context(model, 512, physical_cores()), [Path(folder, str(n)) for n in range(int(chunks))]
+if compares == "True":
+    print(fmean(value for each in stored for value in compare_with_reference(context, each)["divergences"]))
+else:
+    tokens = Vocabulary(model).encode_prompt(Path(text).read_text())
+    for number, each in enumerate(stored):
+        store_reference(context, tokens[512 * number :][:512], 257, each)
