@@ -247,4 +247,4 @@ def test_on_a_terminal_battle_offers_to_pull(hub, published, tiny_field, answer,
     with pytest.raises(OSError, match="Input/output"):  # the terminal's end of file
         while True:
             screen += os.read(keyboard, 65536)
-    assert process.wait() == code and b"Download " in screen and bool(hub.downloads) == (code == 0)
+    assert process.wait() == code and b"Download " in screen and Path("models.lock").exists() == (code == 0)

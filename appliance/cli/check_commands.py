@@ -29,7 +29,7 @@ def verify(
     offline: bool,
     json_wanted: bool,
 ) -> None:
-    """Read files again and compare their SHA256; by default with models.lock."""
+    """Read files again and compare their SHA256. By default, with models.lock."""
     from appliance.report.findings import finding_lines
     from appliance.store import verify as checks
     from appliance.store.lock import read_lock

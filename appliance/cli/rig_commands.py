@@ -53,7 +53,7 @@ def fit(model: str, context: int, vram: str | None, offline: bool, json_wanted: 
 @always_offline
 @json_option
 def doctor(json_wanted: bool) -> None:
-    """Check hardware, engine build, keys and disk, and say what to fix."""
+    """Check hardware, engine build, keys and disk. Says what to fix."""
     from appliance.cli.doctor import examine
 
     findings = examine()

@@ -44,7 +44,7 @@ def demo(out: Path | None, offline: bool, json_wanted: bool) -> None:
 def battle(
     file: Path, out: Path | None, dry_run: bool, pull: bool, fresh: bool, offline: bool, json_wanted: bool
 ) -> None:
-    """Rank the models of a battle file, or go on with its unfinished run."""
+    """Rank the models of a battle file. An unfinished run of it goes on."""
     from appliance.cli.lineup import battle_lineup
     from appliance.cli.preflight import check_lineup, footprints
     from appliance.cli.runs import start_run
@@ -141,7 +141,7 @@ def report(run: Path, json_wanted: bool) -> None:
 @always_offline
 @json_option
 def rank(duels: Path, method: "Method", json_wanted: bool) -> None:
-    """Rank duels from anywhere: columns a, b, winner and, if known, question."""
+    """Rank duels from a CSV file. Its columns are a, b, winner and, if known, question."""
     from appliance.core.duel_file import read_duel_file
     from appliance.report.ranking import rank_duels, rank_summary
 

@@ -48,7 +48,7 @@ def starter_file(alias: str | None, machine: Machine, *, offline: bool) -> str:
     sizes = "\n# Sizes are estimates, and the quants' names were not checked against the Hub." * estimated
     contestants = "".join(_table(quant, "answeronly") for quant in fitting[-_CONTESTANTS:])
     return (
-        f"# Written for {machine_text(machine)}.{sizes}\n\n"
+        f"# Written for a machine with {machine_text(machine)}.{sizes}\n\n"
         "# Name what you will use the model for, in any language.\n"
         'topic = "Practical programming and everyday reasoning"\n'
         '# More questions tell closer models apart. Your own also do: ["...", "..."] or "questions.txt".\n'

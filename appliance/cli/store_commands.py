@@ -131,7 +131,7 @@ def list_models(json_wanted: bool) -> None:
 @always_offline
 @json_option
 def remove(names: tuple[str, ...], json_wanted: bool) -> None:
-    """Unlock a name, and delete the store's own files that no lock needs."""
+    """Unlock a name. Deletes the store's own files that no lock needs."""
     from appliance.store.remove import remove as remove_names
 
     removed = remove_names(names)

@@ -1,6 +1,7 @@
 """Phase 1: contestants propose questions, and jurors vote on them blind."""
 
 import math
+import re
 from collections import defaultdict
 from dataclasses import dataclass
 from statistics import fmean
@@ -21,6 +22,7 @@ _MOST_PER_CALL = 8
 _MOST_ATTEMPTS = 3
 _SHORTEST, _LONGEST = 8, 500  # characters
 _FEWEST_WORDS = 3
+_SCRAP = re.compile(r"^\s*[{}\[\]<,./]|(Why|How) ?\.\.\.")
 _TOKENS_PER_QUESTION = 250
 _TEMPERATURE = 0.8  # or the quants of one model would all propose the same
 
@@ -103,10 +105,8 @@ async def _propose(rules: Rules, key: str, author: Model, difficulty: Difficulty
 
 
 def _is_usable(text: str) -> bool:
-    """Weak models fill the form with scraps of markup, or write on until the grammar stops them in mid-sentence."""
-    return (
-        len(words(text)) >= _FEWEST_WORDS and len(text) != _LONGEST and not text.lstrip().startswith(tuple("{}[]<,./"))
-    )
+    """Weak models echo the form, fill it with markup, or write on until the grammar stops them in mid-sentence."""
+    return len(words(text)) >= _FEWEST_WORDS and len(text) != _LONGEST and not _SCRAP.search(text)
 
 
 async def _rank_by_vote(rules: Rules, proposals: list[_Proposal]) -> list[_Proposal]:
