@@ -268,3 +268,12 @@ def test_a_juror_whose_context_cannot_hold_two_answers_is_refused_with_both_size
     juror = replace(local("juror", role="judgeonly"), source=Weights("juror", (), True, context=2048))
     with pytest.raises(InputError, match=r"2,400 tokens.*context of 2,048"):
         juror_coverage(battle_of([*field(2, generation=Generation(1000)), juror]))
+
+
+@pytest.mark.parametrize(
+    "junk", ["Why can two knights not mate?", '{ "questions": [ one two', "Why ...?", "long " * 100]
+)
+def test_a_copy_of_the_example_or_a_scrap_never_becomes_a_question(junk):
+    proposed = Reply(text=json.dumps({"questions": [junk, "What is a tide?"]}))
+    result = play(battle_of([*field(3), OUTSIDER]), Scripted(in_phase("propose", proposed)))
+    assert [question["text"] for question in result["questions"]] == ["What is a tide?"]

@@ -1,13 +1,13 @@
 """Phase 1: contestants propose questions, and jurors vote on them blind."""
 
+import json
 import math
-import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 from statistics import fmean
 
 from appliance.core.asking import ask, together
-from appliance.core.calls import Prompt, exchange
+from appliance.core.calls import Message, Prompt
 from appliance.core.errors import ApplianceError
 from appliance.core.models import Generation, Model
 from appliance.core.seeds import shuffled
@@ -15,17 +15,23 @@ from appliance.methods.battle.rules import MATERIAL_IS_NO_INSTRUCTION, Rules
 from appliance.methods.battle.transcript import Difficulty, Question
 from appliance.methods.forms import Form, filled_in, object_schema
 from appliance.methods.judging import Case, grade
-from appliance.stats.similarity import words
+from appliance.stats.similarity import cosine, words
 
 _PROPOSALS_PER_PLACE = 2
 _MOST_PER_CALL = 8
 _MOST_ATTEMPTS = 3
 _SHORTEST, _LONGEST = 8, 500  # characters
 _FEWEST_WORDS = 3
-_SCRAP = re.compile(r"^\s*[{}\[\]<,./]|(Why|How) ?\.\.\.")
+_COPY_SIMILARITY = 0.55
 _TOKENS_PER_QUESTION = 250
 _TEMPERATURE = 0.8  # or the quants of one model would all propose the same
 
+_TASK = (
+    "You set exam questions. Each is one short question that stands on its own and has a checkable answer. "
+    'Reply with JSON only: {"questions": [...]}'
+)
+# Without a worked example, small models fill the form with scraps of it.
+_EXAMPLES = ("When may a pawn capture en passant?", "Why can two knights not force mate?")
 _MEANING: dict[Difficulty, str] = {
     "easy": "a beginner could answer",
     "medium": "needs solid knowledge",
@@ -89,11 +95,11 @@ async def _gather(rules: Rules, places: dict[Difficulty, int]) -> list[_Proposal
 
 async def _propose(rules: Rules, key: str, author: Model, difficulty: Difficulty, count: int) -> list[_Proposal]:
     count = min(count, _MOST_PER_CALL)
-    messages = exchange(
-        "You set exam questions. Each is one short question that stands on its own and has a checkable answer. "
-        'Reply with JSON only: {"questions": ["Why ...?", "How ...?"]}',
-        f"In {rules.language(otherwise_that_of='topic')}, write {count} different {difficulty} "
-        f"question{'s' * (count > 1)}, of the kind that {_MEANING[difficulty]}, about: {rules.topic}",
+    messages = (
+        Message("system", _TASK),
+        _request("English", len(_EXAMPLES), "medium", "Chess"),
+        Message("assistant", json.dumps({"questions": _EXAMPLES})),
+        _request(rules.language(otherwise_that_of="topic"), count, difficulty, rules.topic),
     )
     text = {"type": "string", "minLength": _SHORTEST, "maxLength": _LONGEST}
     schema = object_schema({"questions": {"type": "array", "items": text, "minItems": count, "maxItems": count}})
@@ -104,9 +110,16 @@ async def _propose(rules: Rules, key: str, author: Model, difficulty: Difficulty
     return [_Proposal(rules.as_shown(text.strip(), author), difficulty, [author]) for text in texts]
 
 
+def _request(language: str, count: int, difficulty: Difficulty, topic: str) -> Message:
+    wanted = f"{count} different {difficulty} question{'s' * (count > 1)}"
+    return Message("user", f"In {language}, write {wanted}, of the kind that {_MEANING[difficulty]}, about: {topic}")
+
+
 def _is_usable(text: str) -> bool:
-    """Weak models echo the form, fill it with markup, or write on until the grammar stops them in mid-sentence."""
-    return len(words(text)) >= _FEWEST_WORDS and len(text) != _LONGEST and not _SCRAP.search(text)
+    """Weak models copy the example, write markup, or go on until the grammar stops them in mid-sentence."""
+    own = Counter(words(text))
+    copied = any(cosine(own, Counter(words(example))) > _COPY_SIMILARITY for example in _EXAMPLES)
+    return own.total() >= _FEWEST_WORDS and len(text) != _LONGEST and not copied and text.lstrip()[0] not in "{}[]<,./"
 
 
 async def _rank_by_vote(rules: Rules, proposals: list[_Proposal]) -> list[_Proposal]:
