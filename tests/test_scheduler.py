@@ -6,7 +6,7 @@ import pytest
 
 from appliance.core.backend import WorkerDied
 from appliance.core.errors import ApplianceError, OperatorError
-from appliance.core.settings import SpeedSettings
+from appliance.core.settings import FidelitySettings, SpeedSettings
 from appliance.engine.record import Record
 from appliance.engine.rehearsal import rehearse
 from appliance.methods.battle.play import play_battle
@@ -52,9 +52,11 @@ def test_eight_local_contestants_who_are_the_jury_need_at_most_50_loads(method, 
 
 
 @pytest.mark.parametrize("juror", [local, remote])
-def test_five_quants_with_one_outside_juror_load_each_file_at_most_5_times(juror):
+@pytest.mark.parametrize("reference", ["m1", "m3", "m5"])
+def test_five_quants_with_one_outside_juror_load_each_file_at_most_5_times(juror, reference):
     models = [*field(5, family="qwen", base="qwen"), juror("outsider", role="judgeonly")]
-    assert max(play(battle_of(models), Scripted(shuffle=1))["model_loads"].values()) <= 5
+    result = play(battle_of(models, fidelity=FidelitySettings(reference)), Scripted(shuffle=1))
+    assert max(result["model_loads"].values()) <= 5 and len(result["fidelity"]) == 4
 
 
 def test_a_rehearsal_counts_what_a_run_asks():
