@@ -68,6 +68,9 @@ class Rig:
         return usage
 
     def load(self, model: Model) -> AbstractAsyncContextManager[Resident] | None:
+        # A waiting model is offered again after every reply, so NVML is asked only if a card could be free.
+        if self._placed and len(self._taken_cards()) >= self._nvml.count:
+            return None
         gpus = self._nvml.read()
         machine = machine_of(gpus)
         try:
@@ -79,6 +82,9 @@ class Rig:
         self._placed[model.name] = placement
         return self._residence(model, placement, gpus, blind=is_blind(machine))
 
+    def _taken_cards(self) -> set[str]:
+        return {card.uuid for placement in self._placed.values() for card in placement.cards}
+
     def _alone(self, model: Model, machine: Machine) -> Placement:
         return placement_of(model, self._shapes[model.name], machine, self._tokens)
 
@@ -88,7 +94,7 @@ class Rig:
         assert isinstance(weights, Weights)
         if weights.gpu_layers is not None or any(other.device != "gpu" for other in self._placed.values()):
             return None
-        taken = {card.uuid for other in self._placed.values() for card in other.cards}
+        taken = self._taken_cards()
         free = [c for c in machine.cards if c.uuid not in taken and (weights.gpus is None or c.index in weights.gpus)]
         return place(shape, replace(machine, cards=tuple(free)), context_of(model, shape, self._tokens), gpu_layers=-1)
 

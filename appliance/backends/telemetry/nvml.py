@@ -56,6 +56,10 @@ class Nvml:
             if handle is not None and uuid and _is_visible(index, uuid):
                 self._devices.append((index, uuid, handle))
 
+    @property
+    def count(self) -> int:
+        return len(self._devices)
+
     def read(self) -> list[GpuReading]:
         return [_reading(*device) for device in self._devices]
 
