@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import tomli_w
 
-from appliance.backends.llama.placement import CARD_RESERVE_BYTES, Machine
+from appliance.backends.llama.placement import BITS_PER_WEIGHT, CARD_RESERVE_BYTES, Machine
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.families import families_in
 from appliance.core.wording import size_text
@@ -12,7 +12,7 @@ from appliance.report.fit import machine_text
 from appliance.store.catalogue import Source, catalogue, source_of
 from appliance.store.offers import offers_of
 
-_USUAL_BITS = {"q2_k": 3.0, "q3_k_m": 3.9, "q4_k_m": 4.9, "q5_k_m": 5.7, "q6_k": 6.6, "q8_0": 8.5}
+_USUAL_BITS = {quant.casefold(): bits for quant, bits in reversed(BITS_PER_WEIGHT.items()) if quant.startswith("Q")}
 _CONTESTANTS = 3
 _CACHE_SHARE = 0.12  # of the weights: the cache and the buffers for this file's calls
 _MOST_BYTES_ON_A_CPU = 6e9  # beyond that, a battle takes days

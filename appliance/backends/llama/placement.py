@@ -15,7 +15,7 @@ MOST_SLOTS = 36
 CARD_RESERVE_BYTES = 768 * 2**20
 _SHARE_OF_SPARE_RAM = 0.5
 _LEAST_USEFUL_CONTEXT = 1024
-_BITS_PER_WEIGHT = {"Q8_0": 8.5, "Q6_K": 6.6, "Q5_K_M": 5.7, "Q4_K_M": 4.9, "Q3_K_M": 3.9, "Q2_K": 3.0, "IQ2_XS": 2.4}
+BITS_PER_WEIGHT = {"Q8_0": 8.5, "Q6_K": 6.6, "Q5_K_M": 5.7, "Q4_K_M": 4.9, "Q3_K_M": 3.9, "Q2_K": 3.0, "IQ2_XS": 2.4}
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def refusal(name: str, shape: Shape, machine: Machine, context: int, gpu_layers:
             f"{name} asks for gpu_layers = {gpu_layers}, but {found}. Remove the key, or run: appliance doctor"
         )
     contexts = [context >> halvings for halvings in range(1, 20) if context >> halvings >= _LEAST_USEFUL_CONTEXT]
-    quants = {quant: shape.as_large_as(int(shape.parameters * bits / 8)) for quant, bits in _BITS_PER_WEIGHT.items()}
+    quants = {quant: shape.as_large_as(int(shape.parameters * bits / 8)) for quant, bits in BITS_PER_WEIGHT.items()}
     options = [
         *[f"a `context` of {shorter:,}" for shorter in contexts if place(shape, machine, shorter)][:1],
         *[f"{q} (about {size_text(s.file_bytes)})" for q, s in quants.items() if place(s, machine, context)][:1],
