@@ -7,7 +7,7 @@ import click
 
 from benchmarks.timing import Bench, Suite
 
-SUITES = ("engine", "store", "endpoints", "ranking", "measuring", "fidelity")
+SUITES = ("engine", "store", "endpoints", "ranking", "measuring", "fidelity", "leaderboard")
 
 
 @click.command("scripts/bench")

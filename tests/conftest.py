@@ -1,9 +1,11 @@
 import os
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
 from tests.support.chat import ChatServer
 from tests.support.cli import appliance_json
@@ -72,3 +74,24 @@ def server():
 def gguf(tmp_path):
     """Makes the bytes of a real, tiny model."""
     return lambda seed=0, **settings: write_tiny_model(tmp_path / "made.gguf", seed=seed, **settings).read_bytes()
+
+
+@pytest.fixture
+def visit():
+    """Opens an address in a real browser, which must report no error and fetch nothing but pages."""
+    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
+        pytest.skip("no chromium on PATH; .ci/run installs it")
+    with ExitStack() as stack:
+        trouble = []
+
+        def opened(address, **view):
+            # Started only now: its event loop would be in the way of a run's.
+            page = stack.enter_context(sync_playwright()).chromium.launch(executable_path=chromium).new_page(**view)
+            page.on("console", lambda message: trouble.append(message.text))
+            page.on("pageerror", trouble.append)
+            page.on("request", lambda request: request.is_navigation_request() or trouble.append(request.url))
+            page.goto(address)
+            return page
+
+        yield opened
+        assert trouble == []

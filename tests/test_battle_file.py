@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from appliance.cli.lineup import battle_lineup
+from appliance.cli.lineups import battle_lineup
 from appliance.core.errors import InputError
 from appliance.core.families import families_in, stated_family
 from appliance.core.models import Generation

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from appliance.backends.api.faults import fault_of_response
-from appliance.cli.lineup import battle_lineup
+from appliance.cli.lineups import battle_lineup
 from appliance.cli.runs import resume_run, start_run
 from appliance.core.errors import InputError, OperatorError
 from appliance.engine import endpoints

@@ -1,41 +1,24 @@
 """report.html in a real browser, and the Markdown summary in a real renderer."""
 
-import shutil
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
-from playwright.sync_api import sync_playwright
 
 from appliance.core.calls import Reply
 from appliance.report.page.render import html_page, markdown_summary
 from tests.support.scripted import Scripted, battle_of, field, local, play
+from tests.support.texts import HOSTILE
 from tests.test_recommendation import quants_battle
-
-HOSTILE = '</div><img src=x onerror="alert(1)"><script>alert(1)</script> **b** [l](x) | `c` {{ 7*7 }} &amp; _i_'
 
 
 @pytest.fixture
-def browse():
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("no chromium on PATH; .ci/run installs it")
-    with ExitStack() as stack:
-        trouble = []
+def browse(visit):
+    def opened(result, **view):
+        (file := Path("report.html").absolute()).write_text(html_page(result))
+        return visit(file.as_uri(), **view)
 
-        def opened(result, **view):
-            # Started only now: its event loop would be in the way of a battle's.
-            browser = stack.enter_context(sync_playwright()).chromium.launch(executable_path=chromium)
-            file, page = Path("report.html").absolute(), browser.new_page(**view)
-            file.write_text(html_page(result))
-            page.on("console", lambda message: trouble.append(message.text))
-            page.on("pageerror", trouble.append)
-            page.on("request", lambda request: request.url == file.as_uri() or trouble.append(request.url))
-            page.goto(file.as_uri())
-            return page
-
-        yield opened
-        assert trouble == []
+    return opened
 
 
 def test_the_answer_comes_first_and_a_question_opens_to_its_answers_verdicts_and_challenges(browse):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from appliance.cli.lineup import battle_lineup
+from appliance.cli.lineups import battle_lineup
 from appliance.methods.battle.coverage import juror_coverage
 from tests.support.chat import completion, stream
 from tests.support.cli import appliance, appliance_json, write_battle

@@ -11,7 +11,7 @@ import pytest
 from appliance.backends import machine
 from appliance.backends.telemetry.nvml import Nvml
 from appliance.cli import doctor
-from appliance.cli.lineup import speed_lineup
+from appliance.cli.lineups import speed_lineup
 from appliance.cli.runs import start_run
 from appliance.core.errors import InputError, OperatorError
 from tests.support.cli import write_battle

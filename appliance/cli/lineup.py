@@ -1,17 +1,15 @@
 """Turns a file or a command line into a run's settings: who each model is, and what stands behind it."""
 
-from collections.abc import Sequence
-from dataclasses import fields, replace
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from appliance.backends.api.providers import PROVIDERS
-from appliance.cli.reference import check_vocabularies, most_precise
-from appliance.core.battle_file import BattleFile, FidelityTable, ModelTable, RunFile, SpeedTable, questions_of
-from appliance.core.documents import read_text, read_toml, validate
+from appliance.core.battle_file import ModelTable, RunFile
 from appliance.core.errors import InputError
 from appliance.core.families import families_in, stated_family
 from appliance.core.models import Endpoint, Model, Price, Weights
-from appliance.core.settings import Battle, FidelityRun, FidelitySettings, Settings, SpeedSettings
+from appliance.core.settings import FidelitySettings, Settings, SpeedSettings
 from appliance.store.contents import bits_per_weight
 from appliance.store.guard import checked_files
 from appliance.store.header import read_model_headers
@@ -20,45 +18,35 @@ from appliance.store.locate import Located, locate
 from appliance.store.lock import read_lock, register_lock
 from appliance.store.progress import Progress
 
-_SPEED_RUNS = 10  # three samples make a poor P95
-
 
 class Lineup:
     """Reads headers but hashes nothing until `verified`, so that a wrong run is refused at once."""
 
-    def __init__(self, file: RunFile, path: Path | None, text: str | None = None) -> None:
-        """Without a path, the models were named on the command line."""
+    def __init__(
+        self, file: RunFile, path: Path | None, build: Callable[[Settings], Settings], *, judged: bool = False
+    ) -> None:
+        """`build` adds what one kind of run needs. Without a path, the models were named on the command line."""
         self.label = str(path or "The run")
         self.stem = path.stem if path else "models"
         self.located: dict[str, Located] = {}
-        self._source = file, path, text
+        self._file, self._path, self._build, self._judged = file, path, build, judged
         lock, models = read_lock(), []
-        for number, table in enumerate(file.models, 1):
+        for table in file.models:
             try:
                 if not table.provider:
                     self.located[table.label] = locate(table.model, lock, path.parent if path else Path())
                 models.append(self._model(file, table))
             except InputError as error:
-                raise InputError(f"{path}: `models` (entry {number}): {error}" if path else error) from error
-        reference = None
-        if file.fidelity.reference:
-            reference = self._named_reference(file, path, models)
-        elif isinstance(file, BattleFile):
-            reference = most_precise(models)
-        self.settings = Settings(
+                raise InputError(f"{path}: `models` ({table.label}): {error}" if path else error) from error
+        reference = self._named_reference(file, path, models) if file.fidelity.reference else None
+        common = Settings(
             models=tuple(sorted(models, key=lambda model: model.name)),
             seed=file.seed,
             speed=SpeedSettings(**file.speed.model_dump()),
             fidelity=FidelitySettings(reference, file.fidelity.max_kld, file.fidelity.use_context),
             max_cost_usd=file.max_cost_usd,
         )
-        if isinstance(file, BattleFile) and path:
-            own = file.model_dump(include={field.name for field in fields(Battle)} - vars(self.settings).keys())
-            own["questions"] = questions_of(file, path)
-            self.settings = Battle(**vars(self.settings), **own)
-        elif self.settings.reference:
-            self.settings = FidelityRun(**vars(self.settings), text=text)
-            check_vocabularies(self.settings)
+        self.settings = build(common)
 
     def _named_reference(self, file: RunFile, path: Path | None, models: list[Model]) -> str:
         """Adds it to the models, unless it is a contestant of this battle."""
@@ -78,7 +66,7 @@ class Lineup:
 
     def after_pulling(self) -> "Lineup":
         """Headers say more than names did."""
-        return Lineup(*self._source)
+        return Lineup(self._file, self._path, self._build, judged=self._judged)
 
     @property
     def missing(self) -> list[str]:
@@ -102,33 +90,9 @@ class Lineup:
         families, base, source = (
             _endpoint(file, table, stated) if table.provider else _weights(table, stated, self.located[table.label])
         )
+        if table.provider and self._judged and not families:
+            raise InputError(f'the family of {table.model} cannot be told from its name. State it: family = "...".')
         return Model(table.label, families, base, source, table.role, file.generation_of(table), table.judging)
-
-
-def battle_lineup(path: Path) -> Lineup:
-    return Lineup(validate(BattleFile, read_toml(path), path), path)
-
-
-def speed_lineup(references: Sequence[str], **options: int | str | None) -> Lineup:
-    """Of one file's contestants, or of the models named. Options from the command line win over the file's."""
-    path = Path(references[0]) if len(references) == 1 and references[0].casefold().endswith(".toml") else None
-    named = {"models": [{"model": reference} for reference in dict.fromkeys(references)]}
-    file = validate(RunFile, read_toml(path) if path else named, path or "The command line")
-    stated = file.speed.model_dump(exclude_unset=True) | {
-        key: value for key, value in options.items() if value is not None
-    }
-    speed = SpeedTable.model_validate(stated | {"runs": stated.get("runs") or _SPEED_RUNS})
-    timed = [table for table in file.models if table.role != "judgeonly"] or file.models
-    models = [table.model_copy(update={"role": "answeronly"}) for table in timed]
-    return Lineup(file.model_copy(update={"speed": speed, "models": models, "fidelity": FidelityTable()}), path)
-
-
-def fidelity_lineup(references: Sequence[str], reference: str, text: Path | None) -> Lineup:
-    models = [{"model": each, "role": "answeronly"} for each in dict.fromkeys(references)]
-    named = {"models": models, "fidelity": {"reference": reference}, "speed": {"runs": 0}}
-    if text and not (content := read_text(text).strip()):
-        raise InputError(f"{text} holds no text. Give a few pages of the kind that you work with.")
-    return Lineup(validate(RunFile, named, "The command line"), None, content if text else None)
 
 
 Identity = tuple[tuple[str, ...], str, Weights | Endpoint]
@@ -138,8 +102,6 @@ def _endpoint(file: RunFile, table: ModelTable, stated: tuple[str, ...]) -> Iden
     assert table.provider
     # OpenRouter's ids begin with the maker, whose name may say more or nothing.
     families = stated or families_in(table.model, table.model.rpartition("/")[2])
-    if not families and isinstance(file, BattleFile):
-        raise InputError(f'the family of {table.model} cannot be told from its name. State it: family = "...".')
     if file.max_cost_usd is not None and not table.price:
         raise InputError(
             f"max_cost_usd is set, but the price of {table.label} is unknown. "

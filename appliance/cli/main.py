@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import click
 
 from appliance import __version__
-from appliance.cli import check_commands, rig_commands, run_commands, store_commands
+from appliance.cli import board_commands, check_commands, rig_commands, run_commands, store_commands, suite_commands
 from appliance.cli.output import say
 from appliance.core.errors import ApplianceError
 
@@ -42,7 +42,11 @@ def _exit(message: str, cause: BaseException, code: int) -> NoReturn:
     "appliance",
     cls=_Commands,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-    commands=[*run_commands.COMMANDS, *store_commands.COMMANDS, *check_commands.COMMANDS, *rig_commands.COMMANDS],
+    commands=[
+        command
+        for module in (run_commands, suite_commands, board_commands, store_commands, check_commands, rig_commands)
+        for command in module.COMMANDS
+    ],
 )
 @click.version_option(__version__, prog_name="appliance")
 def main() -> None:

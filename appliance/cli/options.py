@@ -11,6 +11,7 @@ offline_option = click.option("--offline", is_flag=True, help="Contact nothing o
 # For commands that never use the network, so that a script can pass it to every command.
 always_offline = click.option("--offline", is_flag=True, expose_value=False, hidden=True)
 pull_option = click.option("--pull", is_flag=True, help="Fetch the models that are not in the store.")
+fresh_option = click.option("--fresh", is_flag=True, help="Start anew, even if this file has an unfinished run.")
 out_option = click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),

@@ -20,7 +20,7 @@ from appliance.core.wording import printable, size_text
 from appliance.engine.record import Record
 from appliance.engine.scheduler import run_method
 from appliance.engine.watcher import Watcher
-from appliance.methods.battle.coverage import juror_coverage
+from appliance.report.kinds import kind_of
 from appliance.report.plan import Footprint
 from appliance.store.header import read_model_headers
 from appliance.store.locate import Located, pull_command
@@ -29,8 +29,8 @@ from appliance.store.shape import Shape, shape_of
 
 def check_lineup(lineup: Lineup, offline: bool) -> None:
     try:
+        kind_of(lineup.settings).check(lineup.settings)
         if isinstance(lineup.settings, Battle):
-            juror_coverage(lineup.settings)
             check_reference(lineup.settings, unpulled=bool(lineup.missing))
         check_offline(lineup.settings, offline)
     except InputError as error:

@@ -11,16 +11,22 @@ from appliance.core.wording import printable, size_text
 from appliance.store.progress import Advance
 
 if TYPE_CHECKING:
+    from rich.console import RenderableType
     from rich.progress import Progress, ProgressColumn
 
 LINE_INTERVAL_S = 15
 
 
-def bar_display(*columns: "ProgressColumn") -> "Progress":
+def bar_display(*columns: "ProgressColumn", above: "RenderableType | None" = None) -> "Progress":
     from rich import progress as bars
     from rich.console import Console
 
-    return bars.Progress(
+    class Display(bars.Progress):
+        def get_renderables(self) -> "Iterator[RenderableType]":
+            yield from filter(None, [above])
+            yield from super().get_renderables()
+
+    return Display(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),
         *columns,

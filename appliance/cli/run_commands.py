@@ -6,7 +6,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from appliance.cli.options import PATH, always_offline, json_option, offline_option, out_option, pull_option
+from appliance.cli.options import (
+    PATH,
+    always_offline,
+    fresh_option,
+    json_option,
+    offline_option,
+    out_option,
+    pull_option,
+)
 from appliance.cli.output import say, show
 
 if TYPE_CHECKING:
@@ -22,14 +30,14 @@ DEMO_FILE = Path(__file__).with_name("demo.toml")
 @json_option
 def demo(out: Path | None, offline: bool, json_wanted: bool) -> None:
     """Run a small real battle on any CPU, with no key and no file."""
-    from appliance.cli.lineup import battle_lineup
+    from appliance.cli.lineups import battle_lineup
     from appliance.cli.runs import start_run
 
     finished = start_run(battle_lineup(DEMO_FILE), out=out, pull=True, fresh=False, offline=offline)
     copy = finished.folder / DEMO_FILE.name
     if not copy.exists():
         copy.write_bytes(DEMO_FILE.read_bytes())
-    _show_finished(finished, json_wanted)
+    show_finished(finished, json_wanted)
     say(f"Edit its battle file and run it again: appliance battle {shlex.quote(str(copy))} --offline")
 
 
@@ -38,14 +46,14 @@ def demo(out: Path | None, offline: bool, json_wanted: bool) -> None:
 @out_option
 @click.option("--dry-run", is_flag=True, help="Show calls, jurors, placement, cost and duration, and run nothing.")
 @pull_option
-@click.option("--fresh", is_flag=True, help="Start anew, even if this battle has an unfinished run.")
+@fresh_option
 @offline_option
 @json_option
 def battle(
     file: Path, out: Path | None, dry_run: bool, pull: bool, fresh: bool, offline: bool, json_wanted: bool
 ) -> None:
     """Rank the models of a battle file. An unfinished run of it goes on."""
-    from appliance.cli.lineup import battle_lineup
+    from appliance.cli.lineups import battle_lineup
     from appliance.cli.preflight import check_lineup, footprints
     from appliance.cli.runs import start_run
     from appliance.report.plan import battle_plan, plan_summary
@@ -55,7 +63,7 @@ def battle(
         check_lineup(lineup, offline)
         show(battle_plan(lineup.settings, lineup.missing, footprints(lineup, offline)), plan_summary, json_wanted)
     else:
-        _show_finished(start_run(lineup, out=out, pull=pull, fresh=fresh, offline=offline), json_wanted)
+        show_finished(start_run(lineup, out=out, pull=pull, fresh=fresh, offline=offline), json_wanted)
 
 
 @click.command()
@@ -78,11 +86,11 @@ def speed(
     json_wanted: bool,
 ) -> None:
     """Measure latency and tokens a second, one call at a time."""
-    from appliance.cli.lineup import speed_lineup
+    from appliance.cli.lineups import speed_lineup
     from appliance.cli.runs import start_run
 
     lineup = speed_lineup(models, runs=runs, depth=depth, location=(location or "").strip()[:200] or None)
-    _show_finished(start_run(lineup, out=out, pull=pull, fresh=True, offline=offline), json_wanted)
+    show_finished(start_run(lineup, out=out, pull=pull, fresh=True, offline=offline), json_wanted)
 
 
 @click.command()
@@ -103,11 +111,11 @@ def fidelity(
     json_wanted: bool,
 ) -> None:
     """Measure how far files stray from a reference, by KL divergence."""
-    from appliance.cli.lineup import fidelity_lineup
+    from appliance.cli.lineups import fidelity_lineup
     from appliance.cli.runs import start_run
 
     lineup = fidelity_lineup(models, reference, text)
-    _show_finished(start_run(lineup, out=out, pull=pull, fresh=False, offline=offline), json_wanted)
+    show_finished(start_run(lineup, out=out, pull=pull, fresh=False, offline=offline), json_wanted)
 
 
 @click.command()
@@ -121,7 +129,7 @@ def resume(run: Path | None, max_cost_usd: float | None, retry_failed: bool, off
     from appliance.cli.runs import resume_run
 
     finished = resume_run(run, max_cost_usd=max_cost_usd, retry_failed=retry_failed, offline=offline)
-    _show_finished(finished, json_wanted)
+    show_finished(finished, json_wanted)
 
 
 @click.command()
@@ -132,7 +140,7 @@ def report(run: Path, json_wanted: bool) -> None:
     """Derive a run's result again from its record. Calls no model."""
     from appliance.cli.runs import report_run
 
-    _show_finished(report_run(run), json_wanted)
+    show_finished(report_run(run), json_wanted)
 
 
 @click.command()
@@ -148,7 +156,7 @@ def rank(duels: Path, method: "Method", json_wanted: bool) -> None:
     show(rank_duels(read_duel_file(duels), method), rank_summary, json_wanted)
 
 
-def _show_finished(finished: "Finished", json_wanted: bool) -> None:
+def show_finished(finished: "Finished", json_wanted: bool) -> None:
     from appliance.report.kinds import KINDS
 
     show(finished.result, KINDS[finished.result["kind"]].summary, json_wanted)

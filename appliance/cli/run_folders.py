@@ -11,10 +11,8 @@ from appliance.core.errors import ApplianceError, InputError
 from appliance.core.files import holding
 from appliance.core.settings import Settings
 from appliance.engine.record import Record
+from appliance.report.folder import DIGEST, PAGE, RECORD, RESULT, RUNS, SUMMARY
 from appliance.report.observed import beginning
-
-RUNS = Path("runs")
-RECORD = "record.sqlite"
 
 
 def existing_run(run: Path) -> Path:
@@ -27,7 +25,7 @@ def existing_run(run: Path) -> Path:
 def recorded_runs(*, finished_too: bool = False) -> Iterator[tuple[Path, Settings]]:
     """The newest first."""
     for path in sorted(RUNS.glob(f"*/{RECORD}"), reverse=True):
-        if finished_too or not path.with_name("result.json").exists():
+        if finished_too or not path.with_name(RESULT).exists():
             with suppress(ApplianceError), Record(path, write=False) as record:
                 if begun := beginning(record):
                     yield path.parent, begun.settings
@@ -51,7 +49,7 @@ def folder_for(settings: Settings, stem: str, out: Path | None, fresh: bool) -> 
 
 def _check_free(out: Path, settings: Settings, fresh: bool) -> None:
     if not (out / RECORD).exists():
-        if taken := [name for name in ("result.json", "report.html", "summary.md") if (out / name).exists()]:
+        if taken := [name for name in (RESULT, PAGE, SUMMARY, DIGEST) if (out / name).exists()]:
             raise InputError(f"{out} holds a {taken[0]}, which is never overwritten. Choose another --out.")
         return
     with Record(out / RECORD) as record:

@@ -9,10 +9,12 @@ from rich import progress as bars
 
 from appliance.cli.output import say
 from appliance.cli.progress import LINE_INTERVAL_S, bar_display
+from appliance.cli.race import Race
 from appliance.core.calls import Call
 from appliance.core.models import Model
 from appliance.core.wording import printable, usd_text
 from appliance.engine.watcher import Watcher
+from appliance.methods.arena.rounds import TurnScored
 
 
 class RunProgress(Watcher):
@@ -24,7 +26,9 @@ class RunProgress(Watcher):
         self._last_line_at = time.monotonic()
         self._resident = self._cost = ""
         self._live = sys.stderr.isatty()
-        self._display = bar_display(bars.MofNCompleteColumn(), bars.TimeElapsedColumn(), bars.TimeRemainingColumn())
+        self._race = Race()
+        columns = (bars.MofNCompleteColumn(), bars.TimeElapsedColumn(), bars.TimeRemainingColumn())
+        self._display = bar_display(*columns, above=self._race)
         self._tasks = {phase: self._display.add_task(phase, False, total) for phase, total in expected.items()}
         self._overall = self._display.add_task("all calls", total=expected.total())
 
@@ -54,6 +58,12 @@ class RunProgress(Watcher):
             self._describe()
         else:
             self._line(f"loading {model.name}")
+
+    def hear(self, event: object) -> None:
+        if isinstance(event, TurnScored):
+            line = self._race.add(event)
+            if not self._live:
+                self._line(line)
 
     def spent(self, usd: float | None) -> None:
         self._cost = f", cost {usd_text(usd)}"

@@ -14,7 +14,7 @@ from appliance.cli.lineup import Lineup
 from appliance.cli.output import as_json, say
 from appliance.cli.preflight import check_keys, check_lineup, check_offline, footprints, pull_missing
 from appliance.cli.progress import byte_progress
-from appliance.cli.run_folders import RECORD, existing_run, folder_for, recorded_runs, writing_run
+from appliance.cli.run_folders import existing_run, folder_for, recorded_runs, writing_run
 from appliance.cli.run_progress import RunProgress
 from appliance.core.errors import ApplianceError, InputError, OperatorError
 from appliance.core.files import write_atomically
@@ -22,8 +22,11 @@ from appliance.core.wording import counted
 from appliance.engine.record import Record
 from appliance.engine.rehearsal import rehearse
 from appliance.engine.scheduler import run_method
+from appliance.report.board.digest import write_digest
+from appliance.report.board.digesting import digest_of
+from appliance.report.folder import PAGE, RECORD, RESULT, SUMMARY
 from appliance.report.kinds import kind_of
-from appliance.report.observed import beginning, note_beginning, note_outcome, note_settings, outcome_of
+from appliance.report.observed import beginning, note_beginning, note_outcome, note_settings, result_of
 from appliance.report.page.render import html_page, markdown_summary
 from appliance.report.result import Begun, Result
 from appliance.store.guard import check_unchanged
@@ -89,9 +92,16 @@ def _play(folder: Path, record: Record, offline: bool) -> Finished:
         record.add_notes(usage=rig.usage_at(settings.models, settings.fidelity.use_context))
         with RunProgress(rehearse(kind.method(settings), settings.seed).calls_by_phase) as progress:
             outcome = run_method(
-                kind.method(settings), settings.seed, record, rig, progress, settings.models, settings.max_cost_usd
+                kind.method(settings),
+                settings.seed,
+                record,
+                rig,
+                progress,
+                settings.models,
+                settings.max_cost_usd,
+                settings.outlasts_outages,
             )
-        note_outcome(record, outcome)
+        note_outcome(record, settings, outcome)
         return _report(folder, record)
 
 
@@ -99,11 +109,12 @@ def _report(folder: Path, record: Record) -> Finished:
     begun = _beginning(folder, record)
     if not record.note("finished"):
         raise ApplianceError(f"{folder} is unfinished after {counted(len(record), 'call')}. {_resume_hint(folder)}")
-    kind = kind_of(begun.settings)
-    result = kind.result(record, begun, outcome_of(record, begun.settings))
-    write_atomically(folder / "report.html", html_page(result))
-    write_atomically(folder / "summary.md", markdown_summary(result))
-    write_atomically(folder / "result.json", as_json(result))
+    result = result_of(record, begun)
+    write_atomically(folder / PAGE, html_page(result))
+    write_atomically(folder / SUMMARY, markdown_summary(result))
+    # result.json comes last, because it marks the run as finished.
+    write_digest(folder, digest_of(record, begun.settings, result, len(document := as_json(result))))
+    write_atomically(folder / RESULT, document)
     return Finished(folder, result)
 
 

@@ -8,13 +8,14 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
 
-from appliance.core.documents import Table, read_text
+from appliance.core.documents import Table, beside, read_text
 from appliance.core.errors import InputError
 from appliance.core.models import JUDGING, FileRole, Generation, ProviderName
 from appliance.core.settings import Battle, FidelitySettings, Method, SpeedSettings
 
 MAX_MODELS = 64
 MAX_QUESTIONS = 1000
+LARGEST_PANEL = 5
 
 _LOCAL_KEYS = ("gpu_layers", "gpus", "threads")
 _ENDPOINT_KEYS = ("base_url", "api_key_env", "price", "concurrency", "timeout_s")
@@ -53,6 +54,41 @@ class FidelityTable(Table):
     reference: Text | None = None
     max_kld: Annotated[float, Field(gt=0)] = FidelitySettings.max_kld
     use_context: Annotated[int, Field(ge=256, le=100_000_000)] = FidelitySettings.use_context
+
+
+class GradeTable(Table):
+    prompts: Text | None = None
+    categories: Annotated[list[Name], OneOrMany, Field(min_length=1)] | None = None
+    per_category: Annotated[int, Field(ge=1)] | None = None
+    judges: Annotated[list[Name], OneOrMany] = Field(default_factory=list)
+    cross_check: bool = True
+
+
+class ArenaTable(Table):
+    scenarios: Annotated[list[Name], Field(min_length=1)] | Text | None = None
+    live_judge: Name | None = None
+    panel: Annotated[list[Name], OneOrMany, Field(max_length=LARGEST_PANEL)] = Field(default_factory=list)
+    blind_spots: bool = True
+    usd_per_kwh: Annotated[float, Field(ge=0)] = 0.30
+
+    @field_validator("scenarios", mode="before")
+    @classmethod
+    def _are_names_or_a_path(cls, value: object) -> object:
+        if not (value and isinstance(value, str | list) and all(isinstance(each, str) and each for each in value)):
+            raise ValueError("give the path of a scenario file, or a list of the names of shipped scenarios.")
+        return value
+
+
+class VisionTable(Table):
+    images: Text | None = None
+    labels: Text | None = None
+    inspect: Text | None = None
+
+
+class CouncilTable(Table):
+    name: Name
+    members: Annotated[list[Name], Field(min_length=2, max_length=MAX_MODELS)]
+    chair: Name | None = None
 
 
 class PriceTable(Table):
@@ -134,6 +170,10 @@ class RunFile(Table):
     generation: GenerationTable = GenerationTable()
     speed: SpeedTable = SpeedTable()
     fidelity: FidelityTable = FidelityTable()
+    grade: GradeTable = GradeTable()
+    arena: ArenaTable = ArenaTable()
+    vision: VisionTable = VisionTable()
+    councils: Annotated[list[CouncilTable], Field(max_length=MAX_MODELS)] = Field(default_factory=list)
     models: Annotated[list[ModelTable], Field(min_length=1, max_length=MAX_MODELS)]
 
     @field_validator("method", mode="before")
@@ -152,6 +192,10 @@ class RunFile(Table):
     def generation_of(self, model: ModelTable) -> Generation:
         return Generation(**self.generation.stated() | model.stated())
 
+    def only(self, models: list[ModelTable], **tables: Table) -> Self:
+        """The file as one kind of run reads it."""
+        return self.model_copy(update={"models": models, **tables})
+
 
 class BattleFile(RunFile):
     topic: Text
@@ -159,7 +203,7 @@ class BattleFile(RunFile):
     @field_validator("models")
     @classmethod
     def _make_a_field(cls, models: list[ModelTable]) -> list[ModelTable]:
-        if sum(model.role != "judgeonly" for model in models) < 2:
+        if sum(model.role in ("both", "answeronly") for model in models) < 2:
             raise ValueError("a battle needs at least two contestants. Add a [[models]] table for each.")
         return models
 
@@ -170,7 +214,7 @@ def questions_of(file: BattleFile, path: Path) -> int | tuple[str, ...]:
         return file.questions
     if isinstance(file.questions, list):
         return tuple(dict.fromkeys(file.questions))
-    source = path.parent / Path(file.questions).expanduser()
+    source = beside(path, file.questions)
     if not source.is_file():
         raise InputError(
             f"{path}: `questions`: there is no file {source}. Give a number without quotes, "

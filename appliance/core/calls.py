@@ -15,6 +15,19 @@ class Message:
 
 
 @dataclass(frozen=True)
+class Image:
+    path: str
+    sha256: str
+
+
+@dataclass(frozen=True)
+class ImageMessage(Message):
+    """For endpoints only."""
+
+    image: Image
+
+
+@dataclass(frozen=True)
 class Reading:
     """Write nothing: start the reply with `lead`, and report how likely each option is to come next."""
 
@@ -37,6 +50,15 @@ class Prompt:
     form: Reading | Scoring | Schema | None = None  # None: free text
     timed: bool = False  # runs alone, after a warm-up, with every prompt token evaluated
     reusable: bool = False  # another run may take this file's reply instead of loading it
+
+
+# These are kinds of prompt and not fields, because a new field would change the requests in earlier records.
+class Probe(Prompt):
+    """Asked once, with no retry. Whatever comes of it is the result, an outage too."""
+
+
+class Conversation(Prompt):
+    """A later call goes on from this one, so the local engine keeps what it has evaluated."""
 
 
 def exchange(instructions: str, text: str) -> tuple[Message, ...]:

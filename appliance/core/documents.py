@@ -1,6 +1,8 @@
 """Reads the files that users write, and words what is wrong with them."""
 
 import difflib
+import os
+import re
 import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -45,8 +47,21 @@ def read_text(path: Path) -> str:
     return text
 
 
-def read_toml(path: Path) -> dict[str, Any]:
+def beside(file: Path, named: str) -> Path:
+    """A path that a file names counts from that file's folder."""
+    return file.parent / os.path.expanduser(named)  # noqa: PTH111  # pathlib raises on an unknown user
+
+
+def read_table(kind: type[T], path: Path) -> T:
     text = read_text(path)
+    return validate(kind, _parsed(text, path), path, text)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    return _parsed(read_text(path), path)
+
+
+def _parsed(text: str, path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -61,13 +76,23 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}. {remedy}") from error
 
 
-def validate(kind: type[T], data: Any, path: Path | str) -> T:
+def validate(kind: type[T], data: Any, path: Path | str, text: str = "") -> T:
     try:
         return kind.model_validate(data)
     except ValidationError as error:
         # A misspelt key also makes the right one missing, and the misspelling is the cause.
         first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
-        raise InputError(f"{path}: {_explain(first, kind)}") from error
+        raise InputError(f"{path}{_line_of(first['loc'], text)}: {_explain(first, kind)}") from error
+
+
+def _line_of(location: tuple[int | str, ...], text: str) -> str:
+    """Of the heading of the entry at fault."""
+    match location:
+        case (str(key), int(entry), *_):
+            headings = list(re.finditer(rf"^[ \t]*\[\[ *{re.escape(key)} *\]\]", text, re.MULTILINE))
+            if entry < len(headings):
+                return f", line {1 + text.count(chr(10), 0, headings[entry].start())}"
+    return ""
 
 
 def did_you_mean(typed: str, known: Iterable[str]) -> str:

@@ -1,11 +1,8 @@
 """Reads duels from a CSV file, as programs write it and spreadsheets save it."""
 
-import csv
-import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
 from operator import itemgetter
@@ -15,15 +12,13 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from appliance.core.documents import open_text
 from appliance.core.errors import InputError
+from appliance.core.sheets import Sheet, letters, open_sheet, visible
 
 MAX_BYTES = 2**30
 MAX_MODELS = 1000
-_HEADER_WITHIN = 50  # lines
 _CHUNK_ROWS = 500
-_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00\u200b\ufeff]")
-_HEADINGS = (("a", "modela"), ("b", "modelb"), ("winner",), ("question", "questionid"))
+_HEADINGS = {"a": ("modela",), "b": ("modelb",), "winner": (), "question": ("questionid",)}
 _SHARES = {"a": 1.0, "modela": 1.0, "b": 0.0, "modelb": 0.0, "tie": 0.5, "draw": 0.5, "tiebothbad": 0.5, "bothbad": 0.5}
 
 Indices = NDArray[np.intp]
@@ -38,42 +33,11 @@ class DuelFile:
     question: Indices | None
 
 
-@dataclass(frozen=True)
-class _Layout:
-    path: Path
-    delimiter: str
-    header_line: int
-    columns: list[int]  # of a, b, winner and, if there is one, question
-
-    @contextmanager
-    def rows(self) -> Iterator["csv.Reader"]:  # type: ignore[name-defined]
-        with open_text(self.path, newline="") as file:
-            for _ in range(self.header_line):
-                file.readline()
-            reader = csv.reader(file, delimiter=self.delimiter, skipinitialspace=True)
-            try:
-                yield reader
-            except csv.Error as error:
-                raise InputError(
-                    f"{self.path}, line {self.header_line + reader.line_num}: {error}. Check its quotes."
-                ) from error
-
-    def refuse(self, wrong: NDArray[np.bool_], problem: str) -> NoReturn:
-        """`problem` may name the first wrong row's {a}, {b} and {winner}."""
-        with self.rows() as reader:
-            row = next(islice(reader, int(wrong.argmax()), None)) + [""] * (max(self.columns) + 1)
-            cells = {
-                name: repr(row[column].strip()[:80])
-                for name, column in zip(("a", "b", "winner"), self.columns, strict=False)
-            }
-            raise InputError(f"{self.path}, line {self.header_line + reader.line_num}: {problem.format(**cells)}")
-
-
 def read_duel_file(path: Path) -> DuelFile:
-    layout = _layout_of(path)
-    texts, (a_cells, b_cells, winner_cells, *question_cells) = _cells(layout)
+    sheet = open_sheet(path, _HEADINGS, optional=1, most_bytes=MAX_BYTES)
+    texts, (a_cells, b_cells, winner_cells, *question_cells) = _cells(sheet)
     # Each distinct text is looked at once, and the rest is arrays.
-    folded = [unicodedata.normalize("NFKC", _visible(text)).casefold() for text in texts]
+    folded = [unicodedata.normalize("NFKC", visible(text)).casefold() for text in texts]
     identity = _numbered(folded)
     a, b, winner, empty = identity[a_cells], identity[b_cells], identity[winner_cells], identity[0]
     filled = (a != empty) | (b != empty) | (winner != empty)
@@ -88,11 +52,11 @@ def read_duel_file(path: Path) -> DuelFile:
         ),
     ):
         if (wrong & filled).any():
-            layout.refuse(wrong & filled, problem)
+            _refuse(sheet, wrong & filled, problem)
     share = _shares(
-        layout,
+        sheet,
         filled,
-        _per_text(lambda text: _SHARES.get(_letters(text), np.nan), texts, winner_cells),
+        _per_text(lambda text: _SHARES.get(letters(text), np.nan), texts, winner_cells),
         np.select([winner == a, winner == b], [1.0, 0.0], np.nan),
     )
 
@@ -103,7 +67,7 @@ def read_duel_file(path: Path) -> DuelFile:
             f"{path} names {len(models):,} models, and the limit is {MAX_MODELS:,}. Check the columns a and b."
         )
     spelling = {
-        folded[cell]: _visible(texts[cell])
+        folded[cell]: visible(texts[cell])
         for cell in np.flatnonzero(np.bincount(np.concatenate([a_cells, b_cells])))[::-1]
     }
     keys = list(dict.fromkeys(folded))
@@ -112,13 +76,10 @@ def read_duel_file(path: Path) -> DuelFile:
     return DuelFile([spelling[keys[model]] for model in models], first, second, share[filled], question)
 
 
-def _visible(text: str) -> str:
-    """Two names that look the same are one model."""
-    return " ".join(_INVISIBLE.sub("", text).split())
-
-
-def _letters(text: str) -> str:
-    return re.sub(r"[\s_()-]+", "", text.casefold())
+def _refuse(sheet: Sheet, wrong: NDArray[np.bool_], problem: str) -> NoReturn:
+    """`problem` may name the first wrong row's {a}, {b} and {winner}."""
+    line, cells = next(islice(sheet.numbered_rows(), int(wrong.argmax()), None))
+    raise sheet.fault(line, problem.format(**{name: repr(cell[:80]) for name, cell in cells.items()}))
 
 
 def _numbered(keys: Sequence[str]) -> Indices:
@@ -132,46 +93,28 @@ def _per_text(value_of: Callable[[str], float], texts: list[str], cells: Indices
     return values[cells]
 
 
-def _layout_of(path: Path) -> _Layout:
-    with open_text(path, newline="") as file:
-        if path.stat().st_size > MAX_BYTES or not path.is_file():
-            raise InputError(f"{path} must be an ordinary file of at most {MAX_BYTES // 2**30} GiB.")
-        lines = [file.readline(100_000) for _ in range(_HEADER_WITHIN)]
-    for number, line in enumerate(lines, 1):
-        for delimiter in ",;\t|":
-            headings = [
-                _letters(cell) for row in csv.reader([line], delimiter=delimiter, skipinitialspace=True) for cell in row
-            ]
-            found = [[column for column, heading in enumerate(headings) if heading in names] for names in _HEADINGS]
-            if all(found[:3]):
-                if twice := next((columns for columns in found[:3] if len(columns) > 1), None):
-                    raise InputError(f"{path}, line {number}: two columns mean `{headings[twice[0]]}`. Rename one.")
-                return _Layout(path, delimiter, number, [columns[0] for columns in found if columns])
-    raise InputError(f"{path} has no header with the columns a, b and winner. Add one: a,b,winner,question")
-
-
-def _cells(layout: _Layout) -> tuple[list[str], list[Indices]]:
+def _cells(sheet: Sheet) -> tuple[list[str], list[Indices]]:
     """Every distinct text, with "" first, and for each column the number of each row's text."""
     numbers: dict[str, int] = defaultdict(count(1).__next__, {"": 0})
-    columns: list[list[int]] = [[] for _ in layout.columns]
-    width = max(layout.columns) + 1
-    with layout.rows() as reader:
+    columns: list[list[int]] = [[] for _ in sheet.columns.values()]
+    width = max(sheet.columns.values()) + 1
+    with sheet.rows() as reader:
         while chunk := list(islice(reader, _CHUNK_ROWS)):
             if min(map(len, chunk)) < width:
                 chunk = [row + [""] * width for row in chunk]
-            for cells, column in zip(columns, layout.columns, strict=True):
+            for cells, column in zip(columns, sheet.columns.values(), strict=True):
                 cells += map(numbers.__getitem__, map(itemgetter(column), chunk))
     return list(numbers), [np.array(cells, np.intp) for cells in columns]
 
 
 def _shares(
-    layout: _Layout, filled: NDArray[np.bool_], by_seat: NDArray[np.float64], by_name: NDArray[np.float64]
+    sheet: Sheet, filled: NDArray[np.bool_], by_seat: NDArray[np.float64], by_name: NDArray[np.float64]
 ) -> NDArray[np.float64]:
     """A winner is a seat or a name. Where models are called "a" or "b", the other rows must show which is meant."""
     seat, name = filled & ~np.isnan(by_seat), filled & ~np.isnan(by_name)
     if (unknown := filled & ~seat & ~name).any():
-        layout.refuse(unknown, "the winner {winner} is unknown. Write a, b, tie, {a} or {b}.")
+        _refuse(sheet, unknown, "the winner {winner} is unknown. Write a, b, tie, {a} or {b}.")
     uses_names, uses_seats = (name & ~seat).any(), (seat & ~name & (by_seat != 0.5)).any()
     if (clash := seat & name & (by_seat != by_name)).any() and uses_names == uses_seats:
-        layout.refuse(clash, "the winner {winner} could be a seat or a model's name. Write model_a or model_b.")
+        _refuse(sheet, clash, "the winner {winner} could be a seat or a model's name. Write model_a or model_b.")
     return np.where(name & (uses_names | ~seat), by_name, by_seat)

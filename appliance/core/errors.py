@@ -15,3 +15,7 @@ class InputError(ApplianceError):
 
 class OperatorError(ApplianceError):
     """Only the operator can mend this. It says nothing about a model, so it is never recorded as a reply."""
+
+
+class OverBudget(OperatorError):
+    """It stops even a run that goes on past an outage."""

@@ -1,12 +1,13 @@
 """A model as a run knows it: who it is, what it may do and where it runs."""
 
+import hashlib
 import ipaddress
 from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import urlsplit
 
 ProviderName = Literal["openai", "anthropic", "deepseek", "gemini", "openrouter", "ollama", "openai-compatible"]
-FileRole = Literal["both", "answeronly", "judgeonly"]
+FileRole = Literal["both", "answeronly", "judgeonly", "councilonly"]
 Role = Literal[FileRole, "reference"]  # a reference for fidelity that neither competes nor judges
 
 _HOME_NETWORK_SUFFIXES = (".local", ".lan", ".home.arpa", ".internal")
@@ -118,6 +119,15 @@ class Model:
     @property
     def context(self) -> int | None:
         return self.source.context
+
+    @property
+    def identity(self) -> str:
+        """The same under any name: a local model is its bytes, and another its address."""
+        if isinstance(self.source, Endpoint):
+            parts = [self.source.base_url, self.source.model]
+        else:
+            parts = [file.sha256 for file in self.source.files]
+        return parts[0] if len(parts) == 1 else hashlib.sha256(" ".join(parts).encode()).hexdigest()
 
     def is_related_to(self, other: "Model") -> bool:
         return not set(self.families).isdisjoint(other.families)

@@ -1,7 +1,7 @@
 """A run as it is carried out and recorded: every model resolved, every default filled in."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import ClassVar, Literal
 
 from appliance.core.models import Model, Weights
 
@@ -38,6 +38,7 @@ class Settings:
     speed: SpeedSettings = SpeedSettings()
     fidelity: FidelitySettings = FidelitySettings()
     max_cost_usd: float | None = field(default=None, compare=False)  # a run goes on when it is raised
+    outlasts_outages: ClassVar[bool] = False  # a model that cannot be reached fails its calls, and stops nothing
 
     @property
     def contestants(self) -> list[Model]:

@@ -22,7 +22,10 @@ def counted(number: int, noun: str) -> str:
 
 
 def usd_text(usd: float | None) -> str:
-    return "unknown" if usd is None else f"${usd:,.2f}" if usd >= 1 else f"${usd:.4f}"
+    if usd is None:
+        return "unknown"
+    size = abs(usd)
+    return f"{'-' * (usd < 0)}${size:,.{2 if size >= 1 else 6 if 0 < size < 0.001 else 4}f}"
 
 
 def duration_text(seconds: float) -> str:

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
 from appliance.core.calls import Reply
-from appliance.core.errors import InputError, OperatorError
+from appliance.core.errors import InputError, OverBudget
 from appliance.core.models import Endpoint, Model
 from appliance.core.wording import usd_text
 from appliance.engine.record import Record
@@ -43,7 +43,7 @@ class Budget:
         async with self._queue:
             while self._spent + sum(self._in_flight) + most > self._limit:
                 if not self._in_flight:
-                    raise OperatorError(
+                    raise OverBudget(
                         f"The budget of {usd_text(self._limit)} is used up: {usd_text(self._spent)} is spent, and the "
                         f"next call could cost {usd_text(most)}. Raise it by adding --max-cost-usd N below."
                     )

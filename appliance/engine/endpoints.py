@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from appliance.core.backend import Backend, PassingFault
-from appliance.core.calls import CHECK, RETRY, WARM_UP, Call, Reply
+from appliance.core.calls import CHECK, RETRY, WARM_UP, Call, Probe, Reply
 from appliance.core.errors import OperatorError
 from appliance.core.models import Endpoint, Model
 from appliance.engine.budget import Budget
@@ -38,12 +38,21 @@ class Endpoints:
         self._other_machines: dict[str, Gate] = defaultdict(Gate)
         self._lines: dict[str, _Line] = {}
         self._warm: set[str] = set()
+        self._checks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._checked: set[str] = set()
+        self._given_up: dict[str, OperatorError] = {}
 
     async def check(self, model: Model) -> None:
         """A wrong key or a server that is down shows now, and not after hours of local work."""
-        for call in [] if model.is_local else checks_for(model):
-            async with self._line(call).seats:
-                await self._confirm_health(call, iter(OUTAGE_PAUSES_S))
+        async with self._checks[model.name]:
+            for call in [] if model.is_local or model.name in self._checked else checks_for(model):
+                async with self._line(call).seats:
+                    await self._confirm_health(call, iter(OUTAGE_PAUSES_S))
+            self._checked.add(model.name)
+
+    def give_up(self, model: Model, outage: OperatorError) -> None:
+        """Its waiting calls then fail at once, and do not each sit out the same pauses."""
+        self._given_up.setdefault(model.name, outage)
 
     async def answer(self, call: Call) -> Reply:
         endpoint = _endpoint_of(call)
@@ -51,6 +60,8 @@ class Endpoints:
         gate = self._this_machine if endpoint.on_this_machine else self._other_machines[endpoint.host]
         # A call keeps its seat while it backs off, so an endpoint in trouble gets fewer requests.
         async with self._line(call).seats, gate.alone() if call.prompt.timed else gate.shared():
+            if isinstance(call.prompt, Probe):
+                return await self._attempt(call)
             if call.prompt.timed and call.model.name not in self._warm:
                 self._warm.add(call.model.name)
                 self._record.add_own(WARM_UP, warm_up := warm_up_for(call), await self._persist(warm_up))
@@ -105,6 +116,8 @@ class Endpoints:
             return waited
 
     async def _attempt(self, call: Call) -> Reply:
+        if outage := self._given_up.get(call.model.name):
+            raise outage
         line = self._line(call)
         while (wait_s := line.closed_until - time.monotonic()) > 0:
             await asyncio.sleep(wait_s)

@@ -1,6 +1,7 @@
 """The record: everything a run observed, and its only state."""
 
 import json
+import os
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
@@ -111,6 +112,10 @@ class Record:
             )
         return _reply(reply)
 
+    def request(self, key: str) -> dict[str, Any] | None:
+        row = self._database.execute("SELECT request FROM calls WHERE key = ?", (key,)).fetchone()
+        return json.loads(row[0]) if row else None
+
     def add_replies(self, answered: Sequence[tuple[Call, Reply]], load_id: int | None) -> None:
         rows = [(c.key, c.model.name, time.time(), load_id, _json(reply), _request(c)) for c, reply in answered]
         with self._writing() as database:
@@ -165,6 +170,10 @@ class Record:
     def sittings(self) -> list[dict[str, Any]]:
         return [json.loads(facts) for (facts,) in self._database.execute("SELECT facts FROM sittings ORDER BY id")]
 
+    def started_at(self) -> float | None:
+        at: float | None = self._database.execute("SELECT min(started_at) FROM sittings").fetchone()[0]
+        return at
+
     def samples(self) -> list[Sample]:
         rows = self._database.execute("SELECT * FROM samples ORDER BY rowid")
         return [Sample(at, model, phase, json.loads(readings)) for at, model, phase, readings in rows]
@@ -189,3 +198,12 @@ def _request(call: Call) -> str:
 def _reply(text: str) -> Reply:
     fields = json.loads(text)
     return Reply(**fields | {"probabilities": fields["probabilities"] and tuple(fields["probabilities"])})
+
+
+def looks_whole(path: Path) -> bool:
+    """Whether the file is a database of the length that its header states. Far quicker than opening it."""
+    with path.open("rb", buffering=0) as file:
+        header, size = file.read(32), file.seek(0, os.SEEK_END)
+    return header.startswith(b"SQLite format 3\0") and size >= int.from_bytes(header[16:18]) * int.from_bytes(
+        header[28:]
+    )

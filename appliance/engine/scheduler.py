@@ -13,8 +13,8 @@ from typing import Generic, TypeVar
 
 from appliance.core.asking import Asking
 from appliance.core.backend import Backend, LoadedModel, WorkerDied
-from appliance.core.calls import WARM_UP, Call, Reply
-from appliance.core.errors import OperatorError
+from appliance.core.calls import WARM_UP, Call, Probe, Reply
+from appliance.core.errors import ApplianceError, OperatorError, OverBudget
 from appliance.core.models import Model
 from appliance.engine.budget import Budget
 from appliance.engine.endpoints import Endpoints
@@ -38,11 +38,12 @@ def run_method(
     watcher: Watcher,
     models: Sequence[Model] = (),
     max_cost_usd: float | None = None,
+    outlasts_outages: bool = False,
 ) -> T:
-    """The endpoints among `models` are checked before anything else starts."""
-    budget = Budget(max_cost_usd, record, models, watcher)
+    """The endpoints among `models` are checked before anything else starts, unless the run outlasts outages."""
+    scheduler = _Scheduler(method, seed, record, backend, watcher, Budget(max_cost_usd, record, models, watcher))
     try:
-        return asyncio.run(_Scheduler(method, seed, record, backend, watcher, budget).run(models))
+        return asyncio.run(scheduler.run(models, outlasts_outages))
     except BaseExceptionGroup as group:
         raise group.exceptions[0] from None
 
@@ -54,7 +55,7 @@ class _Scheduler(Generic[T]):
         self._record = record
         self._backend = backend
         self._watcher = watcher
-        self._stepper = Stepper(method, seed, self._recall)
+        self._stepper = Stepper(method, seed, self._recall, watcher.hear)
         self._tasks = asyncio.TaskGroup()
         self._changed = asyncio.Event()
         self._this_machine = Gate()
@@ -65,21 +66,28 @@ class _Scheduler(Generic[T]):
         self._phases: dict[str, str] = {}  # of each model that is loaded or loading
         self._phase: str | None = None  # of the latest reply
         self._last_loaded = ""
+        self._outlasts_outages = False
 
-    async def run(self, models: Sequence[Model]) -> T:
+    async def run(self, models: Sequence[Model], outlasts_outages: bool) -> T:
+        self._outlasts_outages = outlasts_outages
+        checked = [] if outlasts_outages else models
         try:
             async with aclosing(self._backend), self._tasks:
-                await asyncio.gather(*(self._tasks.create_task(self._endpoints.check(model)) for model in models))
+                await asyncio.gather(*(self._tasks.create_task(self._endpoints.check(model)) for model in checked))
                 sampling = self._tasks.create_task(self._keep_sampling())
                 self._advance({})
                 while not self._stepper.done or self._phases:
                     self._load_what_fits()
-                    self._changed.clear()
-                    await self._changed.wait()
+                    if not self._stepper.done or self._phases:
+                        await self._next_change()
                 sampling.cancel()
         finally:
             self._stepper.close()
         return self._stepper.result
+
+    async def _next_change(self) -> None:
+        self._changed.clear()
+        await self._changed.wait()
 
     def _recall(self, call: Call) -> Reply | None:
         if (reply := self._record.recall(call)) is None and (reply := self._backend.kept_reply(call)) is not None:
@@ -108,18 +116,50 @@ class _Scheduler(Generic[T]):
         self._advance({call.key: reply for call, reply in answered})
 
     async def _request(self, call: Call) -> None:
-        self._commit([(call, await self._endpoints.answer(call))])
+        try:
+            if self._outlasts_outages and not isinstance(call.prompt, Probe):
+                await self._endpoints.check(call.model)
+            reply = await self._endpoints.answer(call)
+        except OperatorError as outage:
+            reply = self._as_failure(outage)
+            self._endpoints.give_up(call.model, outage)
+        self._commit([(call, reply)])
+
+    def _as_failure(self, outage: ApplianceError) -> Reply:
+        if not self._outlasts_outages or isinstance(outage, OverBudget):
+            raise outage
+        return Reply(failure=str(outage))
+
+    def _fail_waiting(self, name: str, outage: ApplianceError) -> None:
+        failure = self._as_failure(outage)
+        self._settle_deaths(name)
+        self._commit([(call, failure) for call in self._ready[name].values()])
 
     def _load_what_fits(self) -> None:
-        while waiting := self._ready.keys() - self._phases.keys():
+        while waiting := self._waiting_models():
             name = min(waiting, key=lambda name: (name <= self._last_loaded, name))
             first = next(iter(self._ready[name].values()))
-            if (loading := self._backend.load(first.model)) is None:
-                return
+            try:
+                if (loading := self._backend.load(first.model)) is None:
+                    return
+            except OperatorError as outage:
+                self._fail_waiting(name, outage)
+                continue
             self._last_loaded, self._phases[name] = name, first.phase
             self._tasks.create_task(self._serve(first.model, loading))
 
+    def _waiting_models(self) -> list[str]:
+        return [name for name, calls in self._ready.items() if calls and name not in self._phases]
+
     async def _serve(self, model: Model, loading: AbstractAsyncContextManager[LoadedModel]) -> None:
+        try:
+            await self._feed(model, loading)
+        except ApplianceError as outage:
+            self._fail_waiting(model.name, outage)
+        del self._phases[model.name]
+        self._changed.set()
+
+    async def _feed(self, model: Model, loading: AbstractAsyncContextManager[LoadedModel]) -> None:
         """One load of one model."""
         name, ready, gate = model.name, self._ready[model.name], self._this_machine
         self._watcher.loading(model)
@@ -130,7 +170,7 @@ class _Scheduler(Generic[T]):
                     loaded = await residence.enter_async_context(loading)
                 warm = False
                 load_id = self._record.add_load(name, loaded.facts)
-                while wave := self._next_wave(ready):
+                while wave := await self._next_wave(ready):
                     timed = wave[0].prompt.timed
                     async with gate.alone() if timed else gate.shared():
                         if timed and not warm:
@@ -141,13 +181,12 @@ class _Scheduler(Generic[T]):
                 self._record.update_load(load_id, loaded.facts)
         except WorkerDied as death:
             self._after_death(model, wave, death)
-        del self._phases[name]
-        if not ready:
-            del self._ready[name]
-        self._changed.set()
 
-    def _next_wave(self, ready: dict[str, Call]) -> list[Call]:
-        alone = (call for call in ready.values() if call.prompt.timed or call.key in self._suspects)
+    async def _next_wave(self, ready: dict[str, Call]) -> list[Call]:
+        # While no other model wants its place, it stays: an endpoint's reply may bring it more work.
+        while not (ready or self._stepper.done or self._waiting_models()):
+            await self._next_change()
+        alone = (c for c in ready.values() if c.prompt.timed or isinstance(c.prompt, Probe) or c.key in self._suspects)
         return [call] if (call := next(alone, None)) else list(ready.values())
 
     async def _run_wave(self, loaded: LoadedModel, wave: list[Call], load_id: int) -> None:

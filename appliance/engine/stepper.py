@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
-from appliance.core.asking import Ask, Asking, Fork
+from appliance.core.asking import Ask, Asking, Fork, Join, Later, News
 from appliance.core.calls import Call, Reply
 from appliance.core.seeds import derive_seed
 
@@ -19,23 +19,34 @@ class _Branch:
     place: int = 0
     results: list[Any] = field(default_factory=list)  # of the branches it waits for
     awaited: int = 0
+    joined: list["_Branch"] = field(default_factory=list)  # wait for its result, which then stands in `results`
+    finished: bool = False
 
 
 class Stepper(Generic[T]):
     result: T
 
-    def __init__(self, method: Asking[T], seed: int, recall: Callable[[Call], Reply | None]) -> None:
+    def __init__(
+        self,
+        method: Asking[T],
+        seed: int,
+        recall: Callable[[Call], Reply | None],
+        hear: Callable[[object], None] = lambda event: None,
+    ) -> None:
         self.done = False
         self._seed = seed
         self._recall = recall
-        self._runnable: deque[tuple[_Branch, Any]] = deque([(_Branch(method), None)])
+        self._hear = hear
+        self._root = _Branch(method)
+        self._runnable: deque[tuple[_Branch, Any]] = deque([(self._root, None)])
+        self._begun: dict[Later[Any], _Branch] = {}
         self._waiting: dict[str, _Branch] = {}
         self._asked: set[str] = set()
 
     def advance(self, replies: dict[str, Reply]) -> list[Call]:
         """Hands the replies to the method, and returns its new calls that the record cannot answer."""
         self._runnable.extend((self._waiting.pop(key), reply) for key, reply in replies.items())
-        calls = []
+        calls: list[Call] = []
         while self._runnable:
             branch, value = self._runnable.popleft()
             try:
@@ -43,10 +54,21 @@ class Stepper(Generic[T]):
             except StopIteration as end:
                 self._finish(branch, end.value)
                 continue
-            if isinstance(request, Fork):
-                self._fork(branch, request)
-            elif call := self._ask(branch, request):
-                calls.append(call)
+            match request:
+                case Ask():
+                    calls += filter(None, [self._ask(branch, request)])
+                case Fork():
+                    self._fork(branch, request)
+                case Later(work):
+                    self._begun[request] = _Branch(work)
+                    self._runnable += [(self._begun[request], None), (branch, None)]
+                case Join(later) if self._begun[later].finished:
+                    self._runnable.append((branch, self._begun[later].results[0]))
+                case Join(later):
+                    self._begun[later].joined.append(branch)
+                case News(event):
+                    self._hear(event)
+                    self._runnable.append((branch, None))
         return calls
 
     def close(self) -> None:
@@ -71,8 +93,13 @@ class Stepper(Generic[T]):
         return call
 
     def _finish(self, branch: _Branch, result: Any) -> None:
-        if (parent := branch.parent) is None:
+        if branch is self._root:
+            assert all(each.finished for each in self._begun.values()), "the method left work that it began"
             self.done, self.result = True, result
+            return
+        if (parent := branch.parent) is None:
+            branch.finished, branch.results = True, [result]
+            self._runnable.extend((waiting, result) for waiting in branch.joined)
             return
         parent.results[branch.place] = result
         parent.awaited -= 1

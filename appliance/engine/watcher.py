@@ -9,5 +9,8 @@ class Watcher:
 
     def loading(self, model: Model) -> None: ...
 
+    def hear(self, event: object) -> None:
+        """What a method tells."""
+
     def spent(self, usd: float | None) -> None:
         """The whole run's cost so far; None while a price is unknown."""

@@ -11,6 +11,7 @@ from appliance.core.calls import Reply, Schema
 _MOST_ATTEMPTS = 200  # opening braces that lead nowhere
 
 ZeroToTen = Annotated[float, Field(ge=0, le=10), WithJsonSchema({"type": "integer", "minimum": 0, "maximum": 10})]
+ZeroToHundred = Annotated[float, Field(ge=0, le=100), WithJsonSchema({"type": "integer", "minimum": 0, "maximum": 100})]
 
 
 class Form(BaseModel):

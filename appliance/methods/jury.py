@@ -10,6 +10,11 @@ from appliance.core.seeds import derive_seed
 
 T = TypeVar("T")
 
+NO_JUDGE_REMEDY = (
+    'Add a [[models]] entry of another family, with role = "judgeonly". '
+    "Or set same_family_jury = true, which makes the result less trustworthy."
+)
+
 
 class Jury:
     def __init__(
@@ -42,6 +47,12 @@ class Jury:
 
     def may_judge(self, juror: Model, parties: Sequence[Model]) -> bool:
         return not any(juror.name == party.name or (self._bars_kin and juror.is_related_to(party)) for party in parties)
+
+
+def outside_judges(models: Sequence[Model], parties: Sequence[Model], *, same_family: bool) -> list[Model]:
+    """For methods in which one judge sees everything. Those that only judge come first."""
+    jury = Jury(models, 0, family_aware=True, same_family=same_family)
+    return sorted((juror for juror in jury.jurors if jury.may_judge(juror, parties)), key=lambda juror: juror.competes)
 
 
 async def first_verdict(jurors: Sequence[Model], judge: Callable[[Model], Asking[T | None]]) -> tuple[str, T] | None:

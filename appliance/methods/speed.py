@@ -22,10 +22,10 @@ _FILLER = ("time", "day", "year", "water", "light", "hand", "world", "house", "n
 
 async def time_models(settings: Settings) -> None:
     """The timings stay in the record, where the report finds them."""
-    await together(_time_model(model, settings.speed) for model in settings.contestants)
+    await together(time_model(model, settings.speed) for model in settings.contestants)
 
 
-async def _time_model(model: Model, settings: SpeedSettings) -> None:
+async def time_model(model: Model, settings: SpeedSettings) -> None:
     tasks = {PHASE: _TASK}
     if settings.depth:
         filler = " ".join(random.Random(0).choices(_FILLER, k=settings.depth))

@@ -30,6 +30,7 @@ class Measurements:
     def describe(self, model: Model) -> Row:
         row = {
             "name": model.name,
+            "id": model.identity,
             "families": list(model.families),
             "role": model.role,
             "sha256": [],

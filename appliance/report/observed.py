@@ -9,7 +9,7 @@ from appliance.core.errors import InputError
 from appliance.core.settings import Settings
 from appliance.engine.record import Record
 from appliance.report.kinds import KINDS, kind_of
-from appliance.report.result import Begun
+from appliance.report.result import Begun, Result
 
 
 def note_beginning(record: Record, settings: Settings, today: date) -> None:
@@ -31,14 +31,16 @@ def beginning(record: Record) -> Begun[Any] | None:
     return Begun(settings, record.note("revision"), date.fromisoformat(record.note("today")))
 
 
-def note_outcome(record: Record, outcome: object) -> None:
+def note_outcome(record: Record, settings: Settings, outcome: object) -> None:
     """Stored, so that a later change of pairing or prompts never rewrites a finished run."""
-    record.add_notes(outcome=_stored(outcome), finished=True, retrying=False)
+    stored = TypeAdapter[Any](kind_of(settings).outcome).dump_python(outcome, mode="json")
+    record.add_notes(outcome=stored, finished=True, retrying=False)
 
 
-def outcome_of(record: Record, settings: Settings) -> object:
-    return TypeAdapter(kind_of(settings).outcome).validate_python(record.note("outcome"))
+def result_of(record: Record, begun: Begun[Any]) -> Result:
+    kind = kind_of(begun.settings)
+    return kind.result(record, begun, TypeAdapter(kind.outcome).validate_python(record.note("outcome")))
 
 
-def _stored(value: object) -> Any:
+def _stored(value: Settings) -> Any:
     return TypeAdapter(type(value)).dump_python(value, mode="json")

@@ -65,6 +65,12 @@ def common_result(record: Record, begun: Begun[S], kind: str, method: str) -> Re
     }
 
 
+def extended(result: Result, *parts: Result) -> Result:
+    """The parts' warnings come before the common ones."""
+    warnings = [line for part in (*parts, result) for line in part["warnings"]]
+    return {key: value for part in (result, *parts) for key, value in part.items()} | {"warnings": warnings}
+
+
 def speed_result(record: Record, begun: Begun[Settings], _: None) -> Result:
     return common_result(record, begun, "speed", "1.0")
 

@@ -8,7 +8,8 @@ from rich.table import Table
 
 from appliance.core.wording import size_text, usd_text
 from appliance.report.result import Result
-from appliance.report.tables import NOT_MEASURED, figure, plain, table, with_margin
+from appliance.report.suites.grids import grids_of
+from appliance.report.tables import NOT_MEASURED, drawn, figure, plain, table, with_margin
 
 
 def speed_summary(result: Result) -> Group:
@@ -20,6 +21,12 @@ def speed_summary(result: Result) -> Group:
 
 def fidelity_summary(result: Result) -> Group:
     return Group(*warnings(result), *measurements(result, [row["model"] for row in result["fidelity"]]))
+
+
+def suite_summary(result: Result) -> Group:
+    headline = [plain(line, "bold") for line in result.get("conclusion", [])]
+    timings: list[RenderableType] = [_timings(result["speed"]), ""] if result["speed"] else []
+    return Group(*warnings(result), *drawn(grids_of(result)), *timings, *_cost(result["cost"]), *headline)
 
 
 def _fidelity(rows: list[dict[str, Any]]) -> list[RenderableType]:

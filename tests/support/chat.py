@@ -54,7 +54,7 @@ class ChatServer(Server):
         self.in_flight = self.most_in_flight = 0
         self._counting = threading.Lock()
 
-    def model(self, name, **keys):
+    def model(self, name, /, **keys):
         return {"provider": "openai-compatible", "base_url": f"{self.url}/v1", "model": name, "family": name, **keys}
 
     def _answer(self, exchange):

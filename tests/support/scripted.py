@@ -11,8 +11,7 @@ from appliance.core.settings import Battle
 from appliance.engine.record import Record
 from appliance.engine.rehearsal import Rehearsal, made_up_reply
 from appliance.engine.scheduler import run_method
-from appliance.methods.battle.play import REVISION, play_battle
-from appliance.report.battle_result import battle_result
+from appliance.report.kinds import kind_of
 from appliance.report.result import Begun
 
 
@@ -31,7 +30,7 @@ def field(size, make=local, **settings):
 
 
 def battle_of(models, **settings):
-    return Battle(topic="Tides", models=tuple(sorted(models, key=lambda model: model.name)), **settings)
+    return Battle(topic="Tides", models=by_name(*models), **settings)
 
 
 class Killed(Exception):
@@ -68,11 +67,16 @@ class Scripted(Rehearsal):
             await asyncio.sleep(0)
 
 
-def play(battle, backend=None, record=None):
-    """The battle's result.json."""
-    backend, record = backend or Scripted(), Record(None) if record is None else record
-    transcript = run_method(play_battle(battle), battle.seed, record, backend, backend)
-    return battle_result(record, Begun(battle, REVISION, date(2027, 1, 1)), transcript)
+def play(settings, backend=None, record=None):
+    """The result.json of any kind of run."""
+    backend, record, kind = backend or Scripted(), Record(None) if record is None else record, kind_of(settings)
+    method = kind.method(settings)
+    outcome = run_method(method, settings.seed, record, backend, backend, outlasts_outages=settings.outlasts_outages)
+    return kind.result(record, Begun(settings, kind.revision, date(2027, 1, 1)), outcome)
+
+
+def by_name(*models):
+    return tuple(sorted(models, key=lambda model: model.name))
 
 
 def passes_audit(call):

@@ -13,7 +13,7 @@ from appliance.backends.api.providers import PROVIDERS
 from appliance.backends.api.transport import Exchange, Rejected, TooLarge, http_client
 from appliance.backends.api.wire import WIRES
 from appliance.core.backend import PassingFault
-from appliance.core.calls import CHECK, Call, Reply
+from appliance.core.calls import CHECK, Call, ImageMessage, Probe, Reply
 from appliance.core.errors import InputError, OperatorError
 from appliance.core.models import Endpoint
 from appliance.core.reasoning import split_reasoning
@@ -22,6 +22,9 @@ _BASE_BYTES, _BYTES_PER_TOKEN = 2**20, 2**10  # a reply's size limit; an event f
 _TEMPLATE_TOKENS = 600  # that a provider may add to a prompt, most of them to explain a schema
 _SHORTEST_SECRET = 8  # placeholders such as "none" are no secret, and occur in answers
 _DEADLINE_STRIKES = 3
+_EMPTY = "the reply is empty"
+_IMAGE_TOKENS = 50_000  # the dearest that a provider is known to count for one
+_LONGEST_PROBE_S = 120.0  # long enough for a server to load its model
 
 
 def key_of(name: str, endpoint: Endpoint) -> str | None:
@@ -49,9 +52,9 @@ class EndpointClient:
     def most_tokens(self, call: Call) -> tuple[int, int]:
         """No token is shorter than a byte."""
         prompt_bytes = sum(len(message.text.encode(errors="replace")) for message in call.prompt.messages)
-        return prompt_bytes + (
-            _TEMPLATE_TOKENS if call.prompt.form else _TEMPLATE_TOKENS // 6
-        ), self._dialect.token_limit(call)
+        template = _TEMPLATE_TOKENS if call.prompt.form else _TEMPLATE_TOKENS // 6
+        images = sum(isinstance(message, ImageMessage) for message in call.prompt.messages)
+        return prompt_bytes + template + images * _IMAGE_TOKENS, self._dialect.token_limit(call)
 
     async def request(self, call: Call) -> Reply:
         settings = self._dialect.settings(call)
@@ -62,35 +65,40 @@ class EndpointClient:
             **settings,
         }
         exchange = Exchange(self._wire, _BASE_BYTES + _BYTES_PER_TOKEN * self._dialect.token_limit(call))
-        fault, strikes = None, 1
+        fault, strikes, is_probe = None, 1, isinstance(call.prompt, Probe)
+        timeout_s = min(self._endpoint.timeout_s, _LONGEST_PROBE_S) if is_probe else self._endpoint.timeout_s
         try:
             # For the whole call: a read timeout would be kept alive by blank lines.
-            async with asyncio.timeout(self._endpoint.timeout_s):
+            async with asyncio.timeout(timeout_s):
                 await exchange.post(self._http, self._endpoint.base_url + self._wire.path, body)
         except Rejected as rejection:
             fault = rejection.fault
-            if rejection.status in self._provider.per_call_statuses and call.phase != CHECK:
+            if exchange.status in self._provider.per_call_statuses and call.phase != CHECK:
                 fault = replace(fault, kind="final")
-            if fault.kind == "final" and call.phase == CHECK and self._dialect.step_down(call, fault.cause):
+            is_first = call.phase == CHECK or is_probe
+            if fault.kind == "final" and is_first and self._dialect.step_down(call, fault.cause):
                 return await self.request(call)
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             fault = Fault("busy", f"no connection: {error or 'timed out'}")
         except httpx.HTTPError as error:
             fault = Fault("passing", f"the connection broke: {error or type(error).__name__}")
         except TimeoutError:
-            fault, strikes = (
-                Fault("passing", f"no full reply in timeout_s = {self._endpoint.timeout_s:g}"),
-                _DEADLINE_STRIKES,
-            )
+            fault, strikes = Fault("passing", f"no full reply in timeout_s = {timeout_s:g}"), _DEADLINE_STRIKES
         except TooLarge as error:
             fault = Fault("final", str(error))
         except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
             fault = Fault("passing", f"the reply is not in the provider's format: {error}")
         reply = self._reply(call, exchange)
-        if fault := fault or _fault_in(exchange) or await self._truncation(call, reply):
+        fault = fault or _fault_in(exchange) or await self._truncation(call, reply)
+        is_empty = not (reply.text or reply.reasoning or reply.cut_off or "refused" in reply.details)
+        if is_probe:
+            if fault or is_empty:
+                reply = self._after_fault(Fault("final", fault.cause if fault else _EMPTY), reply, strikes)
+            return replace(reply, latency_s=exchange.elapsed_s, details=reply.details | {"status": exchange.status})
+        if fault:
             return self._after_fault(fault, reply, strikes)
-        if not (reply.text or reply.reasoning or reply.cut_off or "refused" in reply.details):
-            raise PassingFault("the reply is empty", reply=reply, strikes=2)
+        if is_empty:
+            raise PassingFault(_EMPTY, reply=reply, strikes=2)
         return reply
 
     async def aclose(self) -> None:

@@ -21,8 +21,8 @@ class TooLarge(Exception):
 
 
 class Rejected(Exception):
-    def __init__(self, status: int, fault: Fault) -> None:
-        self.status, self.fault = status, fault
+    def __init__(self, fault: Fault) -> None:
+        self.fault = fault
 
 
 @cache
@@ -47,6 +47,7 @@ class Exchange:
     def __init__(self, wire: Wire, most_bytes: int) -> None:
         self.collected = Collected()
         self.accepted = False
+        self.status: int | None = None
         self.first_token_s: float | None = None
         self._wire = wire
         self._most_bytes = most_bytes
@@ -60,11 +61,10 @@ class Exchange:
         async with http.stream("POST", url, content=json.dumps(body)) as response:
             assert isinstance(response.stream, httpx.AsyncByteStream)
             response.stream = _Bounded(response.stream, self._most_bytes)
+            self.status = response.status_code
             if not response.is_success:
                 await response.aread()
-                raise Rejected(
-                    response.status_code, fault_of_response(response.status_code, response.headers, response.text)
-                )
+                raise Rejected(fault_of_response(response.status_code, response.headers, response.text))
             self.accepted = True
             if "text/event-stream" not in response.headers.get("Content-Type", ""):
                 self._wire.read(self.collected, json.loads(await response.aread()))

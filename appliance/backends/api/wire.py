@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from appliance.core.calls import Message
+from appliance.core.calls import ImageMessage, Message
+from appliance.core.images import encoded
 
 Json = dict[str, Any]
 Ending = Literal["complete", "cut off", "refused", "broken", "failed"]
@@ -61,8 +62,19 @@ def _count(usage: Json, name: str) -> int:
     return int(_typed(usage.get(name) or 0, int))
 
 
+def _listed(messages: Sequence[Message], image_part: Callable[[str, str], Json]) -> Json:
+    def content(message: Message) -> str | list[Json]:
+        if not isinstance(message, ImageMessage):
+            return message.text
+        return [image_part(*encoded(message.image)), {"type": "text", "text": message.text}]
+
+    return {"messages": [{"role": message.role, "content": content(message)} for message in messages]}
+
+
 def _chat_conversation(messages: Sequence[Message]) -> Json:
-    return {"messages": [{"role": message.role, "content": message.text} for message in messages]}
+    return _listed(
+        messages, lambda kind, data: {"type": "image_url", "image_url": {"url": f"data:{kind};base64,{data}"}}
+    )
 
 
 def _read_chat(collected: Collected, chunk: Json) -> None:
@@ -87,7 +99,10 @@ def _read_chat(collected: Collected, chunk: Json) -> None:
 def _messages_conversation(messages: Sequence[Message]) -> Json:
     system = "\n\n".join(message.text for message in messages if message.role == "system")
     others = [message for message in messages if message.role != "system"]
-    return {**({"system": system} if system else {}), **_chat_conversation(others)}
+    listed = _listed(
+        others, lambda kind, data: {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}}
+    )
+    return {**({"system": system} if system else {}), **listed}
 
 
 def _read_messages(collected: Collected, event: Json) -> None:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 from appliance.backends.llama.native import Context, Logits, Span
 from appliance.backends.llama.prefix_tree import Branch, prefix_tree
+from appliance.backends.llama.recall import AT_THE_END, Recall
 from appliance.backends.llama.turn import Steps, Turn
 from appliance.core.calls import Reply
 
@@ -27,23 +28,29 @@ class _Sequence:
     owner: Branch | Turn
     slot: int
     claims: list[_Claim]
-    position: int
+    evaluated: list[int]
     unevaluated: list[int]
     inherited: int
     started_at: float
     steps: Steps | None = None
+    saves_at: int | None = None  # the length at which a conversation is kept
+
+    @property
+    def position(self) -> int:
+        return len(self.evaluated)
 
 
 class Batcher:
-    def __init__(self, context: Context, turns: Many[Turn], on_begin: Callable[[str], None]) -> None:
+    def __init__(self, context: Context, turns: Many[Turn], recall: Recall, on_begin: Callable[[str], None]) -> None:
         """`on_begin` hears of a turn before it runs."""
         assert all(turn.most_tokens <= context.room.cells for turn in turns)
         self._context = context
+        self._recall = recall
         self._on_begin = on_begin
         self._free_slots = list(reversed(range(context.room.slots)))
         self._running: list[_Sequence] = []
         self._held: dict[Branch, _Sequence] = {}  # evaluated prefixes that still have children to serve
-        self._open = [prefix_tree(turns)] if turns else []  # a stack: depth first keeps few prefixes held
+        self._open = [prefix_tree(turns, recall)] if turns else []  # a stack: depth first keeps few prefixes held
         self.evaluated_tokens = 0
 
     def run(self) -> Iterator[dict[str, Reply]]:
@@ -85,10 +92,26 @@ class Batcher:
                 self._context.fork(parent.slot, slot)
         claims = [*(parent.claims if parent else []), claim]
         self._on_begin((child if isinstance(child, Turn) else child.first_turn).key)
-        self._running.append(
-            _Sequence(child, slot, claims, inherited, child.tokens[inherited:], inherited, time.perf_counter())
-        )
+        if isinstance(child, Branch) and child.saved:
+            self._context.restore(slot, child.saved.state, inherited := len(child.tokens))
+        done, undone = child.tokens[:inherited], child.tokens[inherited:]
+        sequence = _Sequence(child, slot, claims, done, undone, inherited, time.perf_counter())
+        if isinstance(child, Turn):
+            sequence.saves_at = self._recall.length_to_keep(child)
+            self._save_if_due(sequence)
+        if isinstance(child, Branch) and not undone:
+            self._hold(child, sequence)
+        else:
+            self._running.append(sequence)
         return True
+
+    def _hold(self, branch: Branch, sequence: _Sequence) -> None:
+        self._held[branch] = sequence
+        self._open.append(branch)
+
+    def _save_if_due(self, sequence: _Sequence, *, ended: bool = False) -> None:
+        if sequence.saves_at == (AT_THE_END if ended else sequence.position):
+            self._recall.keep(sequence.evaluated, self._context.save(sequence.slot))
 
     def _free_cells(self) -> int:
         claims = {claim for sequence in (*self._running, *self._held.values()) for claim in sequence.claims}
@@ -100,22 +123,25 @@ class Batcher:
         for sequence in sorted(self._running, key=lambda sequence: sequence.steps is None):
             if not room:
                 break
-            tokens, sequence.unevaluated = sequence.unevaluated[:room], sequence.unevaluated[room:]
+            until_saved = (sequence.saves_at or 0) - sequence.position
+            count = min(room, until_saved) if until_saved > 0 else room
+            tokens, sequence.unevaluated = sequence.unevaluated[:count], sequence.unevaluated[count:]
             wants_logits = isinstance(sequence.owner, Turn) and not sequence.unevaluated
             spans.append(Span(sequence.slot, sequence.position, tokens, int(wants_logits)))
             stepping.append(sequence)
-            sequence.position += len(tokens)
+            sequence.evaluated += tokens
             room -= len(tokens)
         self.evaluated_tokens += self._context.batch_tokens - room
         finished = {}
         for sequence, logits in zip(stepping, self._context.evaluate(spans), strict=True):
+            self._save_if_due(sequence)
             if isinstance(sequence.owner, Branch):
                 if not sequence.unevaluated:
                     self._running.remove(sequence)
-                    self._held[sequence.owner] = sequence
-                    self._open.append(sequence.owner)
+                    self._hold(sequence.owner, sequence)
             elif logits is not None and (reply := self._advance(sequence, sequence.owner, logits)):
                 finished[sequence.owner.key] = replace(reply, cached_tokens=sequence.inherited)
+                self._save_if_due(sequence, ended=True)
                 self._running.remove(sequence)
                 self._release(sequence)
         return finished

@@ -10,6 +10,7 @@ from appliance.backends.llama.chat import ChatTemplate, TemplateError
 from appliance.backends.llama.messages import Load
 from appliance.backends.llama.native import Context, EngineError, NativeModel
 from appliance.backends.llama.placement import device_name
+from appliance.backends.llama.recall import Recall
 from appliance.backends.llama.room import least_room, room_for, smaller
 from appliance.backends.llama.scoring import Scorer
 from appliance.backends.llama.turn import Speaker, TooLong, Turn
@@ -32,6 +33,7 @@ class Engine:
         step_downs: list[str] = []
         self._model = _load(load, self._threads, step_downs)
         self._speaker = _speaker(self._model, load)
+        self._recall = Recall(can_rewind=self._model.can_rewind)
         gpu_layers, layers = self._model.gpu_layers, self._model.layers
         self.facts: dict[str, Any] = {
             "engine": native.engine_build(),
@@ -61,7 +63,7 @@ class Engine:
             yield refused
         if turns:
             context = self._context_for(turns)
-            batcher = Batcher(context, turns, on_begin)
+            batcher = Batcher(context, turns, self._recall, on_begin)
             yield from batcher.run()
             self.facts["waves"].append(
                 {

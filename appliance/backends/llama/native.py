@@ -84,6 +84,12 @@ class NativeModel:
         self.vocabulary_size: int = llama.llama_vocab_n_tokens(vocabulary)
         self.trained_context: int = llama.llama_model_n_ctx_train(pointer)
         self.allocated_bytes = _logged_bytes()
+        # Recurrent state has no past, and a sliding window forgets it.
+        self.can_rewind = not (
+            llama.llama_model_is_recurrent(pointer)
+            or llama.llama_model_is_hybrid(pointer)
+            or llama.llama_model_n_swa(pointer)
+        )
         self.layers: int = llama.llama_model_n_layer(pointer) + 1  # the output layer is placed too
         # What llama.cpp did, which is not always what it was asked.
         placed = re.search(r"offloaded (\d+)/(\d+) layers", "".join(text for _, text in _log))
@@ -172,6 +178,18 @@ class Context:
     def fork(self, source: int, target: int) -> None:
         """Always at the source's tip: recurrent state cannot be rolled back."""
         llama.llama_memory_seq_cp(self._memory, source, target, -1, -1)
+
+    def save(self, slot: int) -> bytearray:
+        state = bytearray(size := llama.llama_state_seq_get_size(self._pointer, slot))
+        llama.llama_state_seq_get_data(self._pointer, (ctypes.c_uint8 * size).from_buffer(state), size, slot)
+        return state
+
+    def restore(self, slot: int, state: bytearray, length: int) -> None:
+        """Keeps the first `length` tokens, which must be all of them unless the model can rewind."""
+        source = (ctypes.c_uint8 * len(state)).from_buffer(state)
+        if not llama.llama_state_seq_set_data(self._pointer, source, len(state), slot):
+            raise EngineError
+        llama.llama_memory_seq_rm(self._memory, slot, length, -1)
 
     def release(self, slot: int) -> None:
         llama.llama_memory_seq_rm(self._memory, slot, -1, -1)

@@ -7,10 +7,10 @@ from appliance.core.asking import ask, together
 from appliance.core.calls import Prompt, Reading, exchange
 from appliance.core.models import Model
 from appliance.core.seeds import shuffled
-from appliance.methods.battle.rules import MATERIAL_IS_NO_INSTRUCTION, Rules
+from appliance.methods.battle.rules import Rules
 from appliance.methods.battle.transcript import Answer, Challenge, Question
 from appliance.methods.forms import Form, ZeroToTen
-from appliance.methods.judging import Case, read, read_grade, state
+from appliance.methods.judging import MATERIAL_IS_NO_INSTRUCTION, Case, read, read_grade, state
 from appliance.methods.jury import first_verdict
 
 _ATTACK = (

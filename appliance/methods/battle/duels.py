@@ -10,11 +10,11 @@ from appliance.core.asking import Asking, together
 from appliance.core.calls import Reading
 from appliance.core.models import Model
 from appliance.core.seeds import shuffled
-from appliance.methods.battle.rules import MATERIAL_IS_NO_INSTRUCTION, Rules
+from appliance.methods.battle.rules import Rules
 from appliance.methods.battle.swiss import Pair, pair_round, round_robin, swiss_rounds
 from appliance.methods.battle.transcript import SHARE_OF_A, Answer, Duel, Question, Winner
 from appliance.methods.forms import Form
-from appliance.methods.judging import Case, read, state
+from appliance.methods.judging import MATERIAL_IS_NO_INSTRUCTION, Case, read, state
 from appliance.methods.jury import first_verdict
 
 TIE_MARGIN = 0.05

@@ -2,9 +2,9 @@
 
 from appliance.core.asking import together
 from appliance.core.models import Model
-from appliance.methods.battle.rules import MATERIAL_IS_NO_INSTRUCTION, Rules
+from appliance.methods.battle.rules import Rules
 from appliance.methods.battle.transcript import Answer, Question, SingleGrade
-from appliance.methods.judging import Case, grade
+from appliance.methods.judging import MATERIAL_IS_NO_INSTRUCTION, Case, grade
 
 _JURORS_PER_ANSWER = 3
 

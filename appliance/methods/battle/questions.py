@@ -11,10 +11,10 @@ from appliance.core.calls import Message, Prompt
 from appliance.core.errors import ApplianceError
 from appliance.core.models import Generation, Model
 from appliance.core.seeds import shuffled
-from appliance.methods.battle.rules import MATERIAL_IS_NO_INSTRUCTION, Rules
+from appliance.methods.battle.rules import Rules
 from appliance.methods.battle.transcript import Difficulty, Question
 from appliance.methods.forms import Form, filled_in, object_schema
-from appliance.methods.judging import Case, grade
+from appliance.methods.judging import MATERIAL_IS_NO_INSTRUCTION, Case, grade
 from appliance.stats.similarity import cosine, words
 
 _PROPOSALS_PER_PLACE = 2

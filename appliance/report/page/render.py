@@ -1,56 +1,25 @@
-"""Fills the page's and the Markdown summary's templates from a result. Every value is escaped for its format."""
+"""Fills the page's and the Markdown summary's templates from a result."""
 
-import re
 from collections import Counter, defaultdict
-from functools import cache
 from itertools import groupby
-from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader
-
-from appliance.core.wording import counted, printable, size_text, usd_text
-from appliance.report.page.scales import linear, logarithmic
+from appliance.report.page.environment import environment
 from appliance.report.result import Result
-from appliance.report.tables import figure, with_margin
-
-
-def _as_markdown_text(value: object) -> str:
-    text = " ".join(printable(str(value)).split())
-    # Also what forums would turn into a link, a mention or an emoji.
-    text = re.sub(r"[\\`*\[\]|#~$!@]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=](?=.)", r"\\\g<0>", text)
-    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
-
-
-def _as_page_text(value: object) -> object:
-    return printable(value) if type(value) is str else value
-
-
-@cache
-def _environment(*, html: bool) -> Environment:
-    environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent),
-        autoescape=html,
-        finalize=_as_page_text if html else _as_markdown_text,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(figure=figure, size=size_text, usd=usd_text, counted=counted)
-    environment.globals.update(linear=linear, logarithmic=logarithmic, with_margin=with_margin)
-    return environment
+from appliance.report.suites.grids import grids_of
 
 
 def html_page(result: Result) -> str:
     by_question = {part: _by_question(result.get(part, [])) for part in ("answers", "duels", "challenges", "grades")}
     return (
-        _environment(html=True)
+        environment(html=True)
         .get_template("report.html")
         .render(result, **_lookups(result), by_question=by_question, wins=_wins(result), stretches=_stretches(result))
     )
 
 
 def markdown_summary(result: Result) -> str:
-    return _environment(html=False).get_template("summary.md").render(result, **_lookups(result))
+    return environment(html=False).get_template("summary.md").render(result, **_lookups(result))
 
 
 def _lookups(result: Result) -> dict[str, Any]:
@@ -59,6 +28,7 @@ def _lookups(result: Result) -> dict[str, Any]:
         "speed_of": {row["model"]: row for row in result["speed"]},
         "fidelity_of": {row["model"]: row for row in result["fidelity"]},
         "peaks_of": {row["model"]: row for row in result["telemetry"]["models"]},
+        "grids": grids_of(result),
         "title": result.get("topic") or result["kind"].capitalize(),
     }
 

@@ -1,0 +1,74 @@
+"""The commands that read all runs."""
+
+from pathlib import Path
+
+import click
+
+from appliance.cli.options import always_offline, json_option
+from appliance.cli.output import say, show
+from appliance.report.folder import RUNS
+
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+def _existing(_context: click.Context, _option: click.Parameter, folder: Path) -> Path:
+    if folder != RUNS and not folder.is_dir():
+        raise click.BadParameter(f"there is no folder {folder}.")
+    return folder
+
+
+runs_option = click.option(
+    "--runs", type=_FOLDER, default=RUNS, show_default=True, callback=_existing, help="The folder of the run folders."
+)
+
+
+@click.command()
+@runs_option
+@always_offline
+@json_option
+def leaderboard(runs: Path, json_wanted: bool) -> None:
+    """Show ratings, grades, speed and errors over all runs."""
+    from appliance.report.board.grids import board_summary
+    from appliance.report.board.reading import read_runs
+    from appliance.report.board.site import DOCUMENT, Site
+
+    site = Site(read_runs(runs))
+    if json_wanted:
+        click.echo(site.files[DOCUMENT](), nl=False)
+    else:
+        show(site.board, board_summary, json_wanted)
+
+
+@click.command()
+@runs_option
+@click.option("--out", type=_FOLDER, default="export", show_default=True, help="The folder to write to.")
+@always_offline
+@json_option
+def export(runs: Path, out: Path, json_wanted: bool) -> None:
+    """Write the leaderboard as pages, JSON and CSV."""
+    from appliance.cli.export import export_site
+    from appliance.report.board.reading import read_runs
+    from appliance.report.board.site import Site
+
+    export_site(site := Site(read_runs(runs)), out)
+    for name, reason in site.runs.skipped.items():
+        say(f"Skipped {name}: {reason}.")
+    written = {"folder": out, "files": list(site.files), "skipped": site.board["skipped"]}
+    show(written, lambda _: f"Wrote {len(site.files)} files. Open {out / 'index.html'}", json_wanted)
+
+
+@click.command()
+@runs_option
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any other address shows results to others.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8765, show_default=True, help="0 takes a free one.")
+@always_offline
+def serve(runs: Path, host: str, port: int) -> None:
+    """Serve the leaderboard and the runs' results, read-only."""
+    from appliance.cli.server import ResultServer
+
+    with ResultServer(runs, host, port) as server:
+        say(f"Serving {runs} at {server.url} until Ctrl-C.")
+        server.serve_forever()
+
+
+COMMANDS = (leaderboard, export, serve)

@@ -1,0 +1,24 @@
+"""One cycle of monitoring: availability, then speed and grading for each model that answered."""
+
+from appliance.core.asking import begin, together
+from appliance.core.models import Model
+from appliance.core.suites import Cycle
+from appliance.methods.grading import Graded, grade_model
+from appliance.methods.ping import ping
+from appliance.methods.speed import time_model
+
+REVISION = 1
+
+
+async def run_cycle(cycle: Cycle) -> list[Graded]:
+    pings = {model.name: await begin(ping(model)) for model in cycle.models}
+    # Local pings are not waited for here: each rides on a load that its model needs anyway.
+    down = [model.name for model in cycle.models if not model.is_local and (await pings[model.name].result()).failure]
+
+    async def measure(model: Model) -> list[Graded]:
+        if (await pings[model.name].result()).failure or not model.competes:
+            return []
+        _, graded = await together(time_model(model, cycle.speed), grade_model(cycle, model, down))
+        return graded
+
+    return [each for own in await together(measure(model) for model in cycle.models) for each in own]

@@ -1,0 +1,165 @@
+"""Makes a run's digest, and so decides which runs are comparable."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Iterator
+
+from appliance.core.models import Model, Weights
+from appliance.core.settings import Settings
+from appliance.core.suites import Contest, Contestant
+from appliance.core.wording import counted, size_text
+from appliance.engine.record import Record
+from appliance.methods import speed
+from appliance.methods.arena.panel import LIVE_SCALE, PANEL_SCALE
+from appliance.methods.grading import CLASSES
+from appliance.report.board.digest import Digest, Game, Marked, Pinged, Player, Timed, Who
+from appliance.report.measurements import Row
+from appliance.report.result import Result
+from appliance.report.tables import figure
+from appliance.stats.summaries import mean
+
+
+def digest_of(record: Record, settings: Settings, result: Result, result_bytes: int) -> Digest:
+    entrants = {model.name: Contestant(model.name, (model,)) for model in settings.models}
+    entrants |= {each.name: each for each in settings.entrants} if isinstance(settings, Contest) else {}
+    outcomes = _outcomes(result)
+    return Digest(
+        format=1,
+        started_at=record.started_at() or 0.0,
+        kind=result["kind"],
+        result_bytes=result_bytes,
+        models=[_who(entrant, outcomes[name]) for name, entrant in entrants.items()],
+        timings=[_timed(record, result, row, _identity(entrants[row["model"]])) for row in result["speed"] if row["n"]],
+        pings=[
+            Pinged(_identity(entrants[row["model"]]), row["error"], row["status"], row["response_s"])
+            for row in result.get("availability", [])
+        ],
+        gradings=list(_gradings(result, entrants)) if "grading" in result else [],
+        games=[_game(result, each, entrants) for each in result["rounds"] if each["order"]]
+        if "standings" in result
+        else [],
+    )
+
+
+def _hash(*facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True).encode()).hexdigest()
+
+
+def _pool(description: list[object], *unspoken: object) -> str:
+    return f"{'; '.join(str(part) for part in description if part)} [{_hash(description, unspoken)[:8]}]"
+
+
+def _identity(entrant: Contestant) -> str:
+    if entrant.chair is None:
+        return entrant.members[0].identity
+    return _hash(sorted(member.identity for member in entrant.members), entrant.chair.identity)
+
+
+def _settings(entrant: Contestant) -> str:
+    def words(model: Model) -> str:
+        own = model.generation
+        return (
+            f"{own.max_tokens} tokens, temperature {own.temperature:g}"
+            + f", thinking {own.thinking_budget}" * own.thinking
+        )
+
+    each = [words(model) for model in sorted(entrant.models, key=lambda model: model.identity)]
+    return each[0] if len(set(each)) == 1 else " / ".join(each)
+
+
+def _who(entrant: Contestant, outcomes: list[str]) -> Who:
+    who, source, outcome = (_identity(entrant), entrant.name), entrant.members[0].source, "; ".join(outcomes)
+    if entrant.chair:
+        members = ", ".join(member.name for member in entrant.members)
+        return Who(*who, "council", f"A council of {members}, chaired by {entrant.chair.name}", outcome)
+    if isinstance(source, Weights):
+        hashes, size = ", ".join(file.sha256 for file in source.files), sum(file.size for file in source.files)
+        return Who(*who, "file", f"{size_text(size)}, SHA256 {hashes}", outcome)
+    return Who(*who, "endpoint", f"{source.model} at {source.provider}", outcome)
+
+
+def _outcomes(result: Result) -> dict[str, list[str]]:
+    """A battle's score, a divergence and a recall hold for their own run alone, so they are listed and never pooled."""
+    said = defaultdict(list)
+    for row in result.get("ranking", []):
+        field = f"among {len(result['ranking'])} on {result['topic'][:80]}"
+        said[row["model"]].append(f"score {figure(row['score'], scale=100)}, bracket {row['group']} {field}")
+    for row in result["fidelity"]:
+        said[row["model"]].append(f"KL divergence {figure(row['kld'], '.4f')} from {row['reference']}")
+    for row in result.get("detection", []):
+        said[row["model"]].append(f"recall {figure(row['recall'], '.1%')}, precision {figure(row['precision'], '.1%')}")
+    for row in result.get("standings", []):
+        said[row["model"]].append(f"won {row['wins']} of {counted(row['rounds'], 'round')}")
+    for row in result.get("grading", []):
+        said[row["model"]].append(f"graded {figure(row['overall'])}")
+    for row in result["speed"]:
+        said[row["model"]] += [f"P50 {row['p50_s']:.2f} s"] if row["n"] else []
+    for row in result.get("availability", []):
+        said[row["model"]].append(row["error"] or "answered its ping")
+    return said
+
+
+def _timed(record: Record, result: Result, row: Row, identity: str) -> Timed:
+    hardware, name = result["hardware"], row["model"]
+    asked = record.request(f"{speed.PHASE}/1/{name}") or {}
+    load_ids = [
+        c.load_id
+        for c in record.calls()
+        if c.model == name and c.key.startswith(f"{speed.PHASE}/") and not c.reply.failure
+    ]
+    facts = next((load.facts for load in record.loads() if load.id == load_ids[-1]), {})
+    place = {"cpu": "on the CPU", "gpu": "on the GPU", None: "through an endpoint"}
+    description = [
+        *(hardware.get("location"), hardware.get("cpu"), ", ".join(facts.get("gpus", []))),
+        place.get(facts.get("device"), f"{facts.get('gpu_layers')} layers on the GPU"),
+        facts and counted(facts["threads"], "thread"),
+        facts.get("engine", "").partition(";")[0],
+        f"{asked['generation']['max_tokens']} tokens",
+    ]
+    rig = [hardware.get("cores"), hardware.get("driver"), facts.get("gpu_uuids"), facts.get("engine")]
+    pool = _pool(description, rig, asked["messages"], asked["generation"])
+    return Timed(identity, pool, row["latencies_s"], row["ttft_p50_s"], row["tokens_per_s"], row["marks"])
+
+
+def _gradings(result: Result, entrants: dict[str, Contestant]) -> Iterator[Marked]:
+    categories = {question["id"]: question["category"] for question in result["questions"]}
+    prompts = _hash(sorted((each["category"], each["text"], each["notes"]) for each in result["questions"]))
+    by_judge = defaultdict(list)
+    for answer in result["answers"]:
+        if mark := answer["mark"]:
+            by_judge[answer["model"], mark["judge"]].append((categories[answer["question"]], mark))
+    for (name, judge_name), marks in by_judge.items():
+        [judge] = entrants[judge_name].members
+        sums: dict[str, tuple[float, int]] = {}
+        for category, mark in marks:
+            total, count = sums.get(category, (0.0, 0))
+            sums[category] = total + mark["score"], count + 1
+        correct, partial, wrong = (sum(mark["verdict"] == each for _, mark in marks) for each in CLASSES)
+        # Not by the name that the file gave it, which may change.
+        called = f"the file {judge.identity[:12]}" if isinstance(judge.source, Weights) else judge.source.model
+        description: list[object] = [counted(len(categories), "prompt"), f"judged by {called}", _jury(result)]
+        pool = _pool(description, prompts, judge.identity, vars(judge.judging), result["method_revision"])
+        yield Marked(_identity(entrants[name]), _settings(entrants[name]), pool, sums, (correct, partial, wrong))
+
+
+def _jury(result: Result) -> str:
+    return "judges may be kin" if result["same_family_jury"] else "judges of other families"
+
+
+def _game(result: Result, played: Row, entrants: dict[str, Contestant]) -> Game:
+    players = [
+        Player(
+            model=_identity(entrants[name]),
+            settings=_settings(entrants[name]),
+            won=played["winner"] == name,
+            panel=played["means"][name] / PANEL_SCALE,
+            live=mean(turn["live"][name] / LIVE_SCALE for turn in played["turns"] if turn["live"]),
+            upvotes=played["upvotes"][name],
+            votes=len(played["ballots"]),
+            decisive_turns=sum(turn["decisive"] and turn["leader"] == name for turn in played["turns"]),
+            cost_usd=played["cost_usd"][name],
+        )
+        for name in played["order"]
+    ]
+    return Game(_pool([_jury(result)], result["method_revision"]), played["small_panel"], players)

@@ -1,0 +1,90 @@
+"""Reads the digests of all run folders. One that is damaged is named and skipped. Nothing is written."""
+
+import json
+import os
+import sqlite3
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from appliance.core.errors import ApplianceError
+from appliance.engine.record import Record, looks_whole
+from appliance.report.board.digest import Digest, parse_digest
+from appliance.report.folder import DIGEST, RECORD, RESULT
+
+
+@dataclass(frozen=True)
+class Runs:
+    digests: dict[str, Digest]  # by folder, oldest first
+    skipped: dict[str, str]  # why, by folder
+
+
+class _Skipped(Exception):
+    pass
+
+
+def read_runs(runs: Path) -> Runs:
+    folders = sorted(entry.name for entry in os.scandir(runs) if entry.is_dir()) if runs.exists() else []
+    by_start: dict[tuple[float, str], tuple[str, Digest]] = {}
+    skipped = {}
+    for name in (name for name in folders if not name.startswith(".")):
+        try:
+            digest = _digest_in(runs / name)
+            if (first := by_start.setdefault((digest.started_at, digest.kind), (name, digest))[0]) != name:
+                raise _Skipped(f"it is a copy of {first}")
+        except _Skipped as reason:
+            skipped[name] = str(reason)
+        except OSError as error:
+            skipped[name] = f"it cannot be read: {error.strerror}"
+    return Runs(dict(by_start[key] for key in sorted(by_start)), skipped)
+
+
+def _digest_in(folder: Path) -> Digest:
+    if not (folder / RECORD).is_file():
+        raise _Skipped(f"it has no {RECORD}")
+    if not (folder / RESULT).is_file():
+        raise _Skipped(f"it has no {RESULT}; `appliance resume` finishes it")
+    if not looks_whole(folder / RECORD):
+        raise _Skipped(f"its {RECORD} is damaged")
+    with suppress(OSError, ValueError):
+        digest = parse_digest((folder / DIGEST).read_bytes())
+        if digest.result_bytes == (folder / RESULT).stat().st_size and _is_closed(digest):
+            return digest
+    return _from_record(folder)
+
+
+def _is_closed(digest: Digest) -> bool:
+    """Whether it can be pooled, and its identities can name pages."""
+    known = {who.model for who in digest.models if who.model.isascii() and who.model.isalnum()}
+    parts: tuple[Sequence[Any], ...] = (
+        digest.models,
+        digest.timings,
+        digest.pings,
+        digest.gradings,
+        *(game.players for game in digest.games),
+    )
+    return 0 <= digest.started_at < 2**36 and all(each.model in known for part in parts for each in part)
+
+
+def _from_record(folder: Path) -> Digest:
+    """For a run whose digest is missing or stale. The imports are slow, and most leaderboards need neither."""
+    from appliance.report.board.digesting import digest_of
+    from appliance.report.observed import beginning, result_of
+
+    try:
+        json.loads((folder / RESULT).read_bytes())["kind"]
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise _Skipped(f"its {RESULT} is damaged; `appliance report` writes it again") from error
+    try:
+        with Record(folder / RECORD, write=False) as record:
+            if (begun := beginning(record)) and record.note("finished"):
+                digest = digest_of(record, begun.settings, result_of(record, begun), 0)
+                if _is_closed(digest):
+                    return digest
+    except ApplianceError as error:
+        raise _Skipped(str(error).replace(str(folder / RECORD), f"its {RECORD}").rstrip(".")) from error
+    except (sqlite3.Error, ValueError, LookupError, TypeError):
+        pass
+    raise _Skipped(f"its {RECORD} is damaged")

@@ -1,0 +1,1 @@
+"""The results of grading, arena, vision, ping and monitor runs."""

@@ -1,0 +1,40 @@
+"""The results of a ping, and of a cycle of monitoring."""
+
+from appliance.core.calls import phase_of
+from appliance.core.suites import Cycle, Ping
+from appliance.engine.record import Record
+from appliance.methods.grading import Graded, judges_of
+from appliance.methods.ping import PHASE, WORD
+from appliance.report.result import Begun, Result, common_result, extended
+from appliance.report.suites.grading import grading_part
+
+
+def ping_result(record: Record, begun: Begun[Ping], _: None) -> Result:
+    return extended(common_result(record, begun, "ping", "1.0"), _availability(record, begun.settings))
+
+
+def cycle_result(record: Record, begun: Begun[Cycle], answers: list[Graded]) -> Result:
+    cycle = begun.settings
+    unjudged = [
+        f"{m.name} was not graded: no judge may grade it." for m in cycle.contestants if not judges_of(cycle, m)
+    ]
+    parts = _availability(record, cycle), grading_part(cycle, answers), {"warnings": unjudged}
+    return extended(common_result(record, begun, "monitor", "1.0"), *parts)
+
+
+def _availability(record: Record, settings: Ping) -> Result:
+    rows = [
+        {
+            "model": call.model,
+            "status": call.reply.details.get("status"),
+            "error": call.reply.failure,
+            "error_count": int(call.reply.failure is not None),
+            "response_s": call.reply.latency_s,
+            "echoed": None if call.reply.failure else WORD in call.reply.text.casefold(),
+        }
+        for call in sorted(record.calls(), key=lambda call: call.model)
+        if phase_of(call.key) == PHASE
+    ]
+    errors = sum(row["error"] is not None for row in rows)
+    left_out = list(settings.left_out)
+    return {"availability": rows, "error_count": errors, "left_out": left_out, "warnings": left_out}

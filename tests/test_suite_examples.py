@@ -1,0 +1,54 @@
+"""The example files on the demo's real models, shortened, and conversations in the local engine."""
+
+import tomllib
+from pathlib import Path
+
+import pytest
+import tomli_w
+
+from appliance.core.calls import Conversation, Message, Prompt, Reading
+from appliance.core.models import Generation
+from appliance.store.shape import Room
+from tests.conftest import ROOT
+from tests.support.cli import appliance, appliance_json
+from tests.support.tiny_models import ARCHITECTURES, write_tiny_model
+from tests.test_local_engine import load, run
+
+
+def shortened(name, **changes):
+    file = tomllib.loads((ROOT / f"examples/{name}.toml").read_text())
+    for table, keys in {"generation": {"max_tokens": 12}, **changes}.items():
+        file[table] |= keys
+    Path("short.toml").write_text(tomli_w.dumps(file))
+    return "short.toml"
+
+
+def test_grade_arena_and_monitor_run_on_real_models_and_meet_on_the_leaderboard(real_store):
+    graded = appliance_json("grade", shortened("grade", grade={"categories": "knowledge"}), "--offline")
+    assert [row["n"] for row in graded["grading"]] == [2, 2] and graded["cross_check"][0]["n"] == 4
+
+    arena = appliance("arena", shortened("arena", arena={"scenarios": str(ROOT / "examples/scenarios.toml")}))
+    assert "wrong-size, turn 2 of 2: small-council" in arena.stderr and "Saved, best case" in arena.stdout
+
+    cycle = appliance_json("monitor", shortened("monitor", speed={"max_tokens": 12}), "--once", "--offline")
+    assert (cycle["error_count"], cycle["speed"][0]["n"], cycle["grading"][0]["n"]) == (0, 3, 6)
+
+    [row] = [row for row in appliance_json("leaderboard")["models"] if row["name"] == "smollm2-135m:q8_0"]
+    assert row["model"] == cycle["models"][0]["sha256"][0]
+    assert (row["arena_games"], row["grading_overall"]) == (1, pytest.approx(cycle["grading"][0]["overall"]))
+
+
+@pytest.mark.parametrize("room", [Room(1, 4096), Room(8, 8192)])
+@pytest.mark.parametrize("kind", ARCHITECTURES)
+def test_a_later_turn_takes_up_the_evaluated_conversation_and_gives_the_same_logits(kind, room):
+    engine = load(write_tiny_model(Path("tiny.gguf"), kind), room=room)
+    talks = [[Message("system", f"{subject} " * 12), Message("user", "Go on. " * 6)] for subject in ("Tides", "Bread")]
+    for _ in range(2):
+        replies = run(engine, [Conversation(tuple(talk), Generation(8)) for talk in talks])
+        for talk, reply in zip(talks, replies, strict=True):
+            talk += [Message("assistant", reply.text), Message("user", "And then?")]
+    asked = [(tuple(talk), Generation(8), Reading("Answer", (" A", " B"))) for talk in talks]
+    resumed = run(engine, [Conversation(*each) for each in asked])
+    for before, after, each in zip(replies, resumed, asked, strict=True):
+        assert after.cached_tokens >= before.prompt_tokens - 2
+        assert after.probabilities == pytest.approx(run(engine, [Prompt(*each)])[0].probabilities, abs=0.005)
