@@ -1,3 +1,3 @@
 """Pin, run and rank GGUF files on your own workstation."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -1,12 +1,17 @@
 """The commands that read all runs."""
 
+import gc
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from appliance.cli.options import always_offline, json_option
 from appliance.cli.output import say, show
 from appliance.report.folder import RUNS
+
+if TYPE_CHECKING:
+    from appliance.report.board.site import Site
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -22,6 +27,14 @@ runs_option = click.option(
 )
 
 
+def _site(runs: Path) -> "Site":
+    gc.disable()  # it would walk the many small values of years of runs again and again, and the command ends soon
+    from appliance.report.board.reading import read_runs
+    from appliance.report.board.site import Site
+
+    return Site(read_runs(runs))
+
+
 @click.command()
 @runs_option
 @always_offline
@@ -29,10 +42,9 @@ runs_option = click.option(
 def leaderboard(runs: Path, json_wanted: bool) -> None:
     """Show ratings, grades, speed and errors over all runs."""
     from appliance.report.board.grids import board_summary
-    from appliance.report.board.reading import read_runs
-    from appliance.report.board.site import DOCUMENT, Site
+    from appliance.report.board.site import DOCUMENT
 
-    site = Site(read_runs(runs))
+    site = _site(runs)
     if json_wanted:
         click.echo(site.files[DOCUMENT](), nl=False)
     else:
@@ -47,10 +59,8 @@ def leaderboard(runs: Path, json_wanted: bool) -> None:
 def export(runs: Path, out: Path, json_wanted: bool) -> None:
     """Write the leaderboard as pages, JSON and CSV."""
     from appliance.cli.export import export_site
-    from appliance.report.board.reading import read_runs
-    from appliance.report.board.site import Site
 
-    export_site(site := Site(read_runs(runs)), out)
+    export_site(site := _site(runs), out)
     for name, reason in site.runs.skipped.items():
         say(f"Skipped {name}: {reason}.")
     written = {"folder": out, "files": list(site.files), "skipped": site.board["skipped"]}

@@ -1,5 +1,6 @@
 """Reads the prompts to be graded, from TOML or CSV."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -35,7 +36,8 @@ def read_tasks(path: Path) -> tuple[Task, ...]:
 
 
 def category_of(text: str) -> str:
-    return visible(text.replace("_", " ").replace("-", " ")).casefold().replace("summariz", "summaris")
+    words = visible(unicodedata.normalize("NFKC", text).replace("_", " ").replace("-", " "))
+    return words.casefold().rstrip(".").replace("summariz", "summaris") or "general"
 
 
 def _rows(path: Path) -> Iterator[_Entry]:

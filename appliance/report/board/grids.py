@@ -43,7 +43,7 @@ def headline(board: Board) -> Grid:
         for row in board["models"]
     ]
     return Grid(
-        f"Leaderboard of {counted(len(board['runs']), 'run')}",
+        f"Models, over {counted(len(board['runs']), 'run')}",
         ["Model", ">Arena mu ±sigma", ">Grade", ">Correct/partial/wrong", ">P50 s", ">Errors"],
         rows,
         "Each value is from the model's latest pool. Compare only values with the same label, such as A1 or G1.",
@@ -53,7 +53,7 @@ def headline(board: Board) -> Grid:
 def arena(rows: list[Row]) -> Grid:
     return Grid(
         "Arena",
-        ["Model", "Pool", "Settings", ">mu", ">sigma", ">mu-3 sigma", ">Games", ">Won", ">Panel", ">Live", ">A round"],
+        ["Model", "Pool", "Settings", ">mu", ">sigma", ">mu-3 sigma", ">Games", ">Won", ">Panel", ">Live", ">Cost a round"],
         [
             (
                 *(

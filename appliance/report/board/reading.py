@@ -42,15 +42,16 @@ def read_runs(runs: Path) -> Runs:
 
 
 def _digest_in(folder: Path) -> Digest:
-    if not (folder / RECORD).is_file():
+    record, result = folder / RECORD, folder / RESULT
+    if not record.is_file():
         raise _Skipped(f"it has no {RECORD}")
-    if not (folder / RESULT).is_file():
+    if not result.is_file():
         raise _Skipped(f"it has no {RESULT}; `appliance resume` finishes it")
-    if not looks_whole(folder / RECORD):
+    if not looks_whole(record):
         raise _Skipped(f"its {RECORD} is damaged")
     with suppress(OSError, ValueError):
         digest = parse_digest((folder / DIGEST).read_bytes())
-        if digest.result_bytes == (folder / RESULT).stat().st_size and _is_closed(digest):
+        if digest.result_bytes == result.stat().st_size and _is_closed(digest):
             return digest
     return _from_record(folder)
 

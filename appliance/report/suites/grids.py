@@ -67,7 +67,7 @@ def _arena(result: Result) -> Iterator[Grid]:
             ">Upvotes",
             ">Decisive",
             ">Blind spots",
-            ">A round",
+            ">Cost a round",
         ],
         [
             (
