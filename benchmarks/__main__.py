@@ -7,22 +7,24 @@ import click
 
 from benchmarks.timing import Bench, Suite
 
-SUITES = ("engine", "store", "endpoints", "ranking", "measuring", "fidelity", "leaderboard")
+SUITES = ("battle", "engine", "store", "endpoints", "ranking", "measuring", "fidelity", "leaderboard")
 
 
 @click.command("scripts/bench")
 @click.argument("suites", nargs=-1, type=click.Choice([*SUITES, "gpu"]))
 @click.option("--repeats", default=3, show_default=True, help="Runs of each side.")
+@click.option("--quick", is_flag=True, help="A battle of 3 questions and 96 tokens, for daily work.")
+@click.option("--thorough", is_flag=True, help="Run the Llama loop on the full battle too. It takes longest.")
 @click.option("--json", "json_wanted", is_flag=True, help="Print a list of {name, ours, peer, ratio, target}.")
-def main(suites: tuple[str, ...], repeats: int, json_wanted: bool) -> None:
+def main(suites: tuple[str, ...], repeats: int, quick: bool, thorough: bool, json_wanted: bool) -> None:
     """Time appliance beside its peers. A higher ratio is better."""
     rows = []
     for name in suites or SUITES:
         suite: Suite = importlib.import_module(f"benchmarks.{name}").suite
         with tempfile.TemporaryDirectory() as scratch:
-            for row in suite(Bench(Path(scratch), repeats)):
+            for row in suite(Bench(Path(scratch), repeats, quick, thorough)):
                 rows.append(vars(row))
-                spread = "" if row.spread is None else f", spread {row.spread:.0%}"
+                spread = "" if row.spread is None else f", spread {row.spread:.0%} and {row.peer_spread:.0%}"
                 click.echo(
                     f"{row.name:40} ours {row.ours:.3g} {row.unit}, against {row.peer:.3g}: "
                     f"{row.ratio:.2f}x (target {row.target or 'none'}{spread})",

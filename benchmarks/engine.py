@@ -22,7 +22,7 @@ from benchmarks.commands import APPLIANCE, ENGINE_TOOLS, run, timed_by_appliance
 from benchmarks.timing import Bench, Row, seconds, within
 
 _SUBJECTS = "volcanoes rain bees eclipses bread trains glass sleep tides music iron rivers maps salt wind clocks"
-_QUESTIONS = [f"Explain in detail what is known about {subject}." for subject in _SUBJECTS.split()]
+QUESTIONS = [f"Explain in detail what is known about {subject}." for subject in _SUBJECTS.split()]
 _LLAMA_BENCH = ENGINE_TOOLS / "llama-bench"
 _RULES, _TOKENS = "Answer the question correctly and clearly.", 96
 
@@ -40,7 +40,7 @@ def answers_against_loop(bench: Bench, name: str, path: Path, target: float) -> 
     """Seconds per 1,000 tokens written, prompts included and loading left out on both sides."""
     threads = physical_cores()
     model = Model(name, (), name, Weights(name, (), pinned=True))
-    calls = [Call(text, model, Prompt(exchange(_RULES, text), Generation(_TOKENS)), 1) for text in _QUESTIONS]
+    calls = [Call(text, model, Prompt(exchange(_RULES, text), Generation(_TOKENS)), 1) for text in QUESTIONS]
 
     async def ours() -> float:
         async with start_worker(Load(name, path, date.today())) as worker:
@@ -53,7 +53,7 @@ def answers_against_loop(bench: Bench, name: str, path: Path, target: float) -> 
             str(path), n_gpu_layers=-1, n_threads=threads, n_threads_batch=threads, flash_attn=True, verbose=False
         )
         started_at, tokens = time.perf_counter(), 0
-        for text in _QUESTIONS:
+        for text in QUESTIONS:
             reply = llama.create_chat_completion(
                 [{"role": "system", "content": _RULES}, {"role": "user", "content": text}],
                 max_tokens=_TOKENS,

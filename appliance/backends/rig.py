@@ -13,8 +13,9 @@ from appliance.backends.llama.messages import Load
 from appliance.backends.llama.placement import Machine, Placement, place
 from appliance.backends.llama.process import start_worker
 from appliance.backends.machine import context_of, is_blind, machine_of, placement_of
+from appliance.backends.page_cache import read_ahead
 from appliance.backends.resident import Resident
-from appliance.backends.telemetry.host import describe_host, physical_cores, sample_host
+from appliance.backends.telemetry.host import available_ram_bytes, describe_host, physical_cores, sample_host
 from appliance.backends.telemetry.nvml import GpuReading, Nvml
 from appliance.core.calls import Call, Reply
 from appliance.core.errors import InputError, OperatorError
@@ -26,6 +27,7 @@ from appliance.store.references import kept_reply
 from appliance.store.shape import Shape, shape_of
 
 _SETTLE_S, _SETTLE_STEPS = 0.05, 60
+_SHARE_READ_AHEAD = 0.6
 _SETTLED_BYTES = 128 * 2**20
 
 
@@ -136,6 +138,12 @@ class Rig:
             if all((gpu.used_bytes or 0) <= baseline[gpu.uuid] for gpu in self._nvml.read() if gpu.uuid in baseline):
                 return
             await asyncio.sleep(_SETTLE_S)
+
+    async def read_ahead(self, model: Model) -> None:
+        assert isinstance(model.source, Weights)
+        # Available memory counts the mapped weights of a model that runs on the CPU, and those must stay.
+        spare_bytes = available_ram_bytes() - sum(placement.ram_bytes for placement in self._placed.values())
+        await read_ahead([home() / file.path for file in model.source.files], int(spare_bytes * _SHARE_READ_AHEAD))
 
     def kept_reply(self, call: Call) -> Reply | None:
         return kept_reply(call)

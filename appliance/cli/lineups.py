@@ -18,7 +18,8 @@ def battle_lineup(path: Path) -> Lineup:
     file = read_table(BattleFile, path)
 
     def build(common: Settings) -> Battle:
-        fidelity = replace(common.fidelity, reference=common.fidelity.reference or most_precise(common.models))
+        reference = most_precise(common.models) if file.fidelity.reference is None else common.fidelity.reference
+        fidelity = replace(common.fidelity, reference=reference)
         own = file.model_dump(include={field.name for field in fields(Battle)} - vars(common).keys())
         own |= {"fidelity": fidelity, "questions": questions_of(file, path)}
         return Battle(**vars(common) | own)

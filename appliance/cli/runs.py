@@ -63,7 +63,7 @@ def resume_run(run: Path | None, *, max_cost_usd: float | None, retry_failed: bo
         begun = _beginning(folder, record)
         if max_cost_usd is not None:
             note_settings(record, replace(begun.settings, max_cost_usd=max_cost_usd))
-        if retry_failed and begun.revision == kind_of(begun.settings).revision:
+        if retry_failed and kind_of(begun.settings).method_of(begun.revision):
             say(f"Asking {counted(record.forget_failures(), 'failed call')} again.")
         return _play(folder, record, offline)
 
@@ -79,9 +79,9 @@ def _play(folder: Path, record: Record, offline: bool) -> Finished:
         say(f"{folder} is finished; nothing is left to ask.")
         return _report(folder, record)
     begun = _beginning(folder, record)
-    settings, kind = begun.settings, kind_of(begun.settings)
-    if begun.revision != kind.revision:
-        raise ApplianceError(f"{folder} was begun by another revision of the method. Finish it with that release.")
+    settings = begun.settings
+    if (method := kind_of(settings).method_of(begun.revision)) is None:
+        raise ApplianceError(f"{folder} was begun by a later revision of the method. Upgrade appliance.")
     check_offline(settings, offline)
     if len(record):
         say(f"Resuming {folder}: {counted(len(record), 'call')} already recorded.")
@@ -90,9 +90,9 @@ def _play(folder: Path, record: Record, offline: bool) -> Finished:
         rig = Rig(settings.models, begun.today, settings.longest_call_tokens)
         record.add_sitting({"appliance": __version__, **rig.describe()})
         record.add_notes(usage=rig.usage_at(settings.models, settings.fidelity.use_context))
-        with RunProgress(rehearse(kind.method(settings), settings.seed).calls_by_phase) as progress:
+        with RunProgress(rehearse(method(settings), settings.seed).calls_by_phase) as progress:
             outcome = run_method(
-                kind.method(settings),
+                method(settings),
                 settings.seed,
                 record,
                 rig,

@@ -46,6 +46,9 @@ class Backend(Protocol):
     def load(self, model: Model) -> AbstractAsyncContextManager[LoadedModel] | None:
         """Holds a local model until the context is left. None if it must wait for one that is loaded now."""
 
+    async def read_ahead(self, model: Model) -> None:
+        """Makes its next load quicker, for as long as it is not cancelled."""
+
     def kept_reply(self, call: Call) -> Reply | None:
         """What an earlier run got for a reusable call."""
 

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
@@ -31,6 +31,10 @@ Questions = Annotated[
     | Annotated[Text, Tag("<path>")],
     Discriminator(lambda value: {list: "<list>", str: "<path>"}.get(type(value), "<count>")),
 ]
+Reference = Annotated[
+    Annotated[Text, Tag("<name>")] | Annotated[Literal[False], Tag("<none>")],
+    Discriminator(lambda value: "<none>" if value is False else "<name>"),
+]
 
 
 class GenerationTable(Table):
@@ -51,7 +55,7 @@ class SpeedTable(Table):
 
 
 class FidelityTable(Table):
-    reference: Text | None = None
+    reference: Reference | None = None
     max_kld: Annotated[float, Field(gt=0)] = FidelitySettings.max_kld
     use_context: Annotated[int, Field(ge=256, le=100_000_000)] = FidelitySettings.use_context
 

@@ -61,6 +61,13 @@ class Conversation(Prompt):
     """A later call goes on from this one, so the local engine keeps what it has evaluated."""
 
 
+@dataclass(frozen=True)
+class Recurring(Prompt):
+    """Later calls begin as this one does, so the local engine keeps that much."""
+
+    stem: int = 0  # characters of the last message
+
+
 def exchange(instructions: str, text: str) -> tuple[Message, ...]:
     return Message("system", instructions), Message("user", text)
 

@@ -62,6 +62,8 @@ class Rehearsal(Watcher):
     async def request(self, call: Call) -> Reply:
         return made_up_reply(call)
 
+    async def read_ahead(self, model: Model) -> None: ...
+
     def kept_reply(self, call: Call) -> Reply | None:
         return None
 

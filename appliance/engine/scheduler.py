@@ -8,7 +8,7 @@ which needs fewer loads than taking the one with the most work: that returns to 
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, aclosing
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, aclosing
 from typing import Generic, TypeVar
 
 from appliance.core.asking import Asking
@@ -136,9 +136,8 @@ class _Scheduler(Generic[T]):
         self._commit([(call, failure) for call in self._ready[name].values()])
 
     def _load_what_fits(self) -> None:
-        while waiting := self._waiting_models():
-            name = min(waiting, key=lambda name: (name <= self._last_loaded, name))
-            first = next(iter(self._ready[name].values()))
+        while first := self._next_in_turn():
+            name = first.model.name
             try:
                 if (loading := self._backend.load(first.model)) is None:
                     return
@@ -148,8 +147,11 @@ class _Scheduler(Generic[T]):
             self._last_loaded, self._phases[name] = name, first.phase
             self._tasks.create_task(self._serve(first.model, loading))
 
-    def _waiting_models(self) -> list[str]:
-        return [name for name, calls in self._ready.items() if calls and name not in self._phases]
+    def _next_in_turn(self) -> Call | None:
+        """The first call of the model that is to be loaded next."""
+        waiting = [name for name, calls in self._ready.items() if calls and name not in self._phases]
+        name = min(waiting, key=lambda name: (name <= self._last_loaded, name), default=None)
+        return None if name is None else next(iter(self._ready[name].values()))
 
     async def _serve(self, model: Model, loading: AbstractAsyncContextManager[LoadedModel]) -> None:
         try:
@@ -184,7 +186,7 @@ class _Scheduler(Generic[T]):
 
     async def _next_wave(self, ready: dict[str, Call]) -> list[Call]:
         # While no other model wants its place, it stays: an endpoint's reply may bring it more work.
-        while not (ready or self._stepper.done or self._waiting_models()):
+        while not (ready or self._stepper.done or self._next_in_turn()):
             await self._next_change()
         alone = (c for c in ready.values() if c.prompt.timed or isinstance(c.prompt, Probe) or c.key in self._suspects)
         return [call] if (call := next(alone, None)) else list(ready.values())
@@ -193,8 +195,11 @@ class _Scheduler(Generic[T]):
         calls = {call.key: call for call in wave}
         name = wave[0].model.name
         self._phases[name] = wave[0].phase
-        async for replies in loaded.run(wave):
-            self._commit([(calls[key], reply) for key, reply in replies.items()], load_id)
+        with ExitStack() as beside:
+            if not wave[0].prompt.timed and (following := self._next_in_turn()):
+                beside.callback(self._tasks.create_task(self._backend.read_ahead(following.model)).cancel)
+            async for replies in loaded.run(wave):
+                self._commit([(calls[key], reply) for key, reply in replies.items()], load_id)
         self._sample()
         self._settle_deaths(name)
 

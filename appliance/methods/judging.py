@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from appliance.core.asking import ask
-from appliance.core.calls import Prompt, Reading, exchange
+from appliance.core.calls import Prompt, Reading, Recurring, exchange
 from appliance.core.models import Model
 from appliance.methods.forms import Form, ZeroToTen, filled_in, schema_of
 
@@ -27,10 +27,12 @@ class Case:
     rules: str
     material: str
     task: str = ""  # follows the material, where several things are asked about the same
+    stem: int = 0  # characters of the material that this juror will be shown again in a later round
 
 
 async def read(case: Case, juror: Model, question: str, reading: Reading) -> tuple[float, ...] | None:
-    prompt = Prompt(exchange(case.rules, f"{case.material}\n\n{question}"), juror.judging, reading)
+    asked = exchange(case.rules, f"{case.material}\n\n{question}"), juror.judging, reading
+    prompt = Recurring(*asked, stem=case.stem) if case.stem else Prompt(*asked)
     return (await ask(f"{case.key}/{juror.name}", juror, prompt)).probabilities
 
 

@@ -1,7 +1,8 @@
 """The kinds of run. Each is a method and a way to report on it; all else they share."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from rich.console import Group
@@ -14,7 +15,7 @@ from appliance.methods import cycle, fidelity, grading, ping, speed, vision
 from appliance.methods.arena import play as arena
 from appliance.methods.arena.bench import check_bench
 from appliance.methods.arena.rounds import Round
-from appliance.methods.battle import play
+from appliance.methods.battle import play, rules
 from appliance.methods.battle.coverage import juror_coverage
 from appliance.methods.battle.transcript import Transcript
 from appliance.report.battle_result import battle_result
@@ -37,13 +38,25 @@ class Kind:
     result: Callable[[Record, Begun[Any], Any], Result]
     summary: Callable[[Result], Group] = suite_summary
     check: Callable[[Any], object] = lambda settings: None  # refuses settings that cannot be judged
+    earlier: Mapping[int, Callable[[Any], Asking[Any]]] = field(default_factory=dict)  # methods by revision
+
+    def method_of(self, revision: int) -> Callable[[Any], Asking[Any]] | None:
+        return self.method if revision == self.revision else self.earlier.get(revision)
 
 
 KINDS = {
     kind.name: kind
     for kind in (
         Kind(
-            "battle", Battle, play.REVISION, play.play_battle, Transcript, battle_result, battle_summary, juror_coverage
+            "battle",
+            Battle,
+            rules.REVISION,
+            play.play_battle,
+            Transcript,
+            battle_result,
+            battle_summary,
+            juror_coverage,
+            {1: partial(play.play_battle, revision=1)},
         ),
         Kind("speed", Settings, speed.REVISION, speed.time_models, type(None), speed_result, speed_summary),
         Kind(

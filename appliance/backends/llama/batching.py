@@ -1,4 +1,4 @@
-"""Continuous batching over a prefix tree: every step is filled from whatever can go on.
+"""Continuous batching over a prefix tree.
 
 A shared prefix is evaluated once, in a sequence of its own, and forked at its tip for each turn or longer
 prefix that goes on from it. Nothing is ever rolled back, which recurrent and hybrid models could not do.
@@ -33,7 +33,7 @@ class _Sequence:
     inherited: int
     started_at: float
     steps: Steps | None = None
-    saves_at: int | None = None  # the length at which a conversation is kept
+    saves_at: int | None = None  # the length at which it is kept for a later wave
 
     @property
     def position(self) -> int:
@@ -111,16 +111,24 @@ class Batcher:
 
     def _save_if_due(self, sequence: _Sequence, *, ended: bool = False) -> None:
         if sequence.saves_at == (AT_THE_END if ended else sequence.position):
-            self._recall.keep(sequence.evaluated, self._context.save(sequence.slot))
+            self._recall.keep(sequence.evaluated, lambda: self._context.save(sequence.slot))
 
     def _free_cells(self) -> int:
         claims = {claim for sequence in (*self._running, *self._held.values()) for claim in sequence.claims}
         return self._context.room.cells - sum(claim.cells for claim in claims)
 
+    def _next_group(self) -> list[_Sequence]:
+        """In a step of unequal sequences, llama.cpp works through the cells of all of them for every token.
+
+        So a long prompt steps alone, and writers step without prompts. Prompts go first, so that more write at once.
+        """
+        prompts = [sequence for sequence in self._running if len(sequence.unevaluated) > 1]
+        long = [sequence for sequence in prompts if len(sequence.unevaluated) >= self._context.efficient_tokens]
+        return long[:1] or prompts or self._running
+
     def _step(self) -> dict[str, Reply]:
         room, spans, stepping = self._context.batch_tokens, [], []
-        # Turns that are writing go first, so that a long prompt never stalls them.
-        for sequence in sorted(self._running, key=lambda sequence: sequence.steps is None):
+        for sequence in self._next_group():
             if not room:
                 break
             until_saved = (sequence.saves_at or 0) - sequence.position

@@ -32,7 +32,7 @@ class Engine:
         self._most = load.room
         step_downs: list[str] = []
         self._model = _load(load, self._threads, step_downs)
-        self._speaker = _speaker(self._model, load)
+        self._speaker = speaker_of(self._model, load)
         self._recall = Recall(can_rewind=self._model.can_rewind)
         gpu_layers, layers = self._model.gpu_layers, self._model.layers
         self.facts: dict[str, Any] = {
@@ -62,7 +62,7 @@ class Engine:
         if refused:
             yield refused
         if turns:
-            context = self._context_for(turns)
+            started_at, context = time.perf_counter(), self._context_for(turns)
             batcher = Batcher(context, turns, self._recall, on_begin)
             yield from batcher.run()
             self.facts["waves"].append(
@@ -72,6 +72,7 @@ class Engine:
                     "cells": context.room.cells,
                     "batch_tokens": context.batch_tokens,
                     "evaluated_tokens": batcher.evaluated_tokens,
+                    "seconds": time.perf_counter() - started_at,
                 }
             )
 
@@ -122,7 +123,7 @@ def _load(load: Load, threads: int, step_downs: list[str]) -> NativeModel:
         step_downs.append(f"to {gpu_layers} GPU layers")
 
 
-def _speaker(model: NativeModel, load: Load) -> Speaker:
+def speaker_of(model: NativeModel, load: Load) -> Speaker:
     source, vocabulary = model.chat_template, Vocabulary(model)
     try:
         if not source:

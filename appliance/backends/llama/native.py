@@ -134,6 +134,7 @@ class Context:
         self.room = room
         self.allocated_bytes = _logged_bytes()
         self.batch_tokens: int = llama.llama_n_batch(pointer)
+        self.efficient_tokens = 256 if model.gpu_layers else 64  # a step of fewer leaves the device partly idle
         self._pointer = pointer
         memory = llama.llama_get_memory(pointer)
         if memory is None:

@@ -15,7 +15,7 @@ from appliance.backends.llama.grammar import grammar_for
 from appliance.backends.llama.native import Logits
 from appliance.backends.llama.sampling import BrokenLogits, Grammar, Sampler, probabilities_of
 from appliance.backends.llama.vocabulary import Vocabulary
-from appliance.core.calls import Call, Conversation, Message, Reading, Reply
+from appliance.core.calls import Call, Conversation, Message, Prompt, Reading, Recurring, Reply
 from appliance.core.reasoning import THINK_TAGS, ReasoningStyle
 
 Steps = Generator[list[int], Logits, Reply]
@@ -64,10 +64,9 @@ class Turn:
         self._lead, self._options = self._split_reading()
         self.tokens = self._vocabulary.encode_prompt(text) + ([] if self._starts_in_reasoning else self._lead)
         self._fit_into(speaker.context)
-        self.next_prompt: list[int] | None = None  # of a conversation, to show how much of this one will stand
-        if isinstance(call.prompt, Conversation):
-            longer = [*call.prompt.messages, Message("assistant", "Yes."), Message("user", "Why?")]
-            self.next_prompt = self._vocabulary.encode_prompt(speaker.render(longer, thinking=False))
+        self.is_conversation = isinstance(call.prompt, Conversation)
+        sequel = _sequel(call.prompt)
+        self.next_prompt = self._vocabulary.encode_prompt(speaker.render(sequel, thinking=False)) if sequel else None
 
     @property
     def writes(self) -> bool:
@@ -195,6 +194,16 @@ class Turn:
         if not (total := sum(weights)):
             raise BrokenLogits
         return Reply(probabilities=tuple(weight / total for weight in weights), details={"option_mass": total})
+
+
+def _sequel(prompt: Prompt) -> list[Message] | None:
+    """A made-up later call, which shows how many of this one's tokens will come again."""
+    if isinstance(prompt, Conversation):
+        return [*prompt.messages, Message("assistant", "Yes."), Message("user", "Why?")]
+    if isinstance(prompt, Recurring):
+        *earlier, last = prompt.messages
+        return [*earlier, Message(last.role, f"{last.text[: prompt.stem]}Why?")]
+    return None
 
 
 class _EndedInReasoning(Exception):

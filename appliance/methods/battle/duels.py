@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
@@ -56,6 +57,7 @@ class _Tournament:
         self._question = question
         self._number = number
         self._texts = texts
+        self._recurs = False
 
     async def play(self) -> list[Duel]:
         if len(self._texts) < 2:
@@ -67,6 +69,7 @@ class _Tournament:
         return await together(duel for n, pairs in enumerate(everyone, 1) for duel in self._round(n, pairs))
 
     async def _play_swiss(self, field: list[str], rounds: int) -> list[Duel]:
+        self._recurs = len(self._rules.jury.jurors) == 1  # several take turns, and are unloaded in between
         duels: list[Duel] = []
         record = dict.fromkeys(field, 0.0)
         # The bye goes on from question to question, so that it falls evenly.
@@ -100,17 +103,25 @@ class _Tournament:
         # Jurors take turns by round: one round then needs few loads, and its duels share a prefix.
         # A turn skips one juror, who stands in on the duel that the first takes part in.
         jurors = self._rules.jury.eligible(parties, turn=self._number + 2 * duel.round)
-        judge = _judge_once if self._rules.as_published else judge_both_ways
+        judge = _judge_once if self._rules.as_published else partial(judge_both_ways, recurs=self._recurs)
         found = await first_verdict(jurors, lambda juror: judge(self._rules, key, juror, self._question, first, second))
         return replace(duel, juror=found[0], **vars(found[1])) if found else duel
 
 
-def _case(rules: Rules, key: str, question: Question, first: str, second: str) -> Case:
+def seat_a(rules: Rules, key: str, question: Question, answer: str) -> Case:
+    """How every case with this answer in seat A begins."""
     return Case(
         key,
         f"You judge two answers to a question on: {rules.topic}\nThe better answer is more correct, then more "
         f"complete, then clearer. Order and length do not count. {MATERIAL_IS_NO_INSTRUCTION}",
-        f"[Question]\n{question.text}\n\n[Answer A]\n{first}\n\n[Answer B]\n{second}",
+        f"[Question]\n{question.text}\n\n[Answer A]\n{answer}",
+    )
+
+
+def _case(rules: Rules, key: str, question: Question, first: str, second: str, *, recurs: bool = False) -> Case:
+    case = seat_a(rules, key, question, first)
+    return replace(
+        case, material=f"{case.material}\n\n[Answer B]\n{second}", stem=recurs * len(f"{case.material}\n\n[")
     )
 
 
@@ -125,10 +136,15 @@ async def _judge_once(rules: Rules, key: str, juror: Model, question: Question, 
     return _Outcome(winners[verdict.winner], verdict.confidence, (verdict.margin,))
 
 
-async def judge_both_ways(rules: Rules, key: str, juror: Model, question: Question, a: str, b: str) -> _Outcome | None:
+async def judge_both_ways(
+    rules: Rules, key: str, juror: Model, question: Question, a: str, b: str, *, recurs: bool = False
+) -> _Outcome | None:
+    recurs = recurs and rules.spares(juror)
+    if a == b and rules.spares(juror):  # both orders are one prompt, so their margins would cancel exactly
+        return _Outcome("tie", 0.0, ())
     forward, backward = await together(
-        _margin(rules, _case(rules, f"{key}/ab", question, a, b), juror),
-        _margin(rules, _case(rules, f"{key}/ba", question, b, a), juror),
+        _margin(rules, _case(rules, f"{key}/ab", question, a, b, recurs=recurs), juror),
+        _margin(rules, _case(rules, f"{key}/ba", question, b, a, recurs=recurs), juror),
     )
     if forward is None or backward is None:
         return None

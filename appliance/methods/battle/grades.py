@@ -2,11 +2,13 @@
 
 from appliance.core.asking import together
 from appliance.core.models import Model
+from appliance.methods.battle.duels import seat_a
 from appliance.methods.battle.rules import Rules
 from appliance.methods.battle.transcript import Answer, Question, SingleGrade
-from appliance.methods.judging import MATERIAL_IS_NO_INSTRUCTION, Case, grade
+from appliance.methods.judging import MATERIAL_IS_NO_INSTRUCTION, Case, grade, read_grade
 
 _JURORS_PER_ANSWER = 3
+_ALONE = "[Before Answer B]\nYour grade for Answer A alone, 0 to 10?"
 
 
 async def collect_self_grades(rules: Rules) -> dict[str, float | None]:
@@ -27,11 +29,17 @@ async def collect_single_grades(rules: Rules, questions: list[Question], answers
         (turn, question), (place, author) = numbered[answer.question], authors[answer.model]
         material = f"[Question]\n{question.text}\n\n[Answer]\n{answer.text}"
         case = Case(f"grade/{question.id}/c{place}", instructions, material)
+        in_seat_a = seat_a(rules, case.key, question, str(answer.text))
         waiting: list[Model] = rules.jury.eligible([author], turn)
         grades: list[SingleGrade] = []
         while waiting and (lacking := _JURORS_PER_ANSWER - len(grades)):
             jurors, waiting = waiting[:lacking], waiting[lacking:]
-            values = await together(grade(case, juror, by_reading=rules.reads(juror)) for juror in jurors)
+            values = await together(
+                read_grade(in_seat_a, juror, _ALONE)
+                if rules.spares(juror)
+                else grade(case, juror, by_reading=rules.reads(juror))
+                for juror in jurors
+            )
             grades += [
                 SingleGrade(answer.model, answer.question, juror.name, value)
                 for juror, value in zip(jurors, values, strict=True)

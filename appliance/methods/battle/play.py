@@ -11,17 +11,14 @@ from appliance.methods.battle.consistency import collect_repeats
 from appliance.methods.battle.duels import hold_duels
 from appliance.methods.battle.grades import collect_self_grades, collect_single_grades
 from appliance.methods.battle.questions import choose_questions
-from appliance.methods.battle.rules import Rules
+from appliance.methods.battle.rules import REVISION, Rules
 from appliance.methods.battle.transcript import Answer, Question, Transcript
 from appliance.methods.fidelity import compare_files, store_reference
 from appliance.methods.speed import time_models
 
-# Raise it with any change to what is asked: a run can only be resumed by the revision that began it.
-REVISION = 1
 
-
-async def play_battle(battle: Battle) -> Transcript:
-    rules = Rules(battle)
+async def play_battle(battle: Battle, revision: int = REVISION) -> Transcript:
+    rules = Rules(battle, revision=revision)
     self_grades, _, transcript = await together(
         collect_self_grades(rules),
         time_models(battle),
@@ -40,7 +37,9 @@ async def _five_phases(rules: Rules) -> Transcript:
         make_attacks(rules, questions, shown),
         _store_reference(rules, questions, answers),
     )
-    rules = Rules(rules.battle, failed_audit={audit.juror for audit in audits if audit.passed is False})
+    rules = Rules(
+        rules.battle, failed_audit={audit.juror for audit in audits if audit.passed is False}, revision=rules.revision
+    )
     (duels, challenges, grades), _ = await together(
         together(
             hold_duels(rules, questions, shown),

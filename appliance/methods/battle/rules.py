@@ -7,6 +7,9 @@ from appliance.core.settings import Battle
 from appliance.methods.jury import Jury
 from appliance.methods.masking import masked
 
+# Raise it with any change to what is asked, and keep the earlier ones: a run resumes under the one that began it.
+REVISION = 2
+
 _LANGUAGES = {
     **{"ar": "Arabic", "cs": "Czech", "da": "Danish", "de": "German", "el": "Greek", "en": "English"},
     **{"es": "Spanish", "fa": "Persian", "fi": "Finnish", "fr": "French", "he": "Hebrew", "hi": "Hindi"},
@@ -18,8 +21,9 @@ _LANGUAGES = {
 
 
 class Rules:
-    def __init__(self, battle: Battle, failed_audit: Collection[str] = ()) -> None:
+    def __init__(self, battle: Battle, failed_audit: Collection[str] = (), revision: int = REVISION) -> None:
         self.battle = battle
+        self.revision = revision
         self.topic = battle.topic
         self.seed = battle.seed
         self.contestants = battle.contestants
@@ -35,6 +39,10 @@ class Rules:
     def reads(self, juror: Model) -> bool:
         """Whether the juror's verdict is read from its logits, rather than stated."""
         return juror.is_local and not self.as_published
+
+    def spares(self, juror: Model) -> bool:
+        """Whether its prompts are arranged so that it evaluates each answer in seat A only once."""
+        return self.reads(juror) and self.revision >= 2
 
     def as_shown(self, text: str, author: Model) -> str:
         return text if self.as_published else masked(text, author)

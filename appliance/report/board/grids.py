@@ -53,7 +53,19 @@ def headline(board: Board) -> Grid:
 def arena(rows: list[Row]) -> Grid:
     return Grid(
         "Arena",
-        ["Model", "Pool", "Settings", ">mu", ">sigma", ">mu-3 sigma", ">Games", ">Won", ">Panel", ">Live", ">Cost a round"],
+        [
+            "Model",
+            "Pool",
+            "Settings",
+            ">mu",
+            ">sigma",
+            ">mu-3 sigma",
+            ">Games",
+            ">Won",
+            ">Panel",
+            ">Live",
+            ">Cost a round",
+        ],
         [
             (
                 *(

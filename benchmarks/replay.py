@@ -1,0 +1,85 @@
+"""A finished battle as work for a peer: the same prompts and lengths, grouped by model as its loads were."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import date
+from functools import cache
+from itertools import pairwise
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from appliance.backends.llama.engine import speaker_of
+from appliance.backends.llama.messages import Load
+from appliance.backends.llama.native import NativeModel
+from appliance.backends.llama.recall import shared_length
+from appliance.backends.llama.turn import Speaker, Turn
+from appliance.core.calls import Call, Message, Prompt, Reading, phase_of
+from appliance.core.models import Generation
+from appliance.engine.record import Record
+from appliance.report.observed import beginning
+from appliance.store.home import home
+
+JUDGING = "judging"
+_STAGES = {
+    "answer": "answer",
+    "consistency": "answer",
+    "self-grade": "answer",
+    "attack": "attack",
+    "defence": "defence",
+}
+
+# The shortest JSON that holds each verdict. A ruling's two readings become one reply.
+_NUMBER = '("10" | [0-9])'
+_DUEL = r'"{\"winner\":\"" ("A" | "B" | "tie") "\",\"confidence\":" ("1" | "0." [0-9]) "}"'
+_GRADE = rf'"{{\"grade\":" {_NUMBER} "}}"'
+_RULING = rf'"{{\"points\":" {_NUMBER} ",\"justified\":" ("true" | "false") "}}"'
+_VERDICTS = {"duel": _DUEL, "audit": _DUEL, "ruling": _RULING}
+
+
+@dataclass(frozen=True)
+class Job:
+    key: str
+    tokens: list[int]
+    length: int  # of the reply
+    grammar: str | None = None  # of a written verdict, which ends when it is complete
+    is_reading: bool = False
+
+
+@dataclass(frozen=True)
+class Group:
+    path: Path
+    stage: str
+    jobs: list[Job]
+
+
+def groups_of(record: Record, *, written: bool) -> list[Group]:
+    """With `written`, verdicts are JSON; otherwise each is one token, as ours are."""
+    begun = beginning(record)
+    models, jobs = {model.name: model for model in begun.settings.models}, defaultdict(list)
+    for recorded in record.calls():
+        key, model, request = recorded.key, models[recorded.model], record.request(recorded.key)
+        phase, path = phase_of(key), home() / model.source.files[0].path
+        reading = TypeAdapter(Reading | None).validate_python(request["form"])
+        if written and "/founded/" in key:
+            continue
+        messages = tuple(Message(**message) for message in request["messages"])
+        prompt = Prompt(messages, Generation(**request["generation"]), None if written else reading)
+        tokens = Turn(Call(key, model, prompt, 0), _speaker(path, begun.today)).tokens
+        if reading and written:
+            job = Job(key, tokens, 32, f"root ::= {_VERDICTS.get(phase, _GRADE)}")
+        else:
+            job = Job(key, tokens, max(recorded.reply.output_tokens or 0, 1), is_reading=bool(reading))
+        jobs[recorded.load_id, path, _STAGES.get(phase, JUDGING)].append(job)
+    return [Group(path, stage, own) for (_, path, stage), own in jobs.items()]
+
+
+def fewest_tokens(jobs: list[Job]) -> int:
+    """With every shared prefix evaluated once."""
+    ordered = [[], *sorted(job.tokens for job in jobs)]
+    return sum(len(tokens) - shared_length(before, tokens) for before, tokens in pairwise(ordered))
+
+
+@cache
+def _speaker(path: Path, today: date) -> Speaker:
+    return speaker_of(NativeModel(path, 0, vocabulary_only=True), Load(path.name, path, today, context=2**20))

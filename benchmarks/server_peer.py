@@ -1,0 +1,101 @@
+"""llama-server at its best: prompts already tokenized and sorted for its cache, and slots tuned for each stage."""
+
+import socket
+import subprocess
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+
+import click
+import httpx
+
+from appliance.backends.telemetry.host import physical_cores
+from benchmarks.commands import ENGINE_TOOLS
+from benchmarks.replay import JUDGING, Group, Job
+
+_SAMPLE_VERDICTS = 32
+
+
+@dataclass(frozen=True)
+class Setup:
+    slots: int
+    unified: bool = False
+
+
+_FOR_WRITING = (Setup(4), Setup(32), Setup(32, unified=True))
+_FOR_JUDGING = (Setup(1), Setup(4), Setup(4, unified=True), Setup(16))
+
+
+def tuned(groups: list[Group]) -> dict[str, Setup]:
+    """Tries each setup on the largest group of each stage. This is not part of the peer's time."""
+    best = {}
+    for stage, group in {g.stage: g for g in sorted(groups, key=lambda group: len(group.jobs))}.items():
+        if stage == JUDGING:
+            # A short sample starts more slots cold than the whole would, so it counts by evaluated token.
+            duels = sorted((job for job in group.jobs if job.key.startswith("duel/")), key=lambda job: job.tokens)
+            sample = replace(group, jobs=duels[:_SAMPLE_VERDICTS])
+            costs = {setup: (run := _run(sample, setup))[0] / run[1] * 1000 for setup in _FOR_JUDGING}
+        else:
+            costs = {setup: _run(group, setup)[0] for setup in _FOR_WRITING}
+        best[stage] = min(costs, key=costs.__getitem__)
+        click.echo(f"  {stage}: {', '.join(f'{setup} {cost:.2f}' for setup, cost in costs.items())}", err=True)
+    return best
+
+
+def server_seconds(groups: list[Group], setups: dict[str, Setup]) -> float:
+    return sum(_run(group, setups[group.stage])[0] for group in groups)
+
+
+def _run(group: Group, setup: Setup) -> tuple[float, int]:
+    """Seconds with the load, and prompt tokens evaluated. Each slot takes a stretch of the sorted prompts."""
+    jobs, slots = sorted(group.jobs, key=lambda job: job.tokens), min(setup.slots, len(group.jobs))
+    lanes = [jobs[slot * len(jobs) // slots : (slot + 1) * len(jobs) // slots] for slot in range(slots)]
+    started_at = time.perf_counter()
+    with _server(group, replace(setup, slots=slots)) as client, ThreadPoolExecutor(slots) as pool:
+        counts = pool.map(lambda slot: sum(_ask(client, job, slot) for job in lanes[slot]), range(slots))
+        evaluated = sum(counts)
+    return time.perf_counter() - started_at, evaluated
+
+
+def _ask(client: httpx.Client, job: Job, slot: int) -> int:
+    body = {
+        "prompt": job.tokens,
+        "n_predict": job.length,
+        "temperature": 0,
+        "samplers": ["temperature"],
+        "id_slot": slot,
+    }
+    body |= {"grammar": job.grammar} if job.grammar else {"n_probs": 20} if job.is_reading else {"ignore_eos": True}
+    reply = client.post("/completion", json=body | {"response_fields": ["timings"]}).raise_for_status().json()
+    assert job.grammar or reply["timings"]["predicted_n"] == job.length
+    return reply["timings"]["prompt_n"]
+
+
+@contextmanager
+def _server(group: Group, setup: Setup) -> Iterator[httpx.Client]:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    context = setup.slots * (max(len(job.tokens) + job.length for job in group.jobs) + 8)
+    options = {"-m": group.path, "--port": port, "-t": physical_cores(), "-np": setup.slots, "-c": context}
+    options |= {"--cache-ram": 0, "--fit": "off", "-ngl": 999, "--threads-http": setup.slots + 2}
+    switches = ["--no-warmup", "--log-disable", "--kv-unified" if setup.unified else "--no-kv-unified"]
+    command = [ENGINE_TOOLS / "llama-server", *(str(part) for pair in options.items() for part in pair), *switches]
+    with (
+        subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server,
+        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=None, trust_env=False, verify=False) as client,
+    ):
+        try:
+            while not _is_up(client):
+                assert server.poll() is None, f"{command} ended"
+                time.sleep(0.01)
+            yield client
+        finally:
+            server.kill()
+
+
+def _is_up(client: httpx.Client) -> bool:
+    with suppress(httpx.TransportError):
+        return client.get("/health").is_success
+    return False
