@@ -15,7 +15,7 @@ from appliance.backends.telemetry.host import physical_cores
 from benchmarks.commands import ENGINE_TOOLS
 from benchmarks.replay import JUDGING, Group, Job
 
-_SAMPLE_VERDICTS = 32
+_SAMPLE_VERDICTS = 16
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Setup:
 
 
 _FOR_WRITING = (Setup(4), Setup(32), Setup(32, unified=True))
-_FOR_JUDGING = (Setup(1), Setup(4), Setup(4, unified=True), Setup(16))
+_FOR_JUDGING = (Setup(1), Setup(4), Setup(16))
 
 
 def tuned(groups: list[Group]) -> dict[str, Setup]:
@@ -33,33 +33,32 @@ def tuned(groups: list[Group]) -> dict[str, Setup]:
     best = {}
     for stage, group in {g.stage: g for g in sorted(groups, key=lambda group: len(group.jobs))}.items():
         if stage == JUDGING:
-            # A short sample starts more slots cold than the whole would, so it counts by evaluated token.
+            # Without the cache: in so short a sample, more slots would miss it far more often than in the whole.
             duels = sorted((job for job in group.jobs if job.key.startswith("duel/")), key=lambda job: job.tokens)
             sample = replace(group, jobs=duels[:_SAMPLE_VERDICTS])
-            costs = {setup: (run := _run(sample, setup))[0] / run[1] * 1000 for setup in _FOR_JUDGING}
+            costs = {setup: _run(sample, setup, cached=False) for setup in _FOR_JUDGING}
         else:
-            costs = {setup: _run(group, setup)[0] for setup in _FOR_WRITING}
+            costs = {setup: _run(group, setup) for setup in _FOR_WRITING}
         best[stage] = min(costs, key=costs.__getitem__)
         click.echo(f"  {stage}: {', '.join(f'{setup} {cost:.2f}' for setup, cost in costs.items())}", err=True)
     return best
 
 
 def server_seconds(groups: list[Group], setups: dict[str, Setup]) -> float:
-    return sum(_run(group, setups[group.stage])[0] for group in groups)
+    return sum(_run(group, setups[group.stage]) for group in groups)
 
 
-def _run(group: Group, setup: Setup) -> tuple[float, int]:
-    """Seconds with the load, and prompt tokens evaluated. Each slot takes a stretch of the sorted prompts."""
+def _run(group: Group, setup: Setup, *, cached: bool = True) -> float:
+    """Seconds, with the load. Each slot takes a stretch of the sorted prompts."""
     jobs, slots = sorted(group.jobs, key=lambda job: job.tokens), min(setup.slots, len(group.jobs))
     lanes = [jobs[slot * len(jobs) // slots : (slot + 1) * len(jobs) // slots] for slot in range(slots)]
     started_at = time.perf_counter()
     with _server(group, replace(setup, slots=slots)) as client, ThreadPoolExecutor(slots) as pool:
-        counts = pool.map(lambda slot: sum(_ask(client, job, slot) for job in lanes[slot]), range(slots))
-        evaluated = sum(counts)
-    return time.perf_counter() - started_at, evaluated
+        list(pool.map(lambda slot: [_ask(client, job, slot, cached) for job in lanes[slot]], range(slots)))
+    return time.perf_counter() - started_at
 
 
-def _ask(client: httpx.Client, job: Job, slot: int) -> int:
+def _ask(client: httpx.Client, job: Job, slot: int, cached: bool) -> None:
     body = {
         "prompt": job.tokens,
         "n_predict": job.length,
@@ -68,9 +67,12 @@ def _ask(client: httpx.Client, job: Job, slot: int) -> int:
         "id_slot": slot,
     }
     body |= {"grammar": job.grammar} if job.grammar else {"n_probs": 20} if job.is_reading else {"ignore_eos": True}
-    reply = client.post("/completion", json=body | {"response_fields": ["timings"]}).raise_for_status().json()
+    reply = (
+        client.post("/completion", json=body | {"cache_prompt": cached, "response_fields": ["timings"]})
+        .raise_for_status()
+        .json()
+    )
     assert job.grammar or reply["timings"]["predicted_n"] == job.length
-    return reply["timings"]["prompt_n"]
 
 
 @contextmanager

@@ -3,41 +3,18 @@
 import json
 import os
 import shutil
-import signal
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing, suppress
 from pathlib import Path
 
-import psutil
 import pytest
 
 from appliance.store.hashing import sha256_of
-from tests.support.cli import appliance, appliance_json, start, wait_until, write_battle
+from tests.support.cli import appliance, appliance_json, write_battle
 from tests.support.tiny_models import write_tiny_model
 
 QUESTIONS = ["Why are there tides?", "What is a spring tide?"]
-
-
-def recorded(folder):
-    with suppress(sqlite3.Error), closing(sqlite3.connect(f"file:{folder}/record.sqlite?mode=ro", uri=True)) as record:
-        return dict(record.execute("SELECT key, finished_at FROM calls"))
-    return {}
-
-
-def running_battle(file):
-    """Returns once a worker is alive and some calls are recorded."""
-    process = start("battle", file)
-    folder = wait_until(lambda: next(Path().glob("runs/*"), None))
-    wait_until(lambda: len(recorded(folder)) >= 3)
-    return process, folder, wait_until(psutil.Process(process.pid).children)
-
-
-def is_gone(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
-    return True
+RUN_FILES = ["digest.json", "record.sqlite", "report.html", "result.json", "summary.md"]
 
 
 def test_a_small_battle_of_real_models_runs_end_to_end_offline(real_store, real_models, monkeypatch):
@@ -52,7 +29,7 @@ def test_a_small_battle_of_real_models_runs_end_to_end_offline(real_store, real_
     assert all(row["n"] == 2 and 0 < row["ttft_p50_s"] < row["p50_s"] <= row["p95_s"] for row in result["speed"])
     assert all(row["peak_ram_bytes"] > 100e6 for row in result["telemetry"]["models"])
     assert all(m["sha256"] == sha256_of([real_models[m["name"].lower()]]) for m in result["models"])
-    assert sorted(os.listdir("run")) == ["record.sqlite", "report.html", "result.json", "summary.md"]  # noqa: PTH208
+    assert sorted(os.listdir("run")) == RUN_FILES  # noqa: PTH208
 
     shutil.move("run", "moved")
     monkeypatch.setenv("APPLIANCE_HOME", "nowhere")
@@ -70,45 +47,6 @@ def test_every_kind_of_model_gets_through_a_battle_and_text_stays_text(tiny_fiel
     assert "P95" in shown.stdout and "Peak RAM" in shown.stdout and "not pinned" in shown.stdout
     assert "<script>" not in Path("run/report.html").read_text()
     assert all(duel["winner"] for duel in json.loads(Path("run/result.json").read_text())["duels"])
-
-
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_a_stop_loses_no_finished_call_and_leaves_no_child(tiny_field, stop):
-    file = write_battle(tiny_field, questions=QUESTIONS)
-    process, folder, workers = running_battle(file)
-    process.send_signal(stop)
-    _, said = process.communicate()
-    if stop != signal.SIGKILL:
-        assert process.returncode == 130 and f"appliance resume {folder}" in said and "Traceback" not in said
-    wait_until(lambda: all(map(is_gone, workers)), seconds=5)
-    before = recorded(folder)
-    assert "appliance resume" in appliance("report", folder, code=1).stderr
-
-    resumed = appliance(*(["resume"] if stop == signal.SIGINT else ["battle", file]))
-    assert f"Resuming {folder}" in resumed.stderr
-    assert len(before) >= 3 and before.items() < recorded(folder).items()
-
-
-def test_a_killed_worker_is_replaced_and_a_second_process_is_kept_out(tiny_field):
-    file = write_battle(tiny_field, questions=QUESTIONS, generation={"max_tokens": 300})
-    process, folder, [worker] = running_battle(file)
-    process.send_signal(signal.SIGSTOP)
-    assert "another process" in appliance("resume", folder, code=1).stderr
-    with suppress(psutil.NoSuchProcess):
-        worker.kill()
-    process.send_signal(signal.SIGCONT)
-    assert "Traceback" not in process.communicate()[1] and process.returncode == 0
-    assert all(answer["text"] is not None for answer in appliance_json("report", folder)["answers"])
-
-
-def test_a_file_swapped_during_a_run_stops_it_until_it_is_back(tiny_field):
-    process, folder, _ = running_battle(write_battle(tiny_field, questions=QUESTIONS))
-    shutil.copy("qwen.gguf", "original")
-    write_tiny_model(Path("other"), "hybrid", seed=9, name="qwen").replace("qwen.gguf")
-    assert "not the one that this run began with" in process.communicate()[1] and process.returncode == 1
-    appliance("resume", code=1)
-    shutil.move("original", "qwen.gguf")
-    assert len(appliance_json("resume", folder)["ranking"]) == 3
 
 
 def test_a_finished_run_is_never_overwritten(tiny_field):

@@ -29,7 +29,7 @@ def read(content):
         (GOOD + "temprature = 1", "`models.temprature` (entry 2). Did you mean `temperature`?"),
         (GOOD + "seed = 3", "belongs at the top of the file"),
         ("max_tokens = 5\n" + GOOD, "belongs in the table `generation`"),
-        (GOOD + 'role = "judge"', "`models.role` (entry 2) should be 'both', 'answeronly' or 'judgeonly'"),
+        (GOOD + 'role = "judge"', "`models.role` (entry 2) should be 'both', 'answeronly', 'judgeonly'"),
         (GOOD + "[generation]\nmax_tokens = 0", "`generation.max_tokens` should be greater than or equal to 1"),
         (GOOD + '[generation]\nthinking = "no"', "`generation.thinking` should be a valid boolean"),
         (GOOD + "temperature = nan", "`models.temperature` (entry 2) should be a finite number"),
@@ -42,7 +42,7 @@ def read(content):
         ("topic = “x”" + MODELS, "straight quotes"),
         (GOOD.encode("utf-16"), "not UTF-8"),
         (GOOD.replace("qwen-27b:q8", "qwen27b:q8"), "Did you mean `qwen-27b`?"),
-        (GOOD.replace("qwen-27b:q8_0", "gone.gguf"), "(entry 2): There is no file gone.gguf"),
+        (GOOD.replace("qwen-27b:q8_0", "gone.gguf"), "(gone): There is no file gone.gguf"),
         (GOOD + ENDPOINT + 'model = "mystery"', "family of mystery cannot be told"),
         (GOOD + ENDPOINT + 'model = "gemma"\nthreads = 2', "`threads` is for local files"),
         (GOOD + ENDPOINT.replace("http://", "") + 'model = "gemma"', "write a full URL"),
@@ -99,7 +99,13 @@ def test_a_stated_family_meets_the_known_one():
 
 
 @pytest.mark.parametrize(
-    "path", [ROOT / "quants.toml", *sorted(ROOT.glob("examples/*.toml"))], ids=lambda path: path.name
+    "path",
+    [
+        path
+        for path in (ROOT / "quants.toml", *sorted(ROOT.glob("examples/*.toml")))
+        if "\ntopic =" in f"\n{path.read_text()}"
+    ],
+    ids=lambda path: path.name,
 )
 def test_the_shipped_battle_files_are_valid(path):
     assert len(juror_coverage(battle_lineup(path).settings)) >= 3

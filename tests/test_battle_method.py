@@ -277,3 +277,23 @@ def test_a_copy_of_the_example_or_a_scrap_never_becomes_a_question(junk):
     proposed = Reply(text=json.dumps({"questions": [junk, "What is a tide?"]}))
     result = play(battle_of([*field(3), OUTSIDER]), Scripted(in_phase("propose", proposed)))
     assert [question["text"] for question in result["questions"]] == ["What is a tide?"]
+
+
+def test_a_local_juror_s_grades_and_later_rounds_begin_as_its_duels_do():
+    play(
+        battle_of([*field(8, role="answeronly"), local("j", role="judgeonly")], questions=("Why?",)),
+        backend := Scripted(),
+    )
+    duels, grades = ([call for call in backend.asked if call.phase == phase] for phase in ("duel", "grade"))
+    stems = {(call.prompt.messages[0], call.prompt.messages[1].text[: call.prompt.stem]) for call in duels}
+    assert len(duels) == 40 and len(stems) == len(grades) == 8
+    assert all(
+        any(c.prompt.messages[0] == rules and c.prompt.messages[1].text.startswith(stem) for c in grades)
+        for rules, stem in stems
+    )
+
+
+def test_identical_answers_tie_before_a_local_juror_without_a_call():
+    backend = Scripted(lambda call: Reply("The Moon does it.") if call.phase == "answer" else None)
+    duels = play(battle_of(field(3), questions=("Why?",)), backend)["duels"]
+    assert [duel["winner"] for duel in duels] == ["tie"] * 3 and not backend.calls_by_phase["duel"]

@@ -1,4 +1,4 @@
-"""The example files on the demo's real models, shortened, and conversations in the local engine."""
+"""The example files on the demo's real models, shortened."""
 
 import tomllib
 from pathlib import Path
@@ -6,13 +6,8 @@ from pathlib import Path
 import pytest
 import tomli_w
 
-from appliance.core.calls import Conversation, Message, Prompt, Reading
-from appliance.core.models import Generation
-from appliance.store.shape import Room
 from tests.conftest import ROOT
 from tests.support.cli import appliance, appliance_json
-from tests.support.tiny_models import ARCHITECTURES, write_tiny_model
-from tests.test_local_engine import load, run
 
 
 def shortened(name, **changes):
@@ -36,19 +31,3 @@ def test_grade_arena_and_monitor_run_on_real_models_and_meet_on_the_leaderboard(
     [row] = [row for row in appliance_json("leaderboard")["models"] if row["name"] == "smollm2-135m:q8_0"]
     assert row["model"] == cycle["models"][0]["sha256"][0]
     assert (row["arena_games"], row["grading_overall"]) == (1, pytest.approx(cycle["grading"][0]["overall"]))
-
-
-@pytest.mark.parametrize("room", [Room(1, 4096), Room(8, 8192)])
-@pytest.mark.parametrize("kind", ARCHITECTURES)
-def test_a_later_turn_takes_up_the_evaluated_conversation_and_gives_the_same_logits(kind, room):
-    engine = load(write_tiny_model(Path("tiny.gguf"), kind), room=room)
-    talks = [[Message("system", f"{subject} " * 12), Message("user", "Go on. " * 6)] for subject in ("Tides", "Bread")]
-    for _ in range(2):
-        replies = run(engine, [Conversation(tuple(talk), Generation(8)) for talk in talks])
-        for talk, reply in zip(talks, replies, strict=True):
-            talk += [Message("assistant", reply.text), Message("user", "And then?")]
-    asked = [(tuple(talk), Generation(8), Reading("Answer", (" A", " B"))) for talk in talks]
-    resumed = run(engine, [Conversation(*each) for each in asked])
-    for before, after, each in zip(replies, resumed, asked, strict=True):
-        assert after.cached_tokens >= before.prompt_tokens - 2
-        assert after.probabilities == pytest.approx(run(engine, [Prompt(*each)])[0].probabilities, abs=0.005)

@@ -1,7 +1,7 @@
 """A loaded model, with what the hardware does while it works."""
 
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,12 +16,15 @@ _FOREIGN_CORES = 0.5  # of other processes' work, on average, beyond the cores t
 
 
 class Resident:
-    def __init__(self, worker: Worker, nvml: Nvml, before: Sequence[GpuReading], idle_cores: int) -> None:
+    def __init__(
+        self, worker: Worker, nvml: Nvml, before: Sequence[GpuReading], idle_cores: int, check_files: Callable[[], None]
+    ) -> None:
         """`before` holds its cards' readings from just before it was loaded."""
         self._worker = worker
         self._nvml = nvml
         self._before = before
         self._idle_cores = idle_cores
+        self._check_files = check_files
         self._seen: list[GpuReading] = []  # since the present wave began
         self._energy_j: list[float | None] = []
 
@@ -47,6 +50,7 @@ class Resident:
         start, self._seen = self._own(self._nvml.read()), []
         started_at, foreign_s = time.perf_counter(), foreign_cpu_seconds(self._worker.pid)
         async for replies in self._worker.run(calls):
+            self._check_files()
             if calls[0].prompt.timed:
                 end = self._own(self._nvml.read())
                 foreign_cores = (foreign_cpu_seconds(self._worker.pid) - foreign_s) / max(

@@ -20,7 +20,7 @@ from appliance.backends.telemetry.nvml import GpuReading, Nvml
 from appliance.core.calls import Call, Reply
 from appliance.core.errors import InputError, OperatorError
 from appliance.core.models import Endpoint, Model, Weights
-from appliance.store.guard import check_unchanged
+from appliance.store.guard import watch
 from appliance.store.header import read_model_headers
 from appliance.store.home import home
 from appliance.store.references import kept_reply
@@ -121,10 +121,10 @@ class Rig:
             threads=weights.threads,
         )
         try:
-            await asyncio.to_thread(check_unchanged, [model])  # hours may have passed since the run checked it
+            check_files = await asyncio.to_thread(watch, model)  # hours may have passed since the run checked it
             async with start_worker(load) as worker:
                 idle_cores = physical_cores() - worker.facts["threads"]
-                self._residents[model.name] = resident = Resident(worker, self._nvml, before, idle_cores)
+                self._residents[model.name] = resident = Resident(worker, self._nvml, before, idle_cores, check_files)
                 yield resident
         finally:
             self._residents.pop(model.name, None)

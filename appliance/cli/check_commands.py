@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from appliance.cli.completion import models_or_files
 from appliance.cli.options import PATH, always_offline, json_option, offline_option, sha256_option
 from appliance.cli.output import show
 from appliance.cli.progress import byte_progress
@@ -13,7 +14,7 @@ from appliance.core.wording import counted
 
 
 @click.command()
-@click.argument("models", nargs=-1, metavar="[NAME|FILE]...")
+@click.argument("models", nargs=-1, metavar="[NAME|FILE]...", shell_complete=models_or_files)
 @sha256_option
 @click.option("--sums", type=PATH, metavar="FILE", help="Compare with a checksum file, as sha256sum writes it.")
 @click.option("--repo", metavar="OWNER/REPO", help="Name the published file that has these bytes.")
@@ -76,8 +77,10 @@ def verify(
 
 
 @click.command()
-@click.argument("model", metavar="NAME|FILE")
-@click.option("--against", metavar="NAME|FILE", help="Say how it differs from this one.")
+@click.argument("model", metavar="NAME|FILE", shell_complete=models_or_files)
+@click.option(
+    "--against", metavar="NAME|FILE", shell_complete=models_or_files, help="Say how it differs from this one."
+)
 @always_offline
 @json_option
 def inspect(model: str, against: str | None, json_wanted: bool) -> None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from appliance.cli.completion import aliases, completion
 from appliance.cli.options import always_offline, json_option, offline_option
 from appliance.cli.output import say, show
 from appliance.core.errors import ApplianceError, InputError
@@ -35,8 +36,15 @@ def _machine(vram: str | None) -> "Machine":
 
 
 @click.command()
-@click.argument("model", metavar="ALIAS|OWNER/REPO|NAME|FILE")
-@click.option("--context", type=click.IntRange(256, 100_000_000), default=8192, show_default=True, metavar="N")
+@click.argument("model", metavar="ALIAS|OWNER/REPO|NAME|FILE", shell_complete=aliases)
+@click.option(
+    "--context",
+    type=click.IntRange(256, 100_000_000),
+    default=8192,
+    show_default=True,
+    metavar="N",
+    help="Tokens that must fit beside the weights.",
+)
 @vram_option
 @offline_option
 @json_option
@@ -64,8 +72,14 @@ def doctor(json_wanted: bool) -> None:
 
 
 @click.command()
-@click.argument("alias", required=False)
-@click.option("--out", type=click.Path(dir_okay=False, path_type=Path), default="battle.toml", show_default=True)
+@click.argument("alias", required=False, shell_complete=aliases)
+@click.option(
+    "--out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="battle.toml",
+    show_default=True,
+    help="The file to write.",
+)
 @vram_option
 @offline_option
 @json_option
@@ -80,4 +94,4 @@ def init(alias: str | None, out: Path, vram: str | None, offline: bool, json_wan
     say(f"Put in your topic, then: appliance battle {out} --dry-run")
 
 
-COMMANDS = (doctor, fit, init)
+COMMANDS = (completion, doctor, fit, init)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from appliance.cli.completion import models_or_files
 from appliance.cli.options import (
     PATH,
     always_offline,
@@ -67,7 +68,7 @@ def battle(
 
 
 @click.command()
-@click.argument("models", nargs=-1, required=True, metavar="MODEL...|FILE.toml")
+@click.argument("models", nargs=-1, required=True, metavar="MODEL...|FILE.toml", shell_complete=models_or_files)
 @click.option("--runs", type=click.IntRange(1, 1000), metavar="N", help="Timed calls for each model. Default: 10.")
 @click.option("--depth", type=click.IntRange(0, 10**6), metavar="N", help="Also time with N tokens in the context.")
 @click.option("--location", metavar="TEXT", help="A label for where this was measured.")
@@ -94,8 +95,14 @@ def speed(
 
 
 @click.command()
-@click.argument("models", nargs=-1, required=True, metavar="MODEL...")
-@click.option("--reference", required=True, metavar="MODEL", help="The most precise file that you have.")
+@click.argument("models", nargs=-1, required=True, metavar="MODEL...", shell_complete=models_or_files)
+@click.option(
+    "--reference",
+    required=True,
+    metavar="MODEL",
+    shell_complete=models_or_files,
+    help="The most precise file that you have.",
+)
 @click.option("--text", type=PATH, metavar="FILE", help="Score this text. Default: answers to built-in prompts.")
 @out_option
 @pull_option
@@ -145,7 +152,13 @@ def report(run: Path, json_wanted: bool) -> None:
 
 @click.command()
 @click.argument("duels", type=PATH, metavar="DUELS.csv")
-@click.option("--method", type=click.Choice(["1.0", "2.0"]), default="2.0", show_default=True)
+@click.option(
+    "--method",
+    type=click.Choice(["1.0", "2.0"]),
+    default="2.0",
+    show_default=True,
+    help="The statistics of this method.",
+)
 @always_offline
 @json_option
 def rank(duels: Path, method: "Method", json_wanted: bool) -> None:

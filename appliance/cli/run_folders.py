@@ -34,7 +34,7 @@ def recorded_runs(*, finished_too: bool = False) -> Iterator[tuple[Path, Setting
 def folder_for(settings: Settings, stem: str, out: Path | None, fresh: bool) -> Path:
     """An unfinished run of the same settings, unless a fresh one is wanted; otherwise a new folder."""
     if out is not None:
-        _check_free(out, settings, fresh)
+        _check_free(out)
         out.mkdir(parents=True, exist_ok=True)
         return out
     if not fresh and (same := [folder for folder, begun in recorded_runs() if begun == settings]):
@@ -47,16 +47,9 @@ def folder_for(settings: Settings, stem: str, out: Path | None, fresh: bool) -> 
     return RUNS / f"{name}{suffix}"
 
 
-def _check_free(out: Path, settings: Settings, fresh: bool) -> None:
-    if not (out / RECORD).exists():
-        if taken := [name for name in (RESULT, PAGE, SUMMARY, DIGEST) if (out / name).exists()]:
-            raise InputError(f"{out} holds a {taken[0]}, which is never overwritten. Choose another --out.")
-        return
-    with Record(out / RECORD) as record:
-        begun = beginning(record)
-    if begun and (fresh or begun.settings != settings):
-        which = "a run" if fresh else "a run with other settings or files"
-        raise InputError(f"{out} holds {which}, which is never overwritten. Choose another --out.")
+def _check_free(out: Path) -> None:
+    if not (out / RECORD).exists() and (taken := [n for n in (RESULT, PAGE, SUMMARY, DIGEST) if (out / n).exists()]):
+        raise InputError(f"{out} holds a {taken[0]}, which is never overwritten. Choose another --out.")
 
 
 @contextmanager

@@ -48,8 +48,11 @@ def start_run(lineup: Lineup, *, out: Path | None, pull: bool, fresh: bool, offl
     settings = lineup.verified(byte_progress)
     folder = folder_for(settings, lineup.stem, out, fresh)
     with writing_run(folder) as record:
-        if beginning(record) is None:
+        if (begun := beginning(record)) is None:
             note_beginning(record, settings, date.today())
+        elif fresh or begun.settings != settings:
+            which = "a run" if fresh else "a run with other settings or files"
+            raise InputError(f"{folder} holds {which}, which is never overwritten. Choose another --out.")
         else:
             note_settings(record, settings)
         return _play(folder, record, offline)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from appliance.cli.completion import aliases, lock_names
 from appliance.cli.options import PATH, always_offline, json_option, offline_option, sha256_option
 from appliance.cli.output import say, show
 from appliance.cli.progress import byte_progress
@@ -18,7 +19,7 @@ name_option = click.option("--name", help="The lock name to give it.")
 
 
 @click.command()
-@click.argument("model", required=False)
+@click.argument("model", required=False, shell_complete=aliases)
 @click.option("--quant", "quants", multiple=True, metavar="Q", help="Such as q4_k_m. May repeat.")
 @click.option("--revision", metavar="R", help="A commit, branch or tag. Default: main.")
 @click.option("--file", metavar="NAME", help="The published file, where a quant names several or none.")
@@ -103,7 +104,7 @@ def add(file: Path | None, name: str | None, sha256: str | None, scan: bool, jso
 
 
 @click.command()
-@click.argument("source", metavar="NAME")
+@click.argument("source", metavar="NAME", shell_complete=lock_names)
 @click.option("--quant", required=True, metavar="Q", help="Such as q4_k_m.")
 @click.option("--imatrix", type=click.Path(exists=True, dir_okay=False, path_type=Path), help="An importance matrix.")
 @name_option
@@ -127,7 +128,7 @@ def list_models(json_wanted: bool) -> None:
 
 
 @click.command()
-@click.argument("names", nargs=-1, required=True, metavar="NAME...")
+@click.argument("names", nargs=-1, required=True, metavar="NAME...", shell_complete=lock_names)
 @always_offline
 @json_option
 def remove(names: tuple[str, ...], json_wanted: bool) -> None:

@@ -10,7 +10,7 @@ from appliance.cli.lineup import Lineup
 from appliance.cli.preflight import check_keys, check_offline, footprints, pull_missing
 from appliance.cli.progress import byte_progress
 from appliance.core.battle_file import FidelityTable, GenerationTable, ModelTable, RunFile, SpeedTable
-from appliance.core.documents import beside, did_you_mean, read_table
+from appliance.core.documents import did_you_mean, read_table, under
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.label_file import read_labelled_images
 from appliance.core.scenario_file import read_scenarios
@@ -56,9 +56,9 @@ def vision_lineup(path: Path) -> Lineup:
         )
     if table.labels and not table.images:
         raise InputError(f"{path}: `vision.images` is missing. Name the folder that `labels` is about.")
-    folder = beside(path, table.images) if table.images else example_images(file.seed)
+    folder = under(path.parent, table.images) if table.images else example_images(file.seed)
     images, unlabelled = read_labelled_images(
-        folder, beside(path, table.labels) if table.labels else folder / "labels.csv"
+        folder, under(path.parent, table.labels) if table.labels else folder / "labels.csv"
     )
     own: dict[str, Any] = {
         "councils": tuple(Council(each.name, each.members, each.members[0]) for each in councils),  # they only vote
@@ -157,14 +157,14 @@ def _councils(file: RunFile, path: Path) -> tuple[Council, ...]:
 def _scenarios(wanted: list[str] | str | None, path: Path) -> tuple[Scenario, ...]:
     shipped = {scenario.name: scenario for scenario in read_scenarios(SHIPPED / "scenarios.toml")}
     if isinstance(wanted, str) and wanted.casefold() not in shipped:
-        return read_scenarios(beside(path, wanted))
+        return read_scenarios(under(path.parent, wanted))
     return _chosen(shipped, [wanted] if isinstance(wanted, str) else wanted or shipped, f"{path}: `arena.scenarios`")
 
 
 def _grading(file: RunFile, path: Path) -> dict[str, Any]:
     table = file.grade
     categories: dict[str, list[Task]] = {}
-    for task in read_tasks(beside(path, table.prompts) if table.prompts else SHIPPED / "prompts.toml"):
+    for task in read_tasks(under(path.parent, table.prompts) if table.prompts else SHIPPED / "prompts.toml"):
         categories.setdefault(task.category, []).append(task)
     chosen = _chosen(categories, map(category_of, table.categories or categories), f"{path}: `grade.categories`")
     return {

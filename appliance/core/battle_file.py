@@ -6,25 +6,18 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag, field_validator, model_validator
+from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
-from appliance.core.documents import Table, beside, read_text
+from appliance.core.documents import Table, read_text, under
 from appliance.core.errors import InputError
+from appliance.core.fields import MAX_MODELS, MAX_QUESTIONS, AnyCase, Name, OneOrMany, Text, Tokens
 from appliance.core.models import JUDGING, FileRole, Generation, ProviderName
 from appliance.core.settings import Battle, FidelitySettings, Method, SpeedSettings
-
-MAX_MODELS = 64
-MAX_QUESTIONS = 1000
-LARGEST_PANEL = 5
+from appliance.core.suite_tables import ArenaTable, CouncilTable, GradeTable, VisionTable
 
 _LOCAL_KEYS = ("gpu_layers", "gpus", "threads")
 _ENDPOINT_KEYS = ("base_url", "api_key_env", "price", "concurrency", "timeout_s")
 
-Text = Annotated[str, Field(min_length=1, max_length=100_000)]
-Name = Annotated[str, Field(min_length=1, max_length=200)]
-Tokens = Annotated[int, Field(ge=1, le=1_000_000)]
-AnyCase = BeforeValidator(lambda value: value.strip().casefold() if isinstance(value, str) else value)
-OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
 Questions = Annotated[
     Annotated[int, Field(ge=1, le=MAX_QUESTIONS), Tag("<count>")]
     | Annotated[list[Text], Field(min_length=1, max_length=MAX_QUESTIONS), Tag("<list>")]
@@ -58,41 +51,6 @@ class FidelityTable(Table):
     reference: Reference | None = None
     max_kld: Annotated[float, Field(gt=0)] = FidelitySettings.max_kld
     use_context: Annotated[int, Field(ge=256, le=100_000_000)] = FidelitySettings.use_context
-
-
-class GradeTable(Table):
-    prompts: Text | None = None
-    categories: Annotated[list[Name], OneOrMany, Field(min_length=1)] | None = None
-    per_category: Annotated[int, Field(ge=1)] | None = None
-    judges: Annotated[list[Name], OneOrMany] = Field(default_factory=list)
-    cross_check: bool = True
-
-
-class ArenaTable(Table):
-    scenarios: Annotated[list[Name], Field(min_length=1)] | Text | None = None
-    live_judge: Name | None = None
-    panel: Annotated[list[Name], OneOrMany, Field(max_length=LARGEST_PANEL)] = Field(default_factory=list)
-    blind_spots: bool = True
-    usd_per_kwh: Annotated[float, Field(ge=0)] = 0.30
-
-    @field_validator("scenarios", mode="before")
-    @classmethod
-    def _are_names_or_a_path(cls, value: object) -> object:
-        if not (value and isinstance(value, str | list) and all(isinstance(each, str) and each for each in value)):
-            raise ValueError("give the path of a scenario file, or a list of the names of shipped scenarios.")
-        return value
-
-
-class VisionTable(Table):
-    images: Text | None = None
-    labels: Text | None = None
-    inspect: Text | None = None
-
-
-class CouncilTable(Table):
-    name: Name
-    members: Annotated[list[Name], Field(min_length=2, max_length=MAX_MODELS)]
-    chair: Name | None = None
 
 
 class PriceTable(Table):
@@ -218,7 +176,7 @@ def questions_of(file: BattleFile, path: Path) -> int | tuple[str, ...]:
         return file.questions
     if isinstance(file.questions, list):
         return tuple(dict.fromkeys(file.questions))
-    source = beside(path, file.questions)
+    source = under(path.parent, file.questions)
     if not source.is_file():
         raise InputError(
             f"{path}: `questions`: there is no file {source}. Give a number without quotes, "

@@ -47,9 +47,9 @@ def read_text(path: Path) -> str:
     return text
 
 
-def beside(file: Path, named: str) -> Path:
-    """A path that a file names counts from that file's folder."""
-    return file.parent / os.path.expanduser(named)  # noqa: PTH111  # pathlib raises on an unknown user
+def under(folder: Path, named: str) -> Path:
+    """A path as a user writes it in a file."""
+    return folder / os.path.expanduser(named)  # noqa: PTH111  # pathlib raises on an unknown user
 
 
 def read_table(kind: type[T], path: Path) -> T:

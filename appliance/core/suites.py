@@ -7,6 +7,7 @@ from appliance.core.calls import Image
 from appliance.core.models import Model
 from appliance.core.settings import PROMPT_TOKENS, Settings
 
+LARGEST_PANEL = 5
 _CHARACTERS_PER_TOKEN = 3
 
 

@@ -8,9 +8,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from appliance.core.battle_file import MAX_QUESTIONS, Name, Text
 from appliance.core.documents import Table, read_table, validate
 from appliance.core.errors import InputError
+from appliance.core.fields import MAX_QUESTIONS, Name, Text
 from appliance.core.sheets import open_sheet, visible
 from appliance.core.suites import Task
 

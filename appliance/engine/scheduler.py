@@ -6,7 +6,6 @@ which needs fewer loads than taking the one with the most work: that returns to 
 """
 
 import asyncio
-from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, aclosing
 from typing import Generic, TypeVar
@@ -17,6 +16,7 @@ from appliance.core.calls import WARM_UP, Call, Probe, Reply
 from appliance.core.errors import ApplianceError, OperatorError, OverBudget
 from appliance.core.models import Model
 from appliance.engine.budget import Budget
+from appliance.engine.deaths import Deaths
 from appliance.engine.endpoints import Endpoints
 from appliance.engine.gate import Gate
 from appliance.engine.own_calls import warm_up_for
@@ -27,7 +27,6 @@ from appliance.engine.watcher import Watcher
 T = TypeVar("T")
 
 _SAMPLE_INTERVAL_S = 1.0
-_MOST_DEATHS_IN_A_ROW = 3
 
 
 def run_method(
@@ -61,8 +60,7 @@ class _Scheduler(Generic[T]):
         self._this_machine = Gate()
         self._endpoints = Endpoints(backend, record, budget, self._this_machine)
         self._ready: dict[str, dict[str, Call]] = {}  # local calls by model
-        self._suspects: set[str] = set()  # calls that were running when a worker died
-        self._deadly: dict[str, list[tuple[Call, Reply]]] = defaultdict(list)  # calls that killed it again, alone
+        self._deaths = Deaths()
         self._phases: dict[str, str] = {}  # of each model that is loaded or loading
         self._phase: str | None = None  # of the latest reply
         self._last_loaded = ""
@@ -182,13 +180,15 @@ class _Scheduler(Generic[T]):
                         await self._run_wave(loaded, wave, load_id)
                 self._record.update_load(load_id, loaded.facts)
         except WorkerDied as death:
-            self._after_death(model, wave, death)
+            self._deaths.note(model, wave, ready, death)
+            if not ready:
+                self._settle_deaths(name)
 
     async def _next_wave(self, ready: dict[str, Call]) -> list[Call]:
         # While no other model wants its place, it stays: an endpoint's reply may bring it more work.
         while not (ready or self._stepper.done or self._next_in_turn()):
             await self._next_change()
-        alone = (c for c in ready.values() if c.prompt.timed or isinstance(c.prompt, Probe) or c.key in self._suspects)
+        alone = (c for c in ready.values() if c.prompt.timed or isinstance(c.prompt, Probe) or self._deaths.suspects(c))
         return [call] if (call := next(alone, None)) else list(ready.values())
 
     async def _run_wave(self, loaded: LoadedModel, wave: list[Call], load_id: int) -> None:
@@ -203,26 +203,9 @@ class _Scheduler(Generic[T]):
         self._sample()
         self._settle_deaths(name)
 
-    def _after_death(self, model: Model, wave: list[Call], death: WorkerDied) -> None:
-        """Reload, and try its calls singly, so that only a call that kills it again fails."""
-        ready = self._ready[model.name]
-        if len(wave) == 1 and wave[0].key in self._suspects and wave[0].key in ready:
-            self._deadly[model.name].append(
-                (ready.pop(wave[0].key), Reply(failure=f"the engine crashed on it ({death})"))
-            )
-        self._suspects |= (death.begun & ready.keys()) or {call.key for call in wave}
-        if not wave or len(self._deadly[model.name]) >= _MOST_DEATHS_IN_A_ROW:
-            raise OperatorError(
-                f"The process that holds {model.name} dies whatever it is asked ({death}). "
-                "Check that there is enough memory, and that llama.cpp can run this file."
-            ) from death
-        if not ready:
-            self._settle_deaths(model.name)
-
     def _settle_deaths(self, name: str) -> None:
-        """A failure waits until the worker has shown that the call was at fault, and not the machine."""
-        if deadly := self._deadly.pop(name, None):
-            self._commit(deadly)
+        if failures := self._deaths.failures_of(name):
+            self._commit(failures)
 
     async def _keep_sampling(self) -> None:
         while True:

@@ -10,7 +10,7 @@ from appliance.report.gaps import bracket_sentences, gap_sentences, winner_of
 from appliance.report.measurements import Row
 from appliance.report.recommendation import recommend
 from appliance.report.result import Begun, Result, common_result
-from appliance.stats.clustered import FEWEST_QUESTIONS
+from appliance.stats.duels import FEWEST_QUESTIONS
 from appliance.stats.ranking import Strength
 from appliance.stats.summaries import mean
 

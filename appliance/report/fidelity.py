@@ -11,7 +11,7 @@ from appliance.core.models import Model, Weights
 from appliance.core.settings import Settings
 from appliance.methods.fidelity import PHASE, REFERENCE_PHASE
 from appliance.report.measurements import Measurements, Row
-from appliance.stats.clustered import critical_t
+from appliance.stats.student import critical_t
 
 _Q8_0_BITS, _UNQUANTIZED_BITS = 8, 15
 

@@ -8,7 +8,7 @@ from appliance.core.wording import printable, size_text
 from appliance.report.fidelity import is_coarse
 from appliance.report.measurements import Row
 from appliance.report.result import Result
-from appliance.stats.clustered import FEWEST_QUESTIONS
+from appliance.stats.duels import FEWEST_QUESTIONS
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from appliance.stats.bradley_terry import Matrix
-from appliance.stats.clustered import critical_t
+from appliance.stats.student import critical_t
 
 _DRAWS = 1000
 

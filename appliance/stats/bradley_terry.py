@@ -17,7 +17,6 @@ _PRIOR_GAMES = 0.5
 class Fit:
     strengths: Matrix  # natural-log units, summing to zero
     covariance: Matrix  # from the Fisher information
-    converged: bool
 
     @property
     def differences(self) -> Matrix:
@@ -51,7 +50,8 @@ def bradley_terry(wins: Matrix) -> Fit:
         if (length := np.abs(step).max()) < _TOLERANCE:
             break
         strengths += step * min(1, _LONGEST_STEP / length)
-    return Fit(strengths - strengths.mean(), covariance, converged=bool(length < 1e-6))
+    assert length < 1e-6, "the fit did not converge"
+    return Fit(strengths - strengths.mean(), covariance)
 
 
 def reach(wins: Matrix) -> NDArray[np.bool_]:

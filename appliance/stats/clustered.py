@@ -15,18 +15,11 @@ from appliance.stats.bradley_terry import (
     standard_errors,
     win_chances,
 )
-from appliance.stats.duels import Duels, Indices, Standing
+from appliance.stats.duels import FEWEST_QUESTIONS, Duels, Indices, Standing
+from appliance.stats.student import LEVEL, critical_t
 
-FEWEST_QUESTIONS = 6
-_LEVEL = 0.05
 _Z_POWER = 0.8416  # an 80% chance of deciding a pair, if its gap is as measured
 _VANISHING = 1e-6
-
-
-def critical_t(questions: Matrix) -> Matrix:
-    """NaN for a single question, from which no spread can be told."""
-    distinct, places = np.unique(questions, return_inverse=True)
-    return np.asarray(special.stdtrit(np.where(distinct > 1, distinct - 1, np.nan), 1 - _LEVEL / 2)[places])
 
 
 @dataclass(frozen=True)
@@ -66,7 +59,7 @@ def clustered_standing(duels: Duels) -> Standing:
     degenerate = ~testable & reaches & (~reaches.T | (differences > _VANISHING))
     if degenerate.any():
         ahead, behind = _questions_ahead(duels, degenerate)
-        clear = degenerate & (ahead > behind) & (2 * special.bdtr(behind, ahead + behind, 0.5) <= _LEVEL)
+        clear = degenerate & (ahead > behind) & (2 * special.bdtr(behind, ahead + behind, 0.5) <= LEVEL)
         # Across a one-sided border, whoever is clearly above my clear better is clearly above me.
         above = clear | (separated & (differences > 0) & (questions >= FEWEST_QUESTIONS))
         clear = degenerate & reach(above.astype(float))

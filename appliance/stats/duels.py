@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from appliance.stats.bradley_terry import Matrix
 
+FEWEST_QUESTIONS = 6  # for a gap to be called secure
+
 Indices = NDArray[np.intp]
 
 

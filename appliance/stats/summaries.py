@@ -1,7 +1,7 @@
 """Summaries in which a value that was not measured is left out, and never counts as zero."""
 
-from collections.abc import Iterable, Sequence
-from statistics import fmean, stdev
+from collections.abc import Iterable
+from statistics import fmean
 
 import numpy as np
 
@@ -9,16 +9,6 @@ import numpy as np
 def mean(values: Iterable[float | None]) -> float | None:
     measured = [value for value in values if value is not None]
     return fmean(measured) if measured else None
-
-
-def mean_interval(values: Sequence[float]) -> tuple[float, float] | None:
-    """95%, by Student's t."""
-    from scipy.special import stdtrit
-
-    if len(values) < 2:
-        return None
-    margin = float(stdtrit(len(values) - 1, 0.975)) * stdev(values) / len(values) ** 0.5
-    return fmean(values) - margin, fmean(values) + margin
 
 
 def peak(values: Iterable[float | None]) -> float | None:

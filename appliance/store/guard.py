@@ -1,10 +1,10 @@
 """Keeps a run from using any bytes but the right ones. A file unchanged since its last check is not read again."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from appliance.core.errors import ApplianceError, OperatorError
 from appliance.core.models import Model, Weights, WeightsFile
-from appliance.store.hashing import sha256_of
+from appliance.store.hashing import sha256_of, signatures
 from appliance.store.home import home, portable
 from appliance.store.locate import Located, pull_command
 from appliance.store.progress import Progress, silent
@@ -41,3 +41,17 @@ def check_unchanged(models: Sequence[Model], progress: Progress = silent) -> Non
                 f"The file of {name} is not the one that this run began with: {path}\n  recorded SHA256 {sha256}\n"
                 f"  found    {instead}\nPut it back; `appliance pull` does that for locked files."
             )
+
+
+def watch(model: Model) -> Callable[[], None]:
+    """Checks a model's files now, and returns a check for later. They are mapped, so a write changes the model."""
+    assert isinstance(model.source, Weights)
+    before = signatures(paths := [home() / file.path for file in model.source.files])
+    check_unchanged([model])
+
+    def check_untouched() -> None:
+        if signatures(paths) != before:
+            check_unchanged([model])
+            raise OperatorError(f"The file of {model.name} was written to while it was loaded: {paths[0]}")
+
+    return check_untouched

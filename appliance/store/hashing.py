@@ -70,6 +70,11 @@ def remember(path: Path, sha256: str) -> None:
     _note(path, _settled_signature(path), sha256)
 
 
+def signatures(paths: Sequence[Path]) -> list[list[int] | None]:
+    """They change with any write, also one that is undone."""
+    return [_signature(path.stat()) if path.exists() else None for path in paths]
+
+
 def _signature(status: os.stat_result) -> list[int]:
     # A program can restore the modification time, but not the change time.
     return [status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from appliance.core.documents import did_you_mean
+from appliance.core.documents import did_you_mean, under
 from appliance.core.errors import InputError
 from appliance.core.families import families_in
 from appliance.store.catalogue import source_of
@@ -51,7 +51,7 @@ def locate(reference: str, lock: dict[str, Entry], folder: Path = Path()) -> Loc
             name.rpartition(":")[2] if ":" in name else quant_of(entry.files[0].name),
             pinned=True,
         )
-    path = folder / Path(reference).expanduser()
+    path = under(folder, reference)
     if name.endswith(".gguf") or os.path.isfile(path):  # noqa: PTH113  (it takes any text, however long)
         shards = [path.with_name(shard) for shard in shard_names(path.name)]
         return Located(reference, [StoredFile(shard) for shard in shards], (), quant_of(path.name), pinned=False)

@@ -4,6 +4,7 @@ import hashlib
 import json
 from contextlib import suppress
 from pathlib import Path
+from zipfile import is_zipfile
 
 from appliance.core.calls import Call, Reply, Scoring
 from appliance.core.files import write_atomically
@@ -23,7 +24,7 @@ def keep_reply(call: Call, reply: Reply) -> None:
 
 def kept_reply(call: Call) -> Reply | None:
     form = call.prompt.form
-    if call.prompt.reusable and (not isinstance(form, Scoring) or distribution_path(form.distribution).exists()):
+    if call.prompt.reusable and (not isinstance(form, Scoring) or is_zipfile(distribution_path(form.distribution))):
         with suppress(OSError, ValueError):
             return Reply(**json.loads(_reply_path(call).read_text()))
     return None

@@ -2,10 +2,9 @@
 
 import math
 
-from appliance.core.battle_file import LARGEST_PANEL
 from appliance.core.errors import InputError
 from appliance.core.models import Endpoint, Model
-from appliance.core.suites import Arena
+from appliance.core.suites import LARGEST_PANEL, Arena
 from appliance.methods.jury import NO_JUDGE_REMEDY, outside_judges
 
 FULL_PANEL = 3  # a smaller one is allowed, and marked

@@ -10,7 +10,8 @@ from appliance.methods.grading import CLASSES, Graded, Mark
 from appliance.report.answers import SAME_FAMILY, about_answers, count_answers
 from appliance.report.measurements import Row
 from appliance.report.result import Begun, Result, common_result, extended
-from appliance.stats.summaries import mean, mean_interval
+from appliance.stats.student import mean_interval
+from appliance.stats.summaries import mean
 
 _LIMITS = (
     "A value is a judge's opinion of an answer, and holds for these prompts and this judge.",
