@@ -50,6 +50,11 @@ def test_only_the_judge_sees_the_notes_and_it_never_sees_a_name_or_its_own_famil
         check_judges(grading_of(local("qwen"), remote("a-kin", "qwen", "judgeonly")))
 
 
+def test_a_judge_that_cannot_hold_an_answer_is_refused_up_front():
+    with pytest.raises(InputError, match="has a context of 2,048"):
+        check_judges(grading_of(local("m"), remote("j", role="judgeonly", context=2048)))
+
+
 def test_failures_are_absent_an_empty_answer_is_wrong_and_the_next_judge_stands_in():
     troubles = {
         "answer/t1/m": Reply(failure="boom"),

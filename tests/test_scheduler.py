@@ -124,3 +124,24 @@ def test_a_worker_that_always_dies_stops_the_run_and_spoils_nothing():
     with pytest.raises(OperatorError, match="m2 dies whatever"):
         play(battle, Dying(lambda call: call.model.name == "m2" and call.phase in ("answer", "consistency")), record)
     assert outcome(play(battle, record=record)) == outcome(play(battle))
+
+
+def test_the_next_model_is_read_ahead_but_never_during_a_timed_call():
+    class Reading(Scripted):
+        reading, read = False, frozenset()
+
+        async def read_ahead(self, model):
+            self.reading, self.read = True, self.read | {model.name}
+            try:
+                await asyncio.Event().wait()
+            finally:
+                self.reading = False
+
+        async def run(self, calls):
+            await asyncio.sleep(0)
+            assert not (calls[0].prompt.timed and self.reading)
+            async for replies in super().run(calls):
+                yield replies
+
+    play(battle_of(field(3), questions=2), backend := Reading())
+    assert backend.read == {"m1", "m2", "m3"}

@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import replace
 from datetime import date
-from pathlib import Path
 from typing import Any
 
 from appliance.backends.api.client import EndpointClient
@@ -20,6 +19,7 @@ from appliance.backends.telemetry.nvml import GpuReading, Nvml
 from appliance.core.calls import Call, Reply
 from appliance.core.errors import InputError, OperatorError
 from appliance.core.models import Endpoint, Model, Weights
+from appliance.core.wording import without_home
 from appliance.store.guard import watch
 from appliance.store.header import read_model_headers
 from appliance.store.home import home
@@ -64,8 +64,7 @@ class Rig:
                     "fits": None if is_blind(machine) else machine.holds_wholly(placement),
                     "device": placement and placement.device,
                     "context": shape.trained_context,
-                    # Reports get shared, and need not name their owner.
-                    "path": f"~/{path.relative_to(Path.home())}" if path.is_relative_to(Path.home()) else str(path),
+                    "path": without_home(str(path)),
                 }
         return usage
 

@@ -17,6 +17,7 @@ from appliance.core.scenario_file import read_scenarios
 from appliance.core.settings import Settings
 from appliance.core.suites import Arena, Council, Cycle, Grading, Ping, Scenario, Task, Vision
 from appliance.core.task_file import category_of, read_tasks
+from appliance.core.wording import without_home
 
 SHIPPED = Path(__file__).with_name("shipped")
 _REPLY_TOKENS = 512  # to a customer, or about an image; the panel must hold all replies at once
@@ -115,7 +116,7 @@ def _able(file: RunFile, path: Path, pull: bool, offline: bool) -> tuple[list[Mo
             problems[table.label] = error
     if not able:
         raise next(iter(problems.values()))
-    return able, tuple(f"{name} was left out: {' '.join(str(error).split())}" for name, error in problems.items())
+    return able, tuple(" ".join(without_home(f"{name} was left out: {why}").split()) for name, why in problems.items())
 
 
 def _with_short_replies(file: RunFile) -> RunFile:

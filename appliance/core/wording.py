@@ -1,6 +1,7 @@
 """Numbers and foreign text as people read them."""
 
 import re
+from pathlib import Path
 
 # Control characters, and the marks that reverse the direction of the text around them.
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -9,6 +10,11 @@ _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u20
 def printable(text: str) -> str:
     """No escape sequence in a model's or a stranger's text takes effect in a terminal."""
     return _UNPRINTABLE.sub("\N{REPLACEMENT CHARACTER}", text)
+
+
+def without_home(text: str) -> str:
+    """Results get shared, and need not name their owner."""
+    return re.sub(rf"(?<![\w./-]){re.escape(str(Path.home()))}/", "~/", text)
 
 
 def size_text(size_bytes: float) -> str:

@@ -15,6 +15,7 @@ from appliance.core.backend import Backend, LoadedModel, WorkerDied
 from appliance.core.calls import WARM_UP, Call, Probe, Reply
 from appliance.core.errors import ApplianceError, OperatorError, OverBudget
 from appliance.core.models import Model
+from appliance.core.wording import without_home
 from appliance.engine.budget import Budget
 from appliance.engine.deaths import Deaths
 from appliance.engine.endpoints import Endpoints
@@ -126,7 +127,7 @@ class _Scheduler(Generic[T]):
     def _as_failure(self, outage: ApplianceError) -> Reply:
         if not self._outlasts_outages or isinstance(outage, OverBudget):
             raise outage
-        return Reply(failure=str(outage))
+        return Reply(failure=without_home(str(outage)))
 
     def _fail_waiting(self, name: str, outage: ApplianceError) -> None:
         failure = self._as_failure(outage)

@@ -7,7 +7,7 @@ from appliance.methods.grading import Graded, grade_model
 from appliance.methods.ping import ping
 from appliance.methods.speed import time_model
 
-REVISION = 1
+REVISION = 1  # raise it with that of grading, ping or speed
 
 
 async def run_cycle(cycle: Cycle) -> list[Graded]:

@@ -13,7 +13,7 @@ from appliance.core.models import Model
 from appliance.core.suites import Grading, Task
 from appliance.methods.forms import Form, ZeroToHundred
 from appliance.methods.judging import MATERIAL_IS_NO_INSTRUCTION, Case, read, read_grade, state
-from appliance.methods.jury import NO_JUDGE_REMEDY, first_verdict, outside_judges
+from appliance.methods.jury import NO_JUDGE_REMEDY, check_room, first_verdict, outside_judges
 from appliance.methods.masking import masked
 
 REVISION = 1
@@ -59,8 +59,9 @@ def check_judges(settings: Grading) -> None:
     if not settings.contestants:
         raise InputError("every model has a role in which it does not answer. Add a model to be graded.")
     for model in settings.contestants:
-        if not judges_of(settings, model):
+        if not (judges := judges_of(settings, model)):
             raise InputError(f"No judge may grade {model.name}. {NO_JUDGE_REMEDY}")
+        check_room(judges[0], settings.longest_call_tokens, "An answer with its prompt")
 
 
 async def grade_models(settings: Grading) -> list[Graded]:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
 from appliance.core.asking import Asking
+from appliance.core.errors import InputError
 from appliance.core.models import Model
 from appliance.core.seeds import derive_seed
 
@@ -53,6 +54,18 @@ def outside_judges(models: Sequence[Model], parties: Sequence[Model], *, same_fa
     """For methods in which one judge sees everything. Those that only judge come first."""
     jury = Jury(models, 0, family_aware=True, same_family=same_family)
     return sorted((juror for juror in jury.jurors if jury.may_judge(juror, parties)), key=lambda juror: juror.competes)
+
+
+def has_room(judge: Model, tokens: int) -> bool:
+    return (judge.context or tokens) >= tokens
+
+
+def check_room(judge: Model, tokens: int, material: str) -> None:
+    if not has_room(judge, tokens):
+        raise InputError(
+            f"{material} can reach {tokens:,} tokens, but the juror {judge.name} has a context of {judge.context:,}. "
+            "Raise its `context`, lower `max_tokens`, or add another juror."
+        )
 
 
 async def first_verdict(jurors: Sequence[Model], judge: Callable[[Model], Asking[T | None]]) -> tuple[str, T] | None:

@@ -5,7 +5,7 @@ import math
 from appliance.core.errors import InputError
 from appliance.core.models import Endpoint, Model
 from appliance.core.suites import LARGEST_PANEL, Arena
-from appliance.methods.jury import NO_JUDGE_REMEDY, outside_judges
+from appliance.methods.jury import NO_JUDGE_REMEDY, check_room, has_room, outside_judges
 
 FULL_PANEL = 3  # a smaller one is allowed, and marked
 
@@ -15,15 +15,11 @@ def _able(arena: Arena) -> list[Model]:
     return outside_judges(arena.models, parties, same_family=arena.same_family_jury)
 
 
-def _has_room(arena: Arena, judge: Model) -> bool:
-    return (judge.context or math.inf) >= arena.longest_call_tokens
-
-
 def panel_of(arena: Arena) -> list[Model]:
     """One judge of each family, by name, unless the file names them."""
     panel: list[Model] = []
     for judge in _able(arena):
-        wanted = judge.name in arena.panel if arena.panel else _has_room(arena, judge)
+        wanted = judge.name in arena.panel if arena.panel else has_room(judge, arena.longest_call_tokens)
         if wanted and (arena.same_family_jury or not any(map(judge.is_related_to, panel))):
             panel.append(judge)
     return panel[:LARGEST_PANEL]
@@ -51,8 +47,5 @@ def check_bench(arena: Arena) -> None:
     panel = panel_of(arena)
     if kin := [name for name in arena.panel if name not in (judge.name for judge in panel)]:
         raise InputError(f"`arena.panel`: {kin[0]} is of the same family as another judge. Keep one of them.")
-    if cramped := [judge for judge in panel or able if not _has_room(arena, judge)]:
-        raise InputError(
-            f"A round can reach {arena.longest_call_tokens:,} tokens, but the judge {cramped[0].name} has a context of "
-            f"{cramped[0].context:,}. Raise its `context`, lower `max_tokens`, or take fewer contestants."
-        )
+    for judge in panel or able:
+        check_room(judge, arena.longest_call_tokens, "A round")

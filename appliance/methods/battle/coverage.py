@@ -6,6 +6,7 @@ from appliance.core.errors import InputError
 from appliance.core.models import Model
 from appliance.core.settings import Battle
 from appliance.methods.battle.rules import Rules
+from appliance.methods.jury import check_room, has_room
 
 _PROMPT_TOKENS = 400  # rules, topic and question
 
@@ -19,12 +20,8 @@ def juror_coverage(battle: Battle) -> dict[tuple[str, str], list[str]]:
         if not (eligible := rules.jury.eligible([first, second])):
             raise InputError(_no_juror(rules, first, second))
         needed = first.generation.max_tokens + second.generation.max_tokens + _PROMPT_TOKENS
-        if not (able := [juror.name for juror in eligible if (juror.context or needed) >= needed]):
-            raise InputError(
-                f"A duel of {first.name} and {second.name} can reach {needed:,} tokens, but the juror "
-                f"{eligible[0].name} has a context of {eligible[0].context:,}. Raise its `context`, lower "
-                "`max_tokens`, or add another juror."
-            )
+        if not (able := [juror.name for juror in eligible if has_room(juror, needed)]):
+            check_room(eligible[0], needed, f"A duel of {first.name} and {second.name}")
         coverage[first.name, second.name] = able
     return coverage
 
