@@ -4,6 +4,7 @@ import json
 import shutil
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import click
@@ -29,26 +30,27 @@ def suite(bench: Bench) -> Iterator[Row]:
         raise click.ClickException("The battle's peers are not built. Run: scripts/build-engine ARCHIVE")
     _prepare(bench)
     times, setups = defaultdict(list), {}
+
+    def note(side: str, seconds: float) -> None:
+        times[side].append(seconds)
+        click.echo(f"  {side}: {seconds:.0f} s", err=True)
+
     for repeat in range(bench.repeats):
         command = (APPLIANCE, "battle", "battle.toml", "--out", f"run-{repeat}", "--offline")
-        times["ours"].append(seconds(lambda command=command: run(*command, folder=bench.scratch)))
+        note("ours", seconds(partial(run, *command, folder=bench.scratch)))
         with Record(bench.scratch / f"run-{repeat}" / RECORD, write=False) as record:
-            written, read = groups_of(record, written=True), groups_of(record, written=False)
+            written, read = groups_of(record, written=True), _judging(groups_of(record, written=False))
             waves = [wave for load in record.loads() if load.model == _JUROR for wave in load.facts["waves"]]
-        times["our judging"].append(sum(wave["seconds"] for wave in waves))
-        times["ceiling"].append(_ceiling_seconds(_judging(read)))
+        note("our judging", sum(wave["seconds"] for wave in waves))
+        note("ceiling", _ceiling_seconds(read))
 
-        setups = setups or {"written": tuned(written), "read": tuned(_judging(read))}
+        setups = setups or {"written": tuned(written), "read": tuned(read)}
         # Both of the server's battles write the same texts, so that part is timed once.
-        writing_s = server_seconds([group for group in written if group.stage != JUDGING], setups["written"])
-        times["server"].append(writing_s + server_seconds(_judging(written), setups["written"]))
-        times["same calls"].append(writing_s + server_seconds(_judging(read), setups["read"]))
+        note("its writing", server_seconds([g for g in written if g.stage != JUDGING], setups["written"]))
+        note("server", times["its writing"][-1] + server_seconds(_judging(written), setups["written"]))
+        note("same calls", times["its writing"][-1] + server_seconds(read, setups["read"]))
         if bench.quick or bench.thorough:
-            times["loop"].append(seconds(lambda groups=written: [_loop(group) for group in groups]))
-        click.echo(
-            f"  the server's writing {writing_s:.0f} s, {', '.join(f'{k} {v[-1]:.0f} s' for k, v in times.items())}",
-            err=True,
-        )
+            note("loop", sum(seconds(partial(_loop, group)) for group in written))
 
     yield compared("battle-vs-server", times["ours"], times["server"], 2)
     yield compared("same-calls-vs-server", times["ours"], times["same calls"], 1.2)
