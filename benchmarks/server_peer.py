@@ -44,8 +44,9 @@ def tuned(groups: list[Group]) -> dict[str, Setup]:
     return best
 
 
-def server_seconds(groups: list[Group], setups: dict[str, Setup]) -> float:
-    return sum(_run(group, setups[group.stage]) for group in groups)
+def serve_all(groups: list[Group], setups: dict[str, Setup]) -> None:
+    for group in groups:
+        _run(group, setups[group.stage])
 
 
 def _run(group: Group, setup: Setup, *, cached: bool = True) -> float:

@@ -1,13 +1,15 @@
-"""The example files on the demo's real models, shortened."""
+"""Grading, arena, vision and monitor through the command line: resumed, and on the demo's real models."""
 
+import json
 import tomllib
 from pathlib import Path
 
 import pytest
 import tomli_w
 
+from appliance.cli.example_images import plate
 from tests.conftest import ROOT
-from tests.support.cli import appliance, appliance_json
+from tests.support.cli import appliance, appliance_json, write_battle
 
 
 def shortened(name, **changes):
@@ -16,6 +18,22 @@ def shortened(name, **changes):
         file[table] |= keys
     Path("short.toml").write_text(tomli_w.dumps(file))
     return "short.toml"
+
+
+@pytest.mark.parametrize("command", ["grade", "arena", "vision"])
+def test_a_spent_budget_stops_a_run_and_the_same_command_goes_on_with_it(server, command):
+    Path("images").mkdir()
+    for number in range(8):
+        plate(str(number), "").save(f"images/{number}.png")
+    Path("images/labels.csv").write_text("file,defect\n" + "".join(f"{n}.png,{n % 2}\n" for n in range(8)))
+    price = {"input": 0, "output": 1000}  # a cent for each of the stand-in's replies
+    models = [server.model(name, role="answeronly", price=price) for name in ("a", "b")]
+    models.append(server.model("judge", role="judgeonly", price=price, max_tokens=16))
+    tables = {"grade": {"per_category": 1}, "vision": {"images": "images"}}
+    assert "budget" in appliance(command, write_battle(models, **tables, max_cost_usd=0.1), code=1).stderr
+    assert server.asked() and "Resuming" in appliance(command, write_battle(models, **tables, max_cost_usd=9)).stderr
+    asked = [json.dumps(body) for body in server.asked()]
+    assert len(set(asked)) == len(asked) and len(list(Path("runs").iterdir())) == 1
 
 
 def test_grade_arena_and_monitor_run_on_real_models_and_meet_on_the_leaderboard(real_store):

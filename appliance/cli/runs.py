@@ -64,6 +64,8 @@ def resume_run(run: Path | None, *, max_cost_usd: float | None, retry_failed: bo
         raise InputError("There is no unfinished run in runs/. Name the folder of one that lies elsewhere.")
     with writing_run(folder) as record:
         begun = _beginning(folder, record)
+        if retry_failed and begun.settings.outlasts_outages:
+            raise InputError(f"The failures in {folder} are what it measured. Start a new run, or name another one.")
         if max_cost_usd is not None:
             note_settings(record, replace(begun.settings, max_cost_usd=max_cost_usd))
         if retry_failed and kind_of(begun.settings).method_of(begun.revision):

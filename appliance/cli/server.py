@@ -70,7 +70,7 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 30
 
     def do_GET(self) -> None:
-        name = unquote(self.path.partition("?")[0], errors="surrogateescape").removeprefix("/") or "index.html"
+        name = unquote(self.path.partition("?")[0]).removeprefix("/") or "index.html"
         if not self.server.answers_to(self.headers.get("Host", "localhost")):
             self.send_error(HTTPStatus.FORBIDDEN, explain="Use the address that appliance serve printed")
         elif (body := self.server.content(name)) is None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from appliance.core.errors import ApplianceError
+from appliance.core.wording import printable
 from appliance.engine.record import Record, looks_whole
 from appliance.report.board.digest import Digest, parse_digest
 from appliance.report.folder import DIGEST, RECORD, RESULT
@@ -31,11 +32,13 @@ def read_runs(runs: Path) -> Runs:
     skipped = {}
     for name in (name for name in folders if not name.startswith(".")):
         try:
+            if printable(name) != name:
+                raise _Skipped("its name is not plain text")
             digest = _digest_in(runs / name)
             if (first := by_start.setdefault((digest.started_at, digest.kind), (name, digest))[0]) != name:
                 raise _Skipped(f"it is a copy of {first}")
         except _Skipped as reason:
-            skipped[name] = str(reason)
+            skipped[printable(name)] = str(reason)
         except OSError as error:
             skipped[name] = f"it cannot be read: {error.strerror}"
     return Runs(dict(by_start[key] for key in sorted(by_start)), skipped)

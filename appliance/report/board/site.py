@@ -104,7 +104,7 @@ class Site:
             if who.model == model["model"]
         )
         runs = list(islice(took_part, _MOST_RUNS))
-        links = [f"../runs/{quote(run[0], errors='surrogateescape')}/{PAGE}" for run in runs]
+        links = [f"../runs/{quote(run[0])}/{PAGE}" for run in runs]
         return _page(
             title=model["name"],
             about=model["about"],
