@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -17,9 +18,8 @@ from appliance.report.folder import RECORD
 from benchmarks.commands import APPLIANCE, ENGINE_TOOLS, run
 from benchmarks.engine import QUESTIONS
 from benchmarks.replay import JUDGING, Group, fewest_tokens, groups_of
-from benchmarks.server_peer import serve_all, tuned
-from benchmarks.timing import Bench, Row, compared
-from benchmarks.turns import seconds_in_turns
+from benchmarks.server_peer import server_seconds, tuned
+from benchmarks.timing import Bench, Row, compared, seconds
 
 _QUANTS = ("q8_0", "q6_k", "q5_k_m", "q4_k_m", "q4_0", "q2_k")
 _JUROR = "smollm2-360m:q4_0"
@@ -29,27 +29,34 @@ def suite(bench: Bench) -> Iterator[Row]:
     if not (ENGINE_TOOLS / "llama-server").exists():
         raise click.ClickException("The battle's peers are not built. Run: scripts/build-engine ARCHIVE")
     _prepare(bench)
-    # A first battle, which is not timed as a whole, gives the peers their prompts and lengths.
-    run(APPLIANCE, "battle", "battle.toml", "--out", "first", "--offline", folder=bench.scratch)
-    with Record(bench.scratch / "first" / RECORD, write=False) as record:
-        written, read = groups_of(record, written=True), groups_of(record, written=False)
-        waves = [wave for load in record.loads() if load.model == _JUROR for wave in load.facts["waves"]]
-    yield compared(
-        "judging-vs-ceiling", [sum(wave["seconds"] for wave in waves)], [_ceiling_seconds(_judging(read))], 0.9
-    )
+    times, setups = defaultdict(list), {}
 
-    setups = tuned(written)
-    peers = {
-        "battle-vs-server": (partial(serve_all, written, setups), 2),
-        "same-calls-vs-server": (partial(serve_all, read, setups | tuned(_judging(read))), 1.2),
-    }
-    if bench.quick or bench.thorough:
-        peers["battle-vs-loop"] = (partial(_loop_all, written), 8 if native.gpus() else 3)
-    sides = {name: job for name, (job, _) in peers.items()}
-    sides["ours"] = partial(run, APPLIANCE, "battle", "battle.toml", "--fresh", "--offline", folder=bench.scratch)
-    repeats = [seconds_in_turns(sides) for _ in range(bench.repeats)]
-    for name, (_, target) in peers.items():
-        yield compared(name, [each["ours"] for each in repeats], [each[name] for each in repeats], target)
+    def note(side: str, seconds: float) -> None:
+        times[side].append(seconds)
+        click.echo(f"  {side}: {seconds:.0f} s", err=True)
+
+    for repeat in range(bench.repeats):
+        command = (APPLIANCE, "battle", "battle.toml", "--out", f"run-{repeat}", "--offline")
+        note("ours", seconds(partial(run, *command, folder=bench.scratch)))
+        with Record(bench.scratch / f"run-{repeat}" / RECORD, write=False) as record:
+            written, read = groups_of(record, written=True), _judging(groups_of(record, written=False))
+            waves = [wave for load in record.loads() if load.model == _JUROR for wave in load.facts["waves"]]
+        note("our judging", sum(wave["seconds"] for wave in waves))
+        note("ceiling", _ceiling_seconds(read))
+
+        setups = setups or {"written": tuned(written), "read": tuned(read)}
+        # Both of the server's battles write the same texts, so that part is timed once.
+        note("its writing", server_seconds([g for g in written if g.stage != JUDGING], setups["written"]))
+        note("server", times["its writing"][-1] + server_seconds(_judging(written), setups["written"]))
+        note("same calls", times["its writing"][-1] + server_seconds(read, setups["read"]))
+        if bench.quick or bench.thorough:
+            note("loop", sum(seconds(partial(_loop, group)) for group in written))
+
+    yield compared("battle-vs-server", times["ours"], times["server"], 2)
+    yield compared("same-calls-vs-server", times["ours"], times["same calls"], 1.2)
+    if times["loop"]:
+        yield compared("battle-vs-loop", times["ours"], times["loop"], 8 if native.gpus() else 3)
+    yield compared("judging-vs-ceiling", times["our judging"], times["ceiling"], 0.9)
 
 
 def _prepare(bench: Bench) -> None:
@@ -75,11 +82,6 @@ def _ceiling_seconds(groups: list[Group]) -> float:
     options = ("-m", groups[0].path, "-n", "0", "-t", str(physical_cores()), "-o", "json")
     [measured] = json.loads(run(ENGINE_TOOLS / "llama-bench", *options))
     return fewest_tokens([job for group in groups for job in group.jobs]) / measured["avg_ts"]
-
-
-def _loop_all(groups: list[Group]) -> None:
-    for group in groups:
-        _loop(group)
 
 
 def _loop(group: Group) -> None:

@@ -44,9 +44,8 @@ def tuned(groups: list[Group]) -> dict[str, Setup]:
     return best
 
 
-def serve_all(groups: list[Group], setups: dict[str, Setup]) -> None:
-    for group in groups:
-        _run(group, setups[group.stage])
+def server_seconds(groups: list[Group], setups: dict[str, Setup]) -> float:
+    return sum(_run(group, setups[group.stage]) for group in groups)
 
 
 def _run(group: Group, setup: Setup, *, cached: bool = True) -> float:
