@@ -41,16 +41,23 @@ def run_method(
     outlasts_outages: bool = False,
 ) -> T:
     """The endpoints among `models` are checked before anything else starts, unless the run outlasts outages."""
-    scheduler = _Scheduler(method, seed, record, backend, watcher, Budget(max_cost_usd, record, models, watcher))
+    budget = Budget(max_cost_usd, record, models, watcher)
     try:
-        return asyncio.run(scheduler.run(models, outlasts_outages))
+        return asyncio.run(_Scheduler(method, seed, record, backend, watcher, budget, outlasts_outages).run(models))
     except BaseExceptionGroup as group:
         raise group.exceptions[0] from None
 
 
 class _Scheduler(Generic[T]):
     def __init__(
-        self, method: Asking[T], seed: int, record: Record, backend: Backend, watcher: Watcher, budget: Budget
+        self,
+        method: Asking[T],
+        seed: int,
+        record: Record,
+        backend: Backend,
+        watcher: Watcher,
+        budget: Budget,
+        outlasts_outages: bool,
     ) -> None:
         self._record = record
         self._backend = backend
@@ -65,11 +72,10 @@ class _Scheduler(Generic[T]):
         self._phases: dict[str, str] = {}  # of each model that is loaded or loading
         self._phase: str | None = None  # of the latest reply
         self._last_loaded = ""
-        self._outlasts_outages = False
-
-    async def run(self, models: Sequence[Model], outlasts_outages: bool) -> T:
         self._outlasts_outages = outlasts_outages
-        checked = [] if outlasts_outages else models
+
+    async def run(self, models: Sequence[Model]) -> T:
+        checked = [] if self._outlasts_outages else models
         try:
             async with aclosing(self._backend), self._tasks:
                 await asyncio.gather(*(self._tasks.create_task(self._endpoints.check(model)) for model in checked))

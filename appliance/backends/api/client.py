@@ -23,7 +23,7 @@ _TEMPLATE_TOKENS = 600  # that a provider may add to a prompt, most of them to e
 _SHORTEST_SECRET = 8  # placeholders such as "none" are no secret, and occur in answers
 _DEADLINE_STRIKES = 3
 _EMPTY = "the reply is empty"
-_IMAGE_TOKENS = 50_000  # the dearest that a provider is known to count for one
+_IMAGE_TOKENS = 50_000  # a generous guess at the most that a provider counts for one
 _LONGEST_PROBE_S = 120.0  # long enough for a server to load its model
 
 

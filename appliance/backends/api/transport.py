@@ -46,12 +46,15 @@ class Exchange:
 
     def __init__(self, wire: Wire, most_bytes: int) -> None:
         self.collected = Collected()
-        self.accepted = False
         self.status: int | None = None
         self.first_token_s: float | None = None
         self._wire = wire
         self._most_bytes = most_bytes
         self._started_at = time.perf_counter()
+
+    @property
+    def accepted(self) -> bool:
+        return httpx.codes.is_success(self.status or 0)
 
     @property
     def elapsed_s(self) -> float:
@@ -65,7 +68,6 @@ class Exchange:
             if not response.is_success:
                 await response.aread()
                 raise Rejected(fault_of_response(response.status_code, response.headers, response.text))
-            self.accepted = True
             if "text/event-stream" not in response.headers.get("Content-Type", ""):
                 self._wire.read(self.collected, json.loads(await response.aread()))
                 return

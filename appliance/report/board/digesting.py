@@ -5,6 +5,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 
+from appliance.core.calls import phase_of
 from appliance.core.models import Model, Weights
 from appliance.core.settings import Settings
 from appliance.core.suites import Contest, Contestant
@@ -30,7 +31,7 @@ def digest_of(record: Record, settings: Settings, result: Result, result_bytes: 
         kind=result["kind"],
         result_bytes=result_bytes,
         models=[_who(entrant, outcomes[name]) for name, entrant in entrants.items()],
-        timings=[_timed(record, result, row, _identity(entrants[row["model"]])) for row in result["speed"] if row["n"]],
+        timings=list(_timings(record, result, entrants)),
         pings=[
             Pinged(_identity(entrants[row["model"]]), row["error"], row["status"], row["response_s"])
             for row in result.get("availability", [])
@@ -100,15 +101,20 @@ def _outcomes(result: Result) -> dict[str, list[str]]:
     return said
 
 
-def _timed(record: Record, result: Result, row: Row, identity: str) -> Timed:
-    hardware, name = result["hardware"], row["model"]
-    asked = record.request(f"{speed.PHASE}/1/{name}") or {}
-    load_ids = [
-        c.load_id
-        for c in record.calls()
-        if c.model == name and c.key.startswith(f"{speed.PHASE}/") and not c.reply.failure
-    ]
-    facts = next((load.facts for load in record.loads() if load.id == load_ids[-1]), {})
+def _timings(record: Record, result: Result, entrants: dict[str, Contestant]) -> Iterator[Timed]:
+    if rows := [row for row in result["speed"] if row["n"]]:
+        timed = (call for call in record.calls() if phase_of(call.key) == speed.PHASE and not call.reply.failure)
+        last_loads = {call.model: call.load_id for call in timed}
+        facts: dict[int | None, Row] = {load.id: load.facts for load in record.loads()}
+        for row in rows:
+            name = row["model"]
+            asked = record.request(f"{speed.PHASE}/1/{name}") or {}
+            pool = _speed_pool(result["hardware"], facts.get(last_loads[name], {}), asked)
+            figures = row["latencies_s"], row["ttft_p50_s"], row["tokens_per_s"], row["marks"]
+            yield Timed(_identity(entrants[name]), pool, *figures)
+
+
+def _speed_pool(hardware: Row, facts: Row, asked: Row) -> str:
     place = {"cpu": "on the CPU", "gpu": "on the GPU", None: "through an endpoint"}
     description = [
         *(hardware.get("location"), hardware.get("cpu"), ", ".join(facts.get("gpus", []))),
@@ -118,8 +124,7 @@ def _timed(record: Record, result: Result, row: Row, identity: str) -> Timed:
         f"{asked['generation']['max_tokens']} tokens",
     ]
     rig = [hardware.get("cores"), hardware.get("driver"), facts.get("gpu_uuids"), facts.get("engine")]
-    pool = _pool(description, rig, asked["messages"], asked["generation"])
-    return Timed(identity, pool, row["latencies_s"], row["ttft_p50_s"], row["tokens_per_s"], row["marks"])
+    return _pool(description, rig, asked["messages"], asked["generation"])
 
 
 def _gradings(result: Result, entrants: dict[str, Contestant]) -> Iterator[Marked]:
