@@ -9,11 +9,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from appliance.backends.llama.engine import speaker_of
-from appliance.backends.llama.messages import Load
 from appliance.backends.llama.native import NativeModel
 from appliance.backends.llama.recall import shared_length
-from appliance.backends.llama.turn import Speaker, Turn
+from appliance.backends.llama.turn import Speaker, Turn, speaker_of
 from appliance.core.calls import Call, Message, Prompt, Reading, phase_of
 from appliance.core.models import Generation
 from appliance.engine.record import Record
@@ -82,4 +80,4 @@ def fewest_tokens(jobs: list[Job]) -> int:
 
 @cache
 def _speaker(path: Path, today: date) -> Speaker:
-    return speaker_of(NativeModel(path, 0, vocabulary_only=True), Load(path.name, path, today, context=2**20))
+    return speaker_of(NativeModel(path, 0, vocabulary_only=True), path.name, today, 2**20)

@@ -6,19 +6,17 @@ from typing import Any
 
 from appliance.backends.llama import native
 from appliance.backends.llama.batching import Batcher
-from appliance.backends.llama.chat import ChatTemplate, TemplateError
+from appliance.backends.llama.chat import TemplateError
 from appliance.backends.llama.messages import Load
 from appliance.backends.llama.native import Context, EngineError, NativeModel
 from appliance.backends.llama.placement import device_name
 from appliance.backends.llama.recall import Recall
 from appliance.backends.llama.room import least_room, room_for, smaller
 from appliance.backends.llama.scoring import Scorer
-from appliance.backends.llama.turn import Speaker, TooLong, Turn
-from appliance.backends.llama.vocabulary import Vocabulary
+from appliance.backends.llama.turn import TooLong, Turn, speaker_of
 from appliance.backends.telemetry.host import physical_cores
 from appliance.core.calls import Call, Reply, Scoring
 from appliance.core.errors import OperatorError
-from appliance.core.reasoning import style_in
 from appliance.store.header import read_header
 from appliance.store.shape import Room, shape_of
 
@@ -32,7 +30,7 @@ class Engine:
         self._most = load.room
         step_downs: list[str] = []
         self._model = _load(load, self._threads, step_downs)
-        self._speaker = speaker_of(self._model, load)
+        self._speaker = speaker_of(self._model, load.name, load.today, load.context)
         self._recall = Recall(can_rewind=self._model.can_rewind)
         gpu_layers, layers = self._model.gpu_layers, self._model.layers
         self.facts: dict[str, Any] = {
@@ -121,16 +119,3 @@ def _load(load: Load, threads: int, step_downs: list[str]) -> NativeModel:
         gpu_layers = len(shape_of([read_header(load.path)]).layers) if gpu_layers < 0 else gpu_layers
         gpu_layers -= max(1, gpu_layers // 8)
         step_downs.append(f"to {gpu_layers} GPU layers")
-
-
-def speaker_of(model: NativeModel, load: Load) -> Speaker:
-    source, vocabulary = model.chat_template, Vocabulary(model)
-    try:
-        if not source:
-            raise TemplateError("the file has none")
-        template = ChatTemplate(source, vocabulary.start_text, vocabulary.end_text, load.today)
-    except TemplateError as error:
-        raise OperatorError(
-            f"The chat template of {load.name} cannot be used: {error}. Take another file of this model."
-        ) from error
-    return Speaker(vocabulary, template, style_in(source), load.context or model.trained_context)

@@ -8,15 +8,17 @@ import time
 from collections import defaultdict
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass, replace
+from datetime import date
 from itertools import takewhile
 
-from appliance.backends.llama.chat import ChatTemplate
+from appliance.backends.llama.chat import ChatTemplate, TemplateError
 from appliance.backends.llama.grammar import grammar_for
-from appliance.backends.llama.native import Logits
+from appliance.backends.llama.native import Logits, NativeModel
 from appliance.backends.llama.sampling import BrokenLogits, Grammar, Sampler, probabilities_of
 from appliance.backends.llama.vocabulary import Vocabulary
 from appliance.core.calls import Call, Conversation, Message, Prompt, Reading, Recurring, Reply
-from appliance.core.reasoning import THINK_TAGS, ReasoningStyle
+from appliance.core.errors import OperatorError
+from appliance.core.reasoning import THINK_TAGS, ReasoningStyle, style_in
 
 Steps = Generator[list[int], Logits, Reply]
 
@@ -41,6 +43,19 @@ class Speaker:
             return text
         # Many templates have no switch, and open the reasoning whatever they are told.
         return text + (style.closer + style.before_answer if text.rstrip().endswith(style.opener) else style.instead)
+
+
+def speaker_of(model: NativeModel, name: str, today: date, context: int | None) -> Speaker:
+    source, vocabulary = model.chat_template, Vocabulary(model)
+    try:
+        if not source:
+            raise TemplateError("the file has none")
+        template = ChatTemplate(source, vocabulary.start_text, vocabulary.end_text, today)
+    except TemplateError as error:
+        raise OperatorError(
+            f"The chat template of {name} cannot be used: {error}. Take another file of this model."
+        ) from error
+    return Speaker(vocabulary, template, style_in(source), context or model.trained_context)
 
 
 class TooLong(Exception):
