@@ -20,6 +20,7 @@ from appliance.store.progress import silent
 from appliance.store.pull import pull
 from benchmarks.commands import APPLIANCE, ENGINE_TOOLS, run, timed_by_appliance
 from benchmarks.timing import Bench, Row, seconds, within
+from tests.support.gpus import on_first_card
 
 _SUBJECTS = "volcanoes rain bees eclipses bread trains glass sleep tides music iron rivers maps salt wind clocks"
 QUESTIONS = [f"Explain in detail what is known about {subject}." for subject in _SUBJECTS.split()]
@@ -43,7 +44,7 @@ def answers_against_loop(bench: Bench, name: str, path: Path, target: float) -> 
     calls = [Call(text, model, Prompt(exchange(_RULES, text), Generation(_TOKENS)), 1) for text in QUESTIONS]
 
     async def ours() -> float:
-        async with start_worker(Load(name, path, date.today())) as worker:
+        async with start_worker(Load(name, path, date.today(), on_first_card(path))) as worker:
             started_at = time.perf_counter()
             tokens = [reply.output_tokens or 0 async for replies in worker.run(calls) for reply in replies.values()]
             return 1000 * (time.perf_counter() - started_at) / sum(tokens)

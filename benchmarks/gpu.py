@@ -7,7 +7,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from appliance.backends.machine import machine_of
+from appliance.backends.machine import Survey
 from appliance.backends.telemetry.nvml import Nvml
 from benchmarks import measuring
 from benchmarks.commands import run, timed_by_appliance
@@ -20,7 +20,8 @@ _BLOCK = np.dtype([("scale", np.float16), ("weights", np.uint8, 16)])  # 32 weig
 
 
 def suite(bench: Bench) -> Iterator[Row]:
-    cards = machine_of(Nvml().read()).cards
+    with Survey() as survey:
+        cards = survey.machine.cards
     name, sizes = ("8B", (32, 4096, 14336, 128256)) if cards else ("rehearsal", (4, 512, 1024, 8192))
     path = _write_model(bench.scratch / "random-Q4_0.gguf", *sizes)
     if cards:

@@ -80,4 +80,4 @@ def fewest_tokens(jobs: list[Job]) -> int:
 
 @cache
 def _speaker(path: Path, today: date) -> Speaker:
-    return speaker_of(NativeModel(path, 0, vocabulary_only=True), path.name, today, 2**20)
+    return speaker_of(NativeModel(path, vocabulary_only=True), path.name, today, 2**20)

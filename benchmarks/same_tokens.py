@@ -9,9 +9,10 @@ from appliance.backends.llama.native import NativeModel
 from appliance.backends.llama.scoring import scoring_context
 from appliance.backends.llama.vocabulary import Vocabulary
 from appliance.backends.telemetry.host import physical_cores
+from tests.support.gpus import on_first_card
 
 path, text, folder, chunks, compares = sys.argv[1:]
-model = NativeModel(Path(path), -1)
+model = NativeModel(Path(path), on_first_card(Path(path)))
 context, stored = scoring_context(model, 512, physical_cores()), [Path(folder, str(n)) for n in range(int(chunks))]
 if compares == "True":
     print(fmean(value for each in stored for value in compare_with_reference(context, each)["divergences"]))

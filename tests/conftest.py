@@ -9,7 +9,9 @@ from playwright.sync_api import sync_playwright
 
 from tests.support.chat import ChatServer
 from tests.support.cli import appliance_json
+from tests.support.gpus import build_simulated_gpu
 from tests.support.hub import Hub
+from tests.support.shapes import MODELS, write
 from tests.support.tiny_models import write_tiny_model
 
 ROOT = Path(__file__).parents[1]
@@ -55,6 +57,31 @@ def tiny_field():
         {"model": str(write_tiny_model(Path(f"{name}.gguf"), kind, seed=seed, name=name))}
         for seed, (name, kind) in enumerate([("llama", "dense"), ("gemma", "sliding-window"), ("qwen", "hybrid")])
     ]
+
+
+@pytest.fixture(scope="session")
+def simulated_gpu(tmp_path_factory):
+    return build_simulated_gpu(tmp_path_factory.mktemp("gpu") / "simulated-gpu.so")
+
+
+@pytest.fixture
+def simulate(simulated_gpu, monkeypatch):
+    """Gives the processes that start from now on cards of so many MiB, and hides the real ones."""
+
+    def with_cards(*sizes, **settings):
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+        monkeypatch.setenv("GGML_BACKEND_PATH", str(simulated_gpu))
+        for name, value in {"mib": ",".join(map(str, sizes)), **settings}.items():
+            monkeypatch.setenv(f"SIMULATED_GPU_{name.upper()}", str(value))
+
+    return with_cards
+
+
+@pytest.fixture(scope="session")
+def real_shapes(tmp_path_factory):
+    """Paths by name. They can be planned for, but not loaded."""
+    folder = tmp_path_factory.mktemp("shapes")
+    return {name: write(folder / f"{name}.gguf", *model(), vocabulary=300) for name, model in MODELS.items()}
 
 
 @pytest.fixture

@@ -2,11 +2,11 @@
 
 import pytest
 
-from appliance.backends.machine import machine_of
 from appliance.backends.telemetry.nvml import Nvml
+from appliance.core.llama_build import gpu_backend
 from tests.support.cli import appliance, appliance_json, write_battle
 
-pytestmark = pytest.mark.skipif(not machine_of(Nvml().read()).cards, reason="needs a GPU and a CUDA build")
+pytestmark = pytest.mark.skipif(not (gpu_backend() and Nvml().read()), reason="needs a GPU and a CUDA build")
 
 
 def test_a_battle_runs_on_the_gpu_by_default_and_measures_it(tiny_field):

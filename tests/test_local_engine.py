@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from llama_cpp import Llama
 
-from appliance.backends.llama import native
 from appliance.backends.llama.engine import Engine
 from appliance.backends.llama.messages import Load
 from appliance.core.calls import Call, Prompt, Reading, exchange
@@ -17,6 +16,7 @@ from appliance.core.models import Generation
 from appliance.methods.battle.duels import Verdict
 from appliance.methods.forms import filled_in, schema_of
 from appliance.store.shape import Room
+from tests.support.gpus import on_first_card
 from tests.support.scripted import local
 from tests.support.tiny_models import ARCHITECTURES, write_tiny_model
 
@@ -30,7 +30,8 @@ ANSWERS = [
 
 
 def load(path, **settings):
-    return Engine(Load("it", path, date(2027, 1, 1), **settings))
+    """On the first GPU, if there is one."""
+    return Engine(Load("it", path, date(2027, 1, 1), on_first_card(path), **settings))
 
 
 def run(engine, prompts, seeds=None):
@@ -142,15 +143,8 @@ def test_damaged_weights_give_a_failure_and_no_number(tmp_path):
     assert all("NaN" in reply.failure for reply in replies)
 
 
-@pytest.mark.skipif(bool(native.gpus()), reason="this machine has a GPU")
-def test_without_a_gpu_the_placement_says_cpu_and_a_gpu_request_is_an_error(tmp_path):
+def test_an_unknown_architecture_names_the_engines_version(tmp_path):
     path = write_tiny_model(tmp_path / "tiny.gguf")
-    assert load(path).facts["device"] == "cpu"
-    with pytest.raises(OperatorError, match="finds no GPU"):
-        load(path, gpu_layers=99, insists=True)
-
-
-@pytest.mark.skipif(not native.gpus(), reason="needs a GPU")
-def test_with_a_gpu_every_layer_goes_there_by_default(tmp_path):
-    path = write_tiny_model(tmp_path / "tiny.gguf")
-    assert [load(path, gpu_layers=n).facts["device"] for n in (-1, 2, 0)] == ["gpu", "gpu+cpu", "cpu"]
+    path.write_bytes(path.read_bytes().replace(b"llama", b"xlama", 1))
+    with pytest.raises(OperatorError, match=r"llama-cpp-python 0\.\d+.*unknown model architecture.*Upgrade"):
+        load(path)

@@ -10,6 +10,7 @@ from appliance.cli.lineups import battle_lineup
 from appliance.methods.battle.coverage import juror_coverage
 from tests.support.chat import completion, stream
 from tests.support.cli import appliance, appliance_json, write_battle
+from tests.support.shapes import MODELS, write
 
 
 def test_speed_times_local_files_ten_times_each_with_every_prompt_token_and_at_depth(tiny_field):
@@ -35,20 +36,34 @@ def test_speed_takes_endpoints_from_a_file_and_a_delay_is_never_understated(serv
 def repository(hub, gguf):
     def of_size(megabytes):
         return gguf(
-            edit=lambda tensors: tensors.update({"blk.0.ffn_exps.weight": np.ones(megabytes * 2**18, np.float32)})
+            edit=lambda tensors: tensors.update({"blk.0.ffn_extra.weight": np.ones(megabytes * 2**18, np.float32)})
         )
 
     hub.publish("a/qwen", {"M-Q2_K.gguf": of_size(10), "M-Q4_K_M.gguf": of_size(20), "M-Q8_0.gguf": of_size(60)})
     return "a/qwen"
 
 
-def test_fit_reads_one_header_by_range_and_answers_for_another_card(hub, repository, tmp_path):
-    rows = appliance_json("fit", repository, "--vram", "0.8", "--context", 1024)["quants"]
+def test_fit_reads_headers_by_range_and_answers_for_another_card(hub, repository, tmp_path):
+    rows = appliance_json("fit", repository, "--vram", "1.785", "--context", 1024)["quants"]
     assert [(row["quant"], row["fits"]) for row in rows] == [("q2_k", True), ("q4_k_m", True), ("q8_0", False)]
-    assert all(row["memory_bytes"] > row["size_bytes"] for row in rows) and len(hub.downloads) == 1
+    assert all(row["memory_bytes"] > row["size_bytes"] for row in rows) and len(hub.downloads) == 3
     assert not list(tmp_path.glob("store/**/*.gguf"))
-    assert "partly" in appliance("fit", repository, "--vram", "0.8GB").stdout
+    assert "partly" in appliance("fit", repository, "--vram", "1.785GB").stdout
     assert "such as 24" in appliance("fit", repository, "--vram", "lots", code=2).stderr
+
+
+def test_quants_that_are_not_downloaded_are_placed_as_their_files_will_be_from_one_whole_header(hub, simulate):
+    quants = {"Q3_K_M": "Qwen3.8-27B-Q3_K_M", "Q4_K_M": "Qwen3.8-27B-Q4_K_M", "Q8_0": "Qwen3.8-27B-Q8_0"}
+    files = {f"M-{quant}.gguf": write(Path(f"{name}.gguf"), *MODELS[name](), 30_000) for quant, name in quants.items()}
+    # Another file of the same name's stem, with tensors that the first lacks.
+    files["M-F16.gguf"] = write(Path("other-F16.gguf"), *MODELS["gpt-oss-120b-MXFP4"](), 30_000)
+    hub.publish("a/b", files, hashed=False)
+    simulate(11500, 8000)
+    published = appliance_json("fit", "a/b", "--ram", 64)["quants"]
+    for row, path in zip(published, files.values(), strict=True):
+        [on_disk] = appliance_json("fit", path, "--ram", 64)["quants"]
+        assert all(row[key] == on_disk[key] for key in ("flags", "card_bytes", "ram_bytes", "slots"))
+    assert len({digest for digest, start in hub.downloads if start == 0}) == 2
 
 
 def test_a_dry_run_shows_placement_download_size_and_duration(hub, repository, server):
@@ -65,7 +80,7 @@ def test_a_dry_run_shows_placement_download_size_and_duration(hub, repository, s
     ("arguments", "largest", "juror"),
     [
         (["--vram", "24"], "qwen-27b:q6_k", "gemma-31b:q4_0"),
-        (["--vram", "8"], "qwen3-8b:q6_k", "ministral-8b:q4_k_m"),
+        (["--vram", "8"], "qwen3-8b:q5_k_m", "ministral-8b:q4_k_m"),
         (["gemma-31b", "--vram", "2x24"], "gemma-31b:q8_0", "qwen-27b:q4_k_m"),
     ],
 )
@@ -77,6 +92,11 @@ def test_init_writes_a_battle_that_fits_with_a_juror_of_another_family(arguments
     ]
     assert set(map(tuple, juror_coverage(battle_lineup(Path("battle.toml")).settings).values())) == {(juror,)}
     assert "never overwritten" in appliance("init", "--offline", code=2).stderr
+
+
+def test_init_on_a_small_card_takes_the_smallest_quants_and_says_that_they_do_not_fit():
+    appliance("init", "qwen-27b", "--vram", 12, "--ram", 32, "--offline")
+    assert "qwen-27b:q2_k" in (text := Path("battle.toml").read_text()) and "partly on the CPU" in text
 
 
 def test_init_takes_the_quants_that_a_repository_really_has(repository):

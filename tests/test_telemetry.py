@@ -1,29 +1,28 @@
-"""Real runs of tiny models, beside a stand-in for NVML that shows two cards."""
+"""Real runs of tiny models, beside a stand-in for NVML that shows the two simulated cards."""
 
 import time
-from pathlib import Path
+from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
-import psutil
 import pynvml
 import pytest
 
-from appliance.backends import machine
+from appliance.backends import rig
+from appliance.backends.llama.process import start_worker
 from appliance.backends.telemetry.nvml import Nvml
 from appliance.cli import doctor
 from appliance.cli.lineups import speed_lineup
 from appliance.cli.runs import start_run
-from appliance.core.errors import InputError, OperatorError
 from tests.support.cli import write_battle
 
 GIB = 2**30
 
 
 class Cards:
-    """Each holds 1 GiB when idle, and 3 GiB more for every worker that was given its UUID."""
+    """Each holds 1 GiB when idle, and 3 GiB more for every worker that has put a model on it."""
 
     def __init__(self, monkeypatch):
-        self.total, self.foreign, self.reasons, self.busy, self.most_at_once = 24 * GIB, 0, 0x4, [80], 0
+        self.total, self.reasons, self.busy, self.most_at_once = 24 * GIB, 0x4, [80], 0
         self.functions = {
             "nvmlInit": lambda: None,
             "nvmlDeviceGetCount": lambda: 2,
@@ -31,6 +30,8 @@ class Cards:
             "nvmlDeviceGetHandleByIndex": lambda index: index,
             "nvmlDeviceGetUUID": lambda card: f"GPU-card{card}",
             "nvmlDeviceGetName": lambda card: "Stand-in",
+            # In another order than llama.cpp's, as with cards of two kinds.
+            "nvmlDeviceGetPciInfo": lambda card: SimpleNamespace(domain=0, bus=2 - card, device=0),
             "nvmlDeviceGetMemoryInfo": self._memory,
             "nvmlDeviceGetUtilizationRates": lambda card: SimpleNamespace(gpu=90),
             "nvmlDeviceGetPowerUsage": lambda card: 200_000 if self._workers(card) else 20_000,
@@ -44,34 +45,36 @@ class Cards:
                 SimpleNamespace(pid=n, smUtil=u) for n, u in enumerate(self.busy)
             ],
         }
+        self._loaded = []
+        monkeypatch.setattr(rig, "start_worker", self._start_worker)
         for name in self.functions:
             assert hasattr(pynvml, name)
             monkeypatch.setattr(pynvml, name, lambda *arguments, name=name: self._call(name, arguments))
-        monkeypatch.setattr(machine, "gpu_backend", lambda: "cuda")
-        monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
 
     def _call(self, name, arguments):
         if name not in self.functions:
             raise pynvml.NVMLError(pynvml.NVML_ERROR_NOT_SUPPORTED)
         return self.functions[name](*arguments)
 
+    @asynccontextmanager
+    async def _start_worker(self, load):
+        self._loaded.append(devices := [card.device for card in load.offload.cards])
+        self.most_at_once = max(self.most_at_once, len(self._loaded))
+        async with start_worker(load) as worker:
+            yield worker
+        self._loaded.remove(devices)
+
     def _workers(self, card):
-        given = []
-        for child in psutil.Process().children():
-            try:
-                given.append(child.environ().get("CUDA_VISIBLE_DEVICES"))
-            except psutil.Error:
-                continue
-        self.most_at_once = max(self.most_at_once, len(set(given) - {None}))
-        return given.count(f"GPU-card{card}")
+        return sum(f"SIM{1 - card}" in devices for devices in self._loaded)
 
     def _memory(self, card):
-        used = GIB + self.foreign + 3 * GIB * self._workers(card)
+        used = GIB + 3 * GIB * self._workers(card)
         return SimpleNamespace(total=self.total, used=used, free=self.total - used)
 
 
 @pytest.fixture
-def cards(monkeypatch):
+def cards(monkeypatch, simulate):
+    simulate(23000, 23000)
     return Cards(monkeypatch)
 
 
@@ -114,37 +117,37 @@ def test_each_call_may_be_unsupported_and_its_value_is_then_not_measured_and_nev
 
 
 def test_a_run_goes_on_where_nvml_can_read_nothing(cards, tiny_field):
-    cards.functions = dict(list(cards.functions.items())[:5])
+    cards.functions = dict(list(cards.functions.items())[:6])
     result = timed(tiny_field[:1])
     assert result["speed"][0]["n"] == 2 and result["speed"][0]["joules_per_token"] is None
     assert [result["telemetry"]["models"][0][key] for key in ("peak_vram_bytes", "energy_j")] == [None, None]
 
 
-def test_models_that_fit_on_separate_cards_are_loaded_side_by_side(cards, tiny_field, monkeypatch):
+def test_models_that_fit_on_cards_of_one_kind_are_loaded_side_by_side(cards, tiny_field):
     result = timed(tiny_field)
-    assert cards.most_at_once == 2 and {model["gpu_uuids"][0] for model in result["models"]} == {
-        "GPU-card0",
-        "GPU-card1",
-    }
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
-    assert {model["gpu_uuids"][0] for model in timed(tiny_field)["models"]} == {"GPU-card1"}
+    assert cards.most_at_once == 2
+    assert {model["gpu_uuids"][0] for model in result["models"]} == {"GPU-card0", "GPU-card1"}
 
 
-def test_another_processes_vram_that_would_push_a_contestant_off_the_gpu_stops_the_run_up_front(cards, tiny_field):
-    cards.foreign = 23 * GIB - 1000
-    with pytest.raises(OperatorError, match="other processes hold"):
-        timed(tiny_field)
-    with pytest.raises(InputError, match="asks for GPU 5"):
-        timed([{**tiny_field[0], "gpus": 5}])
-    assert not Path("runs").exists()
+def test_all_models_are_timed_on_the_same_kind_of_card(cards, tiny_field, simulate):
+    simulate(11500, 23000)
+    assert {model["gpu_uuids"][0] for model in timed(tiny_field)["models"]} == {"GPU-card0"}
+    assert cards.most_at_once == 1
 
 
-def test_doctor_spots_a_cpu_only_build_on_a_gpu_machine_and_prints_the_command(cards, monkeypatch):
+def test_a_card_that_is_hidden_from_the_engine_is_neither_used_nor_measured(cards, tiny_field, simulate):
+    simulate(23000)
+    result = timed(tiny_field[:1])
+    assert [gpu["uuid"] for gpu in result["hardware"]["gpus"]] == result["models"][0]["gpu_uuids"] == ["GPU-card1"]
+
+
+def test_doctor_spots_a_cpu_only_build_on_a_gpu_machine_and_prints_the_command(cards, monkeypatch, simulate):
+    simulate()
     monkeypatch.setattr(doctor, "gpu_backend", lambda: None)
     [engine] = [finding for finding in doctor.examine() if finding.subject == "Engine"]
     assert "CPU only" in engine.found
     assert (
-        'CMAKE_ARGS="-DGGML_CUDA=on"' in engine.fix
+        'CMAKE_ARGS="-DGGML_CUDA=on -DGGML_RPC=on"' in engine.fix
         and "--no-cache-dir" in engine.fix
         and "llama-cpp-python==" in engine.fix
     )

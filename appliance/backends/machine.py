@@ -1,67 +1,138 @@
-"""This machine as placement sees it, and where a model would run on it."""
+"""Finds out what this machine, and the rpc-servers that a model names, have to offer."""
 
+import os
+import socket
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
-from appliance.backends.llama.installed import gpu_backend
-from appliance.backends.llama.placement import Card, Machine, Placement, place, refusal
-from appliance.backends.telemetry.host import available_ram_bytes
-from appliance.backends.telemetry.nvml import GpuReading
+from appliance.backends.llama.hardware import Card, Machine
+from appliance.backends.llama.messages import AskBuild, AskCards, AskUsage, Build
+from appliance.backends.llama.offload import Offload, Usage
+from appliance.backends.llama.probe import NoAnswer, Probe
+from appliance.backends.telemetry.host import available_ram_bytes, physical_cores
+from appliance.backends.telemetry.nvml import GpuReading, Nvml
 from appliance.core.errors import InputError, OperatorError
-from appliance.core.models import Model, Weights
-from appliance.core.wording import size_text
-from appliance.store.shape import Shape
+from appliance.core.llama_build import gpu_backend, load_failure, rebuild_command
+from appliance.core.models import is_on_home_network
+from appliance.store.shape import Room, Shape
 
-_DESKTOP_BYTES = 3 * 2**29  # VRAM that a screen and the driver take, and that nobody can be asked to free
-
-
-def machine_of(gpus: Sequence[GpuReading]) -> Machine:
-    """Only cards that the engine can use, and whose memory is known."""
-    cards = [
-        Card(gpu.index, gpu.uuid, gpu.name or "GPU", gpu.total_bytes, gpu.free_bytes)
-        for gpu in gpus
-        if gpu.total_bytes and gpu.free_bytes is not None
-    ]
-    return Machine(tuple(cards) if gpu_backend() == "cuda" else (), available_ram_bytes())
+# What the driver, a screen and the backend's own context take of a card before llama.cpp sees it. A round figure.
+_UNAVAILABLE_BYTES = 768 * 2**20
+_CONNECT_S, _ANSWER_S = 5, 20
 
 
-def is_blind(machine: Machine) -> bool:
-    """The engine has a GPU backend, but no card's memory can be read. It then has to find out by trying."""
-    return not machine.cards and gpu_backend() is not None
+@dataclass(frozen=True)
+class Assumed:
+    """Another machine to plan for. What is None is as it is here."""
+
+    card_bytes: tuple[int, ...] | None = None
+    ram_bytes: int | None = None
 
 
-def context_of(model: Model, shape: Shape, tokens: int) -> int:
-    return min(
-        tokens + model.generation.thinking_tokens + model.judging.thinking_tokens,
-        model.context or shape.trained_context,
-    )
+class Unreachable(OperatorError):
+    """An rpc-server cannot be used."""
 
 
-def placement_of(model: Model, shape: Shape, machine: Machine, tokens: int) -> Placement:
-    """`tokens` is the longest call that the run expects. Raises where the model cannot run as asked."""
-    weights, context = model.source, context_of(model, shape, tokens)
-    assert isinstance(weights, Weights)
-    if weights.gpus is not None:
-        if unknown := set(weights.gpus) - {card.index for card in machine.cards}:
-            raise InputError(
-                f"{model.name} asks for GPU {min(unknown)}, which the engine cannot use. Run: appliance doctor"
+class Survey:
+    """One look at the machine. It holds GPU memory until it is closed."""
+
+    def __init__(self, assumed: Assumed | None = None) -> None:
+        self._assumed = assumed or Assumed()
+        self._probe = Probe()
+        self._remote: dict[str, list[Card]] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._probe.close()
+
+    @cached_property
+    def build(self) -> Build:
+        try:
+            build: Build = self._probe.ask(AskBuild())
+        except NoAnswer as error:
+            raise OperatorError(load_failure(str(error))) from error
+        return build
+
+    @cached_property
+    def machine(self) -> Machine:
+        """Without other machines' cards."""
+        ram_bytes = self._assumed.ram_bytes or available_ram_bytes()
+        if (sizes := self._assumed.card_bytes) is not None:
+            cards = [
+                Card(f"CUDA{index}", index, f"a {size / 2**30:g} GB card", size, max(size - _UNAVAILABLE_BYTES, 0))
+                for index, size in enumerate(sizes)
+            ]
+        else:
+            readings = Nvml().read()
+            cards = [_identified(card, readings, ram_bytes) for card in self._local_cards()]
+        return Machine(tuple(cards), ram_bytes, physical_cores())
+
+    def _local_cards(self) -> list[Card]:
+        errors = self.build.errors
+        try:
+            cards: list[Card] = self._probe.ask(AskCards(None))
+        except NoAnswer as error:
+            cards, errors = [], [str(error)]
+        # A 27B on the CPU takes days, so a GPU that fails to start is not passed over in silence.
+        if errors and not cards and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+            remedy = "Install or update the driver, and check CUDA_VISIBLE_DEVICES."
+            if os.environ.get("GGML_BACKEND_PATH"):
+                remedy = "Check GGML_BACKEND_PATH, and the driver."
+            raise OperatorError(
+                f"llama.cpp's GPU backend does not start ({errors[0]}). {remedy} "
+                "To use the CPU instead, set CUDA_VISIBLE_DEVICES=-1."
             )
-        machine = replace(machine, cards=tuple(card for card in machine.cards if card.index in weights.gpus))
-    gpu_layers = None if is_blind(machine) else weights.gpu_layers
-    if (placement := place(shape, machine, context, gpu_layers)) is None:
-        raise refusal(model.name, shape, machine, context, gpu_layers)
-    if model.competes and gpu_layers is None and placement.device != "gpu":
-        _refuse_if_pushed_off(model.name, shape, machine, context, placement)
-    return placement
+        return cards
+
+    def cards_behind(self, server: str) -> list[Card]:
+        if server in self._remote:
+            return self._remote[server]
+        if not self.build.supports_rpc:
+            raise OperatorError(
+                f"This build of llama.cpp cannot use `rpc`. Build it again: {rebuild_command(gpu_backend())}"
+            )
+        host, _, port = server.rpartition(":")
+        try:
+            if not is_on_home_network(address := socket.gethostbyname(host)):
+                raise InputError(
+                    f"The rpc-server {server} is at {address}, outside the home network. Use a VPN or a tunnel."
+                )
+            socket.create_connection((address, int(port)), _CONNECT_S).close()
+        except (OSError, UnicodeError) as error:
+            raise Unreachable(
+                f"The rpc-server {server} cannot be reached ({getattr(error, 'strerror', None) or error}). "
+                "Start it, or take it out of `rpc`."
+            ) from error
+        try:
+            self._remote[server] = self._probe.ask(AskCards(server), _ANSWER_S)
+        except NoAnswer as error:
+            raise Unreachable(
+                f"The rpc-server {server} cannot be used ({error}). It serves one client at a time, and must be "
+                "built from the same llama.cpp as the engine here."
+            ) from error
+        return self._remote[server]
+
+    def measure(self, shape: Shape, offload: Offload, room: Room) -> Usage | None:
+        """What llama.cpp would allocate. None where it cannot be asked."""
+        if shape.skeleton is None or self._assumed.card_bytes is not None:
+            return None
+        try:
+            usage: Usage = self._probe.ask(AskUsage(shape.skeleton, offload, room))
+        except NoAnswer:
+            return None  # if the file is at fault, its load says so
+        return usage
 
 
-def _refuse_if_pushed_off(name: str, shape: Shape, machine: Machine, context: int, now: Placement) -> None:
-    freed = tuple(
-        replace(card, free_bytes=max(card.free_bytes, card.total_bytes - _DESKTOP_BYTES)) for card in machine.cards
-    )
-    if (alone := place(shape, replace(machine, cards=freed), context)) and alone.device == "gpu":
-        taken = sum(card.total_bytes - card.free_bytes for card in machine.cards)
-        raise OperatorError(
-            f"{name} would fit on the GPU, but other processes hold {size_text(taken)} of VRAM, and its timings would "
-            f"mislead. Stop them (nvidia-smi lists them), or accept it with gpu_layers = {now.gpu_layers}."
-        )
+def _identified(card: Card, readings: Sequence[GpuReading], ram_bytes: int) -> Card:
+    """CUDA numbers the cards fastest first and NVML by their slot, so they are matched by their PCI address."""
+    if not card.total_bytes:  # its memory is unknown: try as much as there is RAM, and step down if need be
+        card = replace(card, total_bytes=ram_bytes, free_bytes=ram_bytes)
+    by_address = [gpu for gpu in readings if gpu.pci_id and gpu.pci_id == card.pci_id]
+    by_name = [gpu for gpu in readings if gpu.name == card.name and not (gpu.pci_id and card.pci_id)]
+    if len(same := by_address or by_name) == 1:
+        return replace(card, index=same[0].index, uuid=same[0].uuid)
+    return card

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from appliance.backends.llama.process import Worker
+from appliance.backends.planning import Plan
 from appliance.backends.telemetry.host import foreign_cpu_seconds, resident_bytes
 from appliance.backends.telemetry.nvml import GpuReading, Nvml
 from appliance.core.calls import Call, Reply
@@ -17,9 +18,20 @@ _FOREIGN_CORES = 0.5  # of other processes' work, on average, beyond the cores t
 
 class Resident:
     def __init__(
-        self, worker: Worker, nvml: Nvml, before: Sequence[GpuReading], idle_cores: int, check_files: Callable[[], None]
+        self,
+        worker: Worker,
+        plan: Plan,
+        setback: str | None,
+        nvml: Nvml,
+        before: Sequence[GpuReading],
+        idle_cores: int,
+        check_files: Callable[[], None],
     ) -> None:
-        """`before` holds its cards' readings from just before it was loaded."""
+        """`setback` says why it has less than at its last load. `before` holds its cards' readings before this one."""
+        self.is_timing = plan.batched is None
+        self.has_replied = False
+        self._plan = plan
+        self._setback = setback
         self._worker = worker
         self._nvml = nvml
         self._before = before
@@ -30,12 +42,23 @@ class Resident:
 
     @property
     def facts(self) -> dict[str, Any]:
+        placement = self._plan.batched or self._plan.timed
+        assert placement
+        facts, offload = self._worker.facts, placement.offload
         return {
-            **self._worker.facts,
+            **facts,
+            "placement": str(offload),
+            "split": offload.split,
+            "n_cpu_moe": offload.n_cpu_moe,
+            "cpu_tensors": offload.cpu_tensors,
+            "setback": self._setback and f"{self._setback}, and went on with: {placement}",
             "gpu_uuids": [gpu.uuid for gpu in self._before],
             "vram_before_bytes": total(gpu.used_bytes for gpu in self._before),
             "energy_j": total(self._energy_j),
         }
+
+    def suits(self, call: Call) -> bool:
+        return self._plan.placement(timed=call.prompt.timed) is not None
 
     def readings(self, gpus: Sequence[GpuReading]) -> dict[str, Any]:
         self._seen += (own := self._own(gpus))
@@ -46,6 +69,7 @@ class Resident:
         }
 
     async def run(self, calls: Sequence[Call]) -> AsyncIterator[dict[str, Reply]]:
+        self.is_timing = calls[0].prompt.timed
         by_key = {call.key: call for call in calls}
         start, self._seen = self._own(self._nvml.read()), []
         started_at, foreign_s = time.perf_counter(), foreign_cpu_seconds(self._worker.pid)
@@ -60,6 +84,7 @@ class Resident:
                 replies = {key: replace(reply, details=reply.details | conditions) for key, reply in replies.items()}
             for key, reply in replies.items():
                 keep_reply(by_key[key], reply)
+            self.has_replied = True
             yield replies
         self._energy_j.append(_growth(start, self._own(self._nvml.read()), "energy_j"))
 

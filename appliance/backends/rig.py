@@ -1,30 +1,34 @@
 """The real backend: this machine's llama.cpp and hardware, and the endpoints that a run names."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
-from dataclasses import replace
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from datetime import date
 from typing import Any
 
 from appliance.backends.api.client import EndpointClient
+from appliance.backends.live_plan import LivePlan
 from appliance.backends.llama.messages import Load
-from appliance.backends.llama.placement import Machine, Placement, place
-from appliance.backends.llama.process import start_worker
-from appliance.backends.machine import context_of, is_blind, machine_of, placement_of
+from appliance.backends.llama.placement import Placement
+from appliance.backends.llama.process import DeviceFault, start_worker
+from appliance.backends.machine import Survey
 from appliance.backends.page_cache import read_ahead
+from appliance.backends.planning import Plan, Planner
 from appliance.backends.resident import Resident
 from appliance.backends.telemetry.host import available_ram_bytes, describe_host, physical_cores, sample_host
 from appliance.backends.telemetry.nvml import GpuReading, Nvml
+from appliance.core.backend import LoadAgain
 from appliance.core.calls import Call, Reply
-from appliance.core.errors import InputError, OperatorError
+from appliance.core.errors import ApplianceError
 from appliance.core.models import Endpoint, Model, Weights
+from appliance.core.settings import Settings
 from appliance.core.wording import without_home
+from appliance.core.workload import Workload
 from appliance.store.guard import watch
 from appliance.store.header import read_model_headers
 from appliance.store.home import home
 from appliance.store.references import kept_reply
-from appliance.store.shape import Shape, shape_of
+from appliance.store.shape import shape_of
 
 _SETTLE_S, _SETTLE_STEPS = 0.05, 60
 _SHARE_READ_AHEAD = 0.6
@@ -32,19 +36,37 @@ _SETTLED_BYTES = 128 * 2**20
 
 
 class Rig:
-    def __init__(self, models: Sequence[Model], today: date, longest_call_tokens: int) -> None:
+    def __init__(self, settings: Settings, today: date) -> None:
+        self._settings = settings
         self._today = today
-        self._tokens = longest_call_tokens
-        self._clients = {m.name: EndpointClient(m.name, m.source) for m in models if isinstance(m.source, Endpoint)}
-        self._shapes: dict[str, Shape] = {
-            model.name: shape_of(read_model_headers([home() / file.path for file in model.source.files]))
-            for model in models
-            if isinstance(model.source, Weights) and model.source.files
+        self._clients = {
+            model.name: EndpointClient(model.name, model.source)
+            for model in settings.models
+            if isinstance(model.source, Endpoint)
         }
         self._nvml = Nvml()
-        self._placed: dict[str, Placement] = {}  # loaded, or loading
+        self._plans: dict[str, LivePlan] = {}
+        self._placed: dict[str, Placement | None] = {}  # loaded or loading; None while its place is being found
         self._residents: dict[str, Resident] = {}
         sample_host()  # each reading of the processor covers the time since the one before
+
+    def prepare(self, workloads: Mapping[str, Workload]) -> dict[str, dict[str, Any]]:
+        """Places the local models. Returns how each would run for its user."""
+        usage = {}
+        with Survey() as survey:
+            for model in self._settings.models:
+                if not isinstance(model.source, Weights):
+                    continue
+                paths = [home() / file.path for file in model.source.files]
+                planner = Planner(model, shape_of(read_model_headers(paths)), self._settings)
+                workload = workloads.get(model.name, Workload())
+                self._plans[model.name] = live = LivePlan(planner, workload)
+                # A resumed run may have nothing left to ask of this model. If it has, the load says what is wrong.
+                with suppress(ApplianceError):
+                    self._nvml.keep_to(card.uuid for card in survey.machine.cards)
+                    live.plan = planner.plan(survey, machine := planner.machine(survey), workload)
+                    usage[model.name] = planner.for_its_user(survey, machine) | {"path": without_home(str(paths[0]))}
+        return usage
 
     def describe(self) -> dict[str, Any]:
         gpus = [
@@ -53,82 +75,64 @@ class Rig:
         ]
         return {**describe_host(), "driver": self._nvml.driver, "gpus": gpus}
 
-    def usage_at(self, models: Sequence[Model], context: int) -> dict[str, dict[str, Any]]:
-        """How each file would run here, alone, at that context."""
-        machine, usage = machine_of(self._nvml.read()), {}
-        for model in models:
-            if isinstance(model.source, Weights):
-                shape, path = self._shapes[model.name], home() / model.source.files[0].path
-                placement = place(shape, machine, min(context, shape.trained_context))
-                usage[model.name] = {
-                    "fits": None if is_blind(machine) else machine.holds_wholly(placement),
-                    "device": placement and placement.device,
-                    "context": shape.trained_context,
-                    "path": without_home(str(path)),
-                }
-        return usage
-
-    def load(self, model: Model) -> AbstractAsyncContextManager[Resident] | None:
-        # A waiting model is offered again after every reply, so NVML is asked only if a card could be free.
-        if self._placed and len(self._taken_cards()) >= self._nvml.count:
-            return None
-        gpus = self._nvml.read()
-        machine = machine_of(gpus)
-        try:
-            placement = self._beside_others(model, machine) if self._placed else self._alone(model, machine)
-        except InputError as error:  # it fitted when the run began
-            raise OperatorError(str(error)) from error
-        if placement is None:
-            return None
-        self._placed[model.name] = placement
-        return self._residence(model, placement, gpus, blind=is_blind(machine))
-
-    def _taken_cards(self) -> set[str]:
-        return {card.uuid for placement in self._placed.values() for card in placement.cards}
-
-    def _alone(self, model: Model, machine: Machine) -> Placement:
-        return placement_of(model, self._shapes[model.name], machine, self._tokens)
-
-    def _beside_others(self, model: Model, machine: Machine) -> Placement | None:
-        """Only where each has whole cards to itself, so that neither slows the other."""
-        weights, shape = model.source, self._shapes[model.name]
-        assert isinstance(weights, Weights)
-        if weights.gpu_layers is not None or any(other.device != "gpu" for other in self._placed.values()):
-            return None
-        taken = self._taken_cards()
-        free = [c for c in machine.cards if c.uuid not in taken and (weights.gpus is None or c.index in weights.gpus)]
-        return place(shape, replace(machine, cards=tuple(free)), context_of(model, shape, self._tokens), gpu_layers=-1)
+    def load(self, model: Model, *, timed: bool) -> AbstractAsyncContextManager[Resident] | None:
+        beside, others = None, list(self._placed.values())
+        if others:
+            if not all(other and other.offload.device == "gpu" for other in others):
+                return None
+            taken = [card for other in others if other for card in other.offload.cards]
+            if not (beside := self._plans[model.name].beside_others(taken, timed=timed)):
+                return None
+        self._placed[model.name] = beside.placement(timed=timed) if beside else None
+        return self._residence(model, timed, beside)
 
     @asynccontextmanager
-    async def _residence(
-        self, model: Model, placement: Placement, gpus: list[GpuReading], *, blind: bool
-    ) -> AsyncIterator[Resident]:
-        weights, uuids = model.source, [card.uuid for card in placement.cards]
-        assert isinstance(weights, Weights)
-        before = [gpu for gpu in gpus if blind or gpu.uuid in uuids]
-        load = Load(
-            name=model.name,
-            path=home() / weights.files[0].path,
-            today=self._today,
-            gpus=None if blind else uuids,
-            split=placement.split,
-            gpu_layers=placement.gpu_layers if not blind else -1 if weights.gpu_layers is None else weights.gpu_layers,
-            insists=weights.gpu_layers is not None,
-            usual_tokens=context_of(model, self._shapes[model.name], self._tokens),
-            room=placement.room,
-            context=weights.context,
-            threads=weights.threads,
-        )
+    async def _residence(self, model: Model, timed: bool, beside: Plan | None) -> AsyncIterator[Resident]:
+        live, before = self._plans[model.name], []
         try:
             check_files = await asyncio.to_thread(watch, model)  # hours may have passed since the run checked it
-            async with start_worker(load) as worker:
-                idle_cores = physical_cores() - worker.facts["threads"]
-                self._residents[model.name] = resident = Resident(worker, self._nvml, before, idle_cores, check_files)
-                yield resident
+            setback = None if beside else await asyncio.to_thread(live.refresh, timed=timed)
+            plan = beside or live.plan
+            assert plan
+            plan = plan.for_one_load(timed=timed)
+            self._placed[model.name] = placement = plan.batched or plan.timed
+            assert placement and plan.placement(timed=timed)
+            uuids = {card.uuid for card in placement.offload.cards}
+            before = [gpu for gpu in self._nvml.read() if gpu.uuid in uuids]
+            resident = None
+            try:
+                async with start_worker(self._load_message(model, plan, placement)) as worker:
+                    idle_cores = physical_cores() - worker.facts["threads"]
+                    resident = Resident(worker, plan, setback, self._nvml, before, idle_cores, check_files)
+                    self._residents[model.name] = resident
+                    yield resident
+            except DeviceFault as fault:
+                timed = resident.is_timing if resident else timed
+                live.note_fault(
+                    plan.placement(timed=timed) or placement,
+                    fault,
+                    timed=timed,
+                    progressed=bool(resident and resident.has_replied),
+                )
+                raise LoadAgain from fault
         finally:
             self._residents.pop(model.name, None)
             await self._until_released(before)
             del self._placed[model.name]
+
+    def _load_message(self, model: Model, plan: Plan, placement: Placement) -> Load:
+        weights = model.source
+        assert isinstance(weights, Weights)
+        return Load(
+            name=model.name,
+            path=home() / weights.files[0].path,
+            today=self._today,
+            offload=placement.offload,
+            room=placement.room,
+            timed_context=plan.timed.room.cells if plan.timed else 0,
+            context=weights.context,
+            threads=weights.threads,
+        )
 
     async def _until_released(self, before: list[GpuReading]) -> None:
         """The driver frees a process's VRAM a moment after it ends, and the next placement counts on it."""
@@ -141,7 +145,7 @@ class Rig:
     async def read_ahead(self, model: Model) -> None:
         assert isinstance(model.source, Weights)
         # Available memory counts the mapped weights of a model that runs on the CPU, and those must stay.
-        spare_bytes = available_ram_bytes() - sum(placement.ram_bytes for placement in self._placed.values())
+        spare_bytes = available_ram_bytes() - sum(each.usage.ram_bytes for each in self._placed.values() if each)
         await read_ahead([home() / file.path for file in model.source.files], int(spare_bytes * _SHARE_READ_AHEAD))
 
     def kept_reply(self, call: Call) -> Reply | None:

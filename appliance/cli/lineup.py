@@ -130,7 +130,9 @@ def _base_url(table: ModelTable) -> str:
 
 def _weights(table: ModelTable, stated: tuple[str, ...], found: Located) -> Identity:
     placing = (table.context, table.gpu_layers, table.threads, tuple(table.gpus) if table.gpus else None)
-    weights = Weights(found.reference, (), found.pinned, found.quant, *placing)
+    weights = Weights(
+        found.reference, (), found.pinned, found.quant, *placing, n_cpu_moe=table.n_cpu_moe, rpc=tuple(table.rpc)
+    )
     families, name = stated or found.families, found.reference.casefold().rpartition(":")[0]
     if found.needs_pull:
         return families or (name,), name, weights

@@ -36,7 +36,8 @@ def speed_lineup(references: Sequence[str], **options: int | str | None) -> Line
     speed = SpeedTable.model_validate(stated | {"runs": stated.get("runs") or _SPEED_RUNS})
     timed = [table for table in file.models if table.role != "judgeonly"] or file.models
     models = [table.model_copy(update={"role": "answeronly"}) for table in timed]
-    return Lineup(file.only(models, speed=speed, fidelity=FidelityTable()), path, lambda common: common)
+    fidelity = FidelityTable(use_context=file.fidelity.use_context)  # the context at which models are timed
+    return Lineup(file.only(models, speed=speed, fidelity=fidelity), path, lambda common: common)
 
 
 def fidelity_lineup(references: Sequence[str], reference: str, text: Path | None) -> Lineup:

@@ -1,5 +1,6 @@
 """Options that many commands share."""
 
+import re
 from pathlib import Path
 
 import click
@@ -26,3 +27,30 @@ def _as_sha256(_context: click.Context, _option: click.Parameter, text: str | No
 
 
 sha256_option = click.option("--sha256", metavar="HEX", callback=_as_sha256, help="The hash that the file must have.")
+
+_GIGABYTES = r"(\d{1,5}(?:\.\d+)?)(?:gi?b?)?"  # makers count memory in GiB
+
+
+def _as_card_bytes(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[int, ...] | None:
+    if text is None:
+        return None
+    sizes = []
+    for part in re.split("[,+]", text):
+        if not (found := re.fullmatch(f"(?:([1-8])x)?{_GIGABYTES}", part.replace(" ", "").casefold())):
+            raise click.BadParameter("give each card's gigabytes, such as 24, 24,12 or 2x24.")
+        sizes += [int(float(found[2]) * 2**30)] * int(found[1] or 1)
+    return tuple(filter(None, sizes))
+
+
+def _as_ram_bytes(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    if not (found := re.fullmatch(_GIGABYTES, text.replace(" ", "").casefold())) or not float(found[1]):
+        raise click.BadParameter("give the free RAM in gigabytes, such as 64.")
+    return int(float(found[1]) * 2**30)
+
+
+vram_option = click.option(
+    "--vram", metavar="GB", callback=_as_card_bytes, help="Plan for other cards, such as 24, 24,12 or 2x24."
+)
+ram_option = click.option("--ram", metavar="GB", callback=_as_ram_bytes, help="Plan for this much free RAM.")

@@ -6,9 +6,9 @@ from datetime import date
 import click
 
 from appliance.backends.api.client import key_of
-from appliance.backends.machine import machine_of, placement_of
+from appliance.backends.machine import Survey
+from appliance.backends.planning import Planner
 from appliance.backends.rig import Rig
-from appliance.backends.telemetry.nvml import Nvml
 from appliance.cli.lineup import Lineup
 from appliance.cli.progress import byte_progress
 from appliance.cli.reference import check_reference
@@ -21,7 +21,6 @@ from appliance.engine.record import Record
 from appliance.engine.scheduler import run_method
 from appliance.engine.watcher import Watcher
 from appliance.report.kinds import kind_of
-from appliance.report.plan import Footprint
 from appliance.store.header import read_model_headers
 from appliance.store.locate import Located, pull_command
 from appliance.store.shape import Shape, shape_of
@@ -52,24 +51,28 @@ def check_offline(settings: Settings, offline: bool) -> None:
             )
 
 
-def footprints(lineup: Lineup, offline: bool) -> dict[str, Footprint]:
-    """Where each local model would run. One whose header cannot be had is left out."""
-    machine, found = machine_of(Nvml().read()), {}
-    for model in lineup.settings.models:
-        if (located := lineup.located.get(model.name)) and (known := _shape(located, offline)):
-            placement = placement_of(model, known[0], machine, lineup.settings.longest_call_tokens)
-            found[model.name] = Footprint(*known, placement)
-    return found
+def local_planners(lineup: Lineup, offline: bool) -> dict[str, tuple[Planner, int]]:
+    """With the bytes to download. A model whose header cannot be had is left out."""
+    return {
+        model.name: (Planner(model, known[0], lineup.settings), known[1])
+        for model in lineup.settings.models
+        if (located := lineup.located.get(model.name)) and (known := _shape(located, offline))
+    }
+
+
+def check_placement(lineup: Lineup, offline: bool) -> None:
+    with Survey() as survey:
+        for planner, _ in local_planners(lineup, offline).values():
+            planner.check(survey)
 
 
 def _shape(located: Located, offline: bool) -> tuple[Shape, int] | None:
-    """With the bytes to download."""
     try:
         if not located.needs_pull:
             return shape_of(read_model_headers(located.paths)), 0
         from appliance.store.offers import offers_of
 
-        offers = offers_of(located.reference.rpartition(":")[0], offline=offline)
+        offers = offers_of(located.reference.rpartition(":")[0], offline=offline, quant=located.quant)
     except ApplianceError:
         return None  # pulling it, or checking it, says why
     return next(
@@ -86,12 +89,12 @@ def pull_missing(lineup: Lineup, *, asked: bool, offline: bool) -> None:
     from appliance.store.pull import Puller, Wish
 
     with Record(None) as unkept:  # a rejected key must not show only after the download
-        run_method(together([]), 0, unkept, Rig(models, date.today(), 0), Watcher(), models)
+        run_method(together([]), 0, unkept, Rig(lineup.settings, date.today()), Watcher(), models)
     puller = Puller(byte_progress, offline=offline)
     for name in names:
         puller.want(Wish(name))
     question = f"Download {size_text(puller.check_disk())} for {printable(', '.join(names))}?"
-    footprints(lineup, offline)  # nor a model that is too large for this machine
+    check_placement(lineup, offline)  # nor a model that is too large for this machine
     if not asked and not click.confirm(question, default=False, err=True):
         raise refusal
     puller.pull()

@@ -15,6 +15,8 @@ from appliance.cli.options import (
     offline_option,
     out_option,
     pull_option,
+    ram_option,
+    vram_option,
 )
 from appliance.cli.output import say, show
 
@@ -46,23 +48,38 @@ def demo(out: Path | None, offline: bool, json_wanted: bool) -> None:
 @click.argument("file", type=PATH)
 @out_option
 @click.option("--dry-run", is_flag=True, help="Show calls, jurors, placement, cost and duration, and run nothing.")
+@vram_option
+@ram_option
 @pull_option
 @fresh_option
 @offline_option
 @json_option
 def battle(
-    file: Path, out: Path | None, dry_run: bool, pull: bool, fresh: bool, offline: bool, json_wanted: bool
+    file: Path,
+    out: Path | None,
+    dry_run: bool,
+    vram: tuple[int, ...] | None,
+    ram: int | None,
+    pull: bool,
+    fresh: bool,
+    offline: bool,
+    json_wanted: bool,
 ) -> None:
     """Rank the models of a battle file. An unfinished run of it goes on."""
+    from appliance.backends.machine import Assumed, Survey
     from appliance.cli.lineups import battle_lineup
-    from appliance.cli.preflight import check_lineup, footprints
+    from appliance.cli.preflight import check_lineup, local_planners
     from appliance.cli.runs import start_run
     from appliance.report.plan import battle_plan, plan_summary
 
+    if not dry_run and (vram, ram) != (None, None):
+        raise click.UsageError("--vram and --ram plan for another machine, so they need --dry-run.")
     lineup = battle_lineup(file)
     if dry_run:
         check_lineup(lineup, offline)
-        show(battle_plan(lineup.settings, lineup.missing, footprints(lineup, offline)), plan_summary, json_wanted)
+        with Survey(Assumed(vram, ram)) as survey:
+            plan = battle_plan(lineup.settings, lineup.missing, local_planners(lineup, offline), survey)
+        show(plan, plan_summary, json_wanted)
     else:
         show_finished(start_run(lineup, out=out, pull=pull, fresh=fresh, offline=offline), json_wanted)
 

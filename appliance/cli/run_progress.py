@@ -3,7 +3,7 @@
 import sys
 import time
 from collections import Counter
-from typing import Self
+from typing import Any, Self
 
 from rich import progress as bars
 
@@ -58,6 +58,10 @@ class RunProgress(Watcher):
             self._describe()
         else:
             self._line(f"loading {model.name}")
+
+    def loaded(self, model: Model, facts: dict[str, Any]) -> None:
+        if setback := facts.get("setback"):
+            say(f"{model.name} {setback}.")
 
     def hear(self, event: object) -> None:
         if isinstance(event, TurnScored):

@@ -12,7 +12,7 @@ from appliance import __version__
 from appliance.backends.rig import Rig
 from appliance.cli.lineup import Lineup
 from appliance.cli.output import as_json, say
-from appliance.cli.preflight import check_keys, check_lineup, check_offline, footprints, pull_missing
+from appliance.cli.preflight import check_keys, check_lineup, check_offline, check_placement, pull_missing
 from appliance.cli.progress import byte_progress
 from appliance.cli.run_folders import existing_run, folder_for, recorded_runs, writing_run
 from appliance.cli.run_progress import RunProgress
@@ -44,7 +44,7 @@ def start_run(lineup: Lineup, *, out: Path | None, pull: bool, fresh: bool, offl
     if lineup.missing:
         pull_missing(lineup, asked=pull, offline=offline)
         check_lineup(lineup := lineup.after_pulling(), offline)
-    footprints(lineup, offline)  # a model that does not fit is refused before gigabytes are hashed
+    check_placement(lineup, offline)  # a model that does not fit is refused before gigabytes are hashed
     settings = lineup.verified(byte_progress)
     folder = folder_for(settings, lineup.stem, out, fresh)
     with writing_run(folder) as record:
@@ -92,10 +92,10 @@ def _play(folder: Path, record: Record, offline: bool) -> Finished:
         say(f"Resuming {folder}: {counted(len(record), 'call')} already recorded.")
     with _saying_how_to_resume(folder):
         check_unchanged(settings.models, byte_progress)
-        rig = Rig(settings.models, begun.today, settings.longest_call_tokens)
+        rig, rehearsal = Rig(settings, begun.today), rehearse(method(settings), settings.seed)
+        record.add_notes(usage=(record.note("usage") or {}) | rig.prepare(rehearsal.workloads))
         record.add_sitting({"appliance": __version__, **rig.describe()})
-        record.add_notes(usage=rig.usage_at(settings.models, settings.fidelity.use_context))
-        with RunProgress(rehearse(method(settings), settings.seed).calls_by_phase) as progress:
+        with RunProgress(rehearsal.calls_by_phase) as progress:
             outcome = run_method(
                 method(settings),
                 settings.seed,

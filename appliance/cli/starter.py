@@ -1,72 +1,98 @@
 """Writes a first battle file that suits this machine."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 import tomli_w
 
-from appliance.backends.llama.placement import BITS_PER_WEIGHT, CARD_RESERVE_BYTES, Machine
+from appliance.backends.llama.placement import Placement, Placer
+from appliance.backends.machine import Survey
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.families import families_in
+from appliance.core.settings import PROMPT_TOKENS, FidelitySettings
 from appliance.core.wording import size_text
-from appliance.report.fit import machine_text
 from appliance.store.catalogue import Source, catalogue, source_of
-from appliance.store.offers import offers_of
+from appliance.store.offers import offers_for, offers_of
+from appliance.store.shape import BITS_PER_WEIGHT, Shape, usual_shape
 
 _USUAL_BITS = {quant.casefold(): bits for quant, bits in reversed(BITS_PER_WEIGHT.items()) if quant.startswith("Q")}
+_OTHER_BITS = 4.6  # of a juror's Q4_0
 _CONTESTANTS = 3
-_CACHE_SHARE = 0.12  # of the weights: the cache and the buffers for this file's calls
+_MAX_TOKENS = 1024
+_JUROR_CONTEXT = 3 * _MAX_TOKENS + PROMPT_TOKENS
 _MOST_BYTES_ON_A_CPU = 6e9  # beyond that, a battle takes days
 
 
 @dataclass(frozen=True)
 class _Choice:
     name: str
-    size_bytes: float
+    shape: Shape
 
 
-def starter_file(alias: str | None, machine: Machine, *, offline: bool) -> str:
-    vram = sum(card.free_bytes - CARD_RESERVE_BYTES for card in machine.cards)
-    room = (vram if machine.cards else machine.ram_bytes) / (1 + _CACHE_SHARE)
-    comfortable = room if machine.cards else min(room, _MOST_BYTES_ON_A_CPU)
+def starter_file(alias: str | None, survey: Survey, *, offline: bool) -> str:
+    machine = survey.machine
+
+    def placed(choice: _Choice, context: int = FidelitySettings.use_context) -> Placement | None:
+        return Placer(choice.shape, machine, survey.measure).single(min(context, choice.shape.trained_context))
+
+    def fits(choice: _Choice, context: int = FidelitySettings.use_context) -> bool:
+        placement = placed(choice, context)
+        return bool(placement and placement.offload.fits(machine))
+
+    def is_comfortable(choice: _Choice, context: int = FidelitySettings.use_context) -> bool:
+        return (bool(machine.cards) or choice.shape.file_bytes <= _MOST_BYTES_ON_A_CPU) and fits(choice, context)
+
     known = sorted(catalogue().items(), key=lambda item: -(item[1].billions or 0))
-    alias = alias or next(
-        (n for n, each in known if each.suggested and _size(each, 5.7) <= comfortable), "smollm2-135m"
-    )
-    source = source_of(alias)
+    suggested = (name for name, each in known if each.suggested and is_comfortable(_estimated(name, each, "q5_k_m")))
+    source = source_of(alias := alias or next(suggested, "smollm2-135m"))
     quants, estimated = _quants_of(alias, source, offline)
-    if len(fitting := [quant for quant in quants if quant.size_bytes <= room]) < 2:
-        raise InputError(
-            f"Fewer than two quants of {alias} fit here, with {machine_text(machine)}. Run `appliance init` alone."
-        )
+    contestants = [quant for quant in quants if fits(quant)][-_CONTESTANTS:]
+    heading = "The largest quants that fit."
+    if len(contestants) < 2:
+        contestants = [quant for quant in quants if placed(quant)][:_CONTESTANTS]
+        heading = "Fewer than two quants fit the GPU, so these are the smallest. Some run partly on the CPU."
+    if len(contestants) < 2:
+        raise InputError(f"Fewer than two quants of {alias} can run here, with {machine}. Run `appliance init` alone.")
+
     families = set(source.families or families_in(source.repository))
     jurors = [
-        _Choice(f"{name}:{other.juror_quant}", _size(other, _USUAL_BITS.get(other.juror_quant, 4.6)))
+        _estimated(name, other, other.juror_quant)
         for name, other in known
         if other.juror_quant and families.isdisjoint(other.families)
     ]
-    juror = next((each for each in jurors if each.size_bytes <= comfortable), jurors[-1])
-    sizes = "\n# Sizes are estimates, and the quants' names were not checked against the Hub." * estimated
-    contestants = "".join(_table(quant, "answeronly") for quant in fitting[-_CONTESTANTS:])
+    likely = (each for each in jurors if is_comfortable(each, _JUROR_CONTEXT))
+    exact = _from_headers(likely, offline or estimated)
+    juror = next((each for each in exact if is_comfortable(each, _JUROR_CONTEXT)), jurors[-1])
+    sizes = "\n# Sizes are estimates, and the quants' names were not checked against the Hub." if estimated else ""
     return (
-        f"# Written for a machine with {machine_text(machine)}.{sizes}\n\n"
+        f"# Written for a machine with {machine}.{sizes}\n\n"
         "# Name what you will use the model for, in any language.\n"
         'topic = "Practical programming and everyday reasoning"\n'
         '# More questions tell closer models apart. Your own also do: ["...", "..."] or "questions.txt".\n'
         "questions = 16\n\n"
-        "[generation]\nmax_tokens = 1024\nthinking = false\n\n"
-        f"# The largest quants that fit.{contestants}\n# No model judges its own family, so the juror is from another."
-        f"{_table(juror, 'judgeonly')}"
+        f"[generation]\nmax_tokens = {_MAX_TOKENS}\nthinking = false\n\n"
+        f"# {heading}{''.join(_table(quant, 'answeronly') for quant in contestants)}\n"
+        f"# No model judges its own family, so the juror is from another.{_table(juror, 'judgeonly')}"
     )
 
 
 def _table(choice: _Choice, role: str) -> str:
-    return f"\n[[models]]  # about {size_text(choice.size_bytes)}\n" + tomli_w.dumps(
-        {"model": choice.name, "role": role}
-    )
+    keys = tomli_w.dumps({"model": choice.name, "role": role})
+    return f"\n[[models]]  # about {size_text(choice.shape.file_bytes)}\n{keys}"
 
 
-def _size(source: Source, bits: float) -> float:
-    return (source.billions or 0) * 1e9 * bits / 8
+def _estimated(alias: str, source: Source, quant: str) -> _Choice:
+    return _Choice(f"{alias}:{quant}", usual_shape((source.billions or 1) * 1e9, _USUAL_BITS.get(quant, _OTHER_BITS)))
+
+
+def _from_headers(choices: Iterator[_Choice], offline: bool) -> Iterator[_Choice]:
+    """Each with its real shape, if its file is in the store or its header can be fetched."""
+    for choice in choices:
+        with suppress(ApplianceError, ValueError):
+            [offer] = offers_for(choice.name, offline=offline)
+            choice = _Choice(choice.name, offer.shape)
+        yield choice
 
 
 def _quants_of(alias: str, source: Source, offline: bool) -> tuple[list[_Choice], bool]:
@@ -76,6 +102,6 @@ def _quants_of(alias: str, source: Source, offline: bool) -> tuple[list[_Choice]
     except ApplianceError:
         if not source.billions:
             raise
-        return [_Choice(f"{alias}:{quant}", _size(source, bits)) for quant, bits in _USUAL_BITS.items()], True
+        return list(_from_headers((_estimated(alias, source, quant) for quant in _USUAL_BITS), offline=True)), True
     usual = [offer for offer in offers if offer.quant.split("-")[-1] in _USUAL_BITS]
-    return [_Choice(f"{alias}:{offer.quant}", offer.size_bytes) for offer in (usual if usual[1:] else offers)], False
+    return [_Choice(f"{alias}:{offer.quant}", offer.shape) for offer in (usual if usual[1:] else offers)], False

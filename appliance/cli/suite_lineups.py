@@ -7,7 +7,7 @@ from typing import Any
 
 from appliance.cli.example_images import EXAMPLE_INSPECTION, example_images
 from appliance.cli.lineup import Lineup
-from appliance.cli.preflight import check_keys, check_offline, footprints, pull_missing
+from appliance.cli.preflight import check_keys, check_offline, check_placement, pull_missing
 from appliance.cli.progress import byte_progress
 from appliance.core.battle_file import FidelityTable, GenerationTable, ModelTable, RunFile, SpeedTable
 from appliance.core.documents import did_you_mean, read_table, under
@@ -109,7 +109,7 @@ def _able(file: RunFile, path: Path, pull: bool, offline: bool) -> tuple[list[Mo
             if alone.missing:
                 pull_missing(alone, asked=pull, offline=offline)
                 alone = alone.after_pulling()
-            footprints(alone, offline)
+            check_placement(alone, offline)
             alone.verified(byte_progress)
             able.append(table)
         except ApplianceError as error:

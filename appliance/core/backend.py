@@ -16,6 +16,10 @@ class WorkerDied(Exception):
         self.begun = begun
 
 
+class LoadAgain(Exception):
+    """The model lost its place, through no fault of a call. The backend will find it another."""
+
+
 class PassingFault(Exception):
     """Worth another attempt.
 
@@ -38,13 +42,19 @@ class LoadedModel(Protocol):
     def facts(self) -> dict[str, Any]:
         """How it really runs: `engine`, `device`, `load_s` and whatever else is worth recording."""
 
+    def suits(self, call: Call) -> bool:
+        """Timed and batched calls may want the weights in different places, and then each needs its own load."""
+
     def run(self, calls: Sequence[Call]) -> AsyncIterator[dict[str, Reply]]:
         """Answers the calls in any order, yielding replies by key as they finish."""
 
 
 class Backend(Protocol):
-    def load(self, model: Model) -> AbstractAsyncContextManager[LoadedModel] | None:
-        """Holds a local model until the context is left. None if it must wait for one that is loaded now."""
+    def load(self, model: Model, *, timed: bool) -> AbstractAsyncContextManager[LoadedModel] | None:
+        """Holds a local model, for timed or for batched calls, until the context is left.
+
+        None if it must wait for one that is loaded now.
+        """
 
     async def read_ahead(self, model: Model) -> None:
         """Makes its next load quicker, for as long as it is not cancelled."""

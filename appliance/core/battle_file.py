@@ -11,11 +11,12 @@ from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 from appliance.core.documents import Table, read_text, under
 from appliance.core.errors import InputError
 from appliance.core.fields import MAX_MODELS, MAX_QUESTIONS, AnyCase, Name, OneOrMany, Text, Tokens
-from appliance.core.models import JUDGING, FileRole, Generation, ProviderName
+from appliance.core.models import JUDGING, FileRole, Generation, ProviderName, is_on_home_network
 from appliance.core.settings import Battle, FidelitySettings, Method, SpeedSettings
 from appliance.core.suite_tables import ArenaTable, CouncilTable, GradeTable, VisionTable
 
-_LOCAL_KEYS = ("gpu_layers", "gpus", "threads")
+_MOST_RPC_SERVERS = 8
+_LOCAL_KEYS = ("gpu_layers", "n_cpu_moe", "gpus", "rpc", "threads")
 _ENDPOINT_KEYS = ("base_url", "api_key_env", "price", "concurrency", "timeout_s")
 
 Questions = Annotated[
@@ -66,6 +67,8 @@ class ModelTable(GenerationTable):
     context: Annotated[int, Field(ge=256, le=100_000_000)] | None = None
     gpu_layers: Annotated[int, Field(ge=-1, le=10_000)] | None = None
     gpus: Annotated[list[Annotated[int, Field(ge=0)]], OneOrMany, Field(min_length=1)] | None = None
+    n_cpu_moe: Annotated[int, Field(ge=0, le=10_000)] | None = None
+    rpc: Annotated[list[Name], OneOrMany, Field(max_length=_MOST_RPC_SERVERS)] = Field(default_factory=list)
     threads: Annotated[int, Field(ge=1, le=512)] | None = None
     provider: Annotated[ProviderName, AnyCase] | None = None
     base_url: Text | None = None
@@ -94,6 +97,24 @@ class ModelTable(GenerationTable):
         if not re.fullmatch(r"[A-Z_][A-Z0-9_]{0,63}|[a-z_]{1,32}", value):
             raise ValueError('name the environment variable that holds the key, such as "MY_KEY".')
         return value
+
+    @field_validator("rpc")
+    @classmethod
+    def _name_servers_nearby(cls, values: list[str]) -> list[str]:
+        """One text may list several, as llama-server's --rpc does."""
+        servers = [each.strip().casefold() for value in values for each in value.split(",")]
+        for server in servers:
+            if (
+                not (found := re.fullmatch(r"([a-z0-9][a-z0-9._-]*):([1-9][0-9]{0,4})", server))
+                or int(found[2]) > 65535
+            ):
+                raise ValueError('write each server as "HOST:PORT", such as "attic:50052" or "192.168.1.20:50052".')
+            if not is_on_home_network(found[1]):
+                raise ValueError(
+                    f"{found[1]} is not on the home network, and llama.cpp's RPC has no authentication or encryption. "
+                    "Give its private address, as on a VPN or through an SSH tunnel."
+                )
+        return list(dict.fromkeys(servers))
 
     @field_validator("base_url")
     @classmethod

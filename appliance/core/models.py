@@ -10,7 +10,14 @@ ProviderName = Literal["openai", "anthropic", "deepseek", "gemini", "openrouter"
 FileRole = Literal["both", "answeronly", "judgeonly", "councilonly"]
 Role = Literal[FileRole, "reference"]  # a reference for fidelity that neither competes nor judges
 
-_HOME_NETWORK_SUFFIXES = (".local", ".lan", ".home.arpa", ".internal")
+_HOME_NETWORK_SUFFIXES = (".local", ".lan", ".home.arpa", ".internal", ".localhost")
+
+
+def is_on_home_network(host: str) -> bool:
+    try:
+        return not ipaddress.ip_address(host).is_global
+    except ValueError:
+        return "." not in host or host.endswith(_HOME_NETWORK_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -49,6 +56,9 @@ class Weights:
     gpus: tuple[int, ...] | None = None  # as nvidia-smi numbers them
     vocabulary: str | None = None  # a hash of its tokens
     bits_per_weight: float | None = None
+    n_cpu_moe: int | None = None
+    # HOST:PORT of rpc-servers. A run goes on when one has moved, or is taken out of its file.
+    rpc: tuple[str, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True)
@@ -88,10 +98,7 @@ class Endpoint:
 
     @property
     def on_home_network(self) -> bool:
-        try:
-            return not ipaddress.ip_address(self.host).is_global
-        except ValueError:
-            return self.on_this_machine or "." not in self.host or self.host.endswith(_HOME_NETWORK_SUFFIXES)
+        return is_on_home_network(self.host)
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,9 @@ class Settings:
     def contestants(self) -> list[Model]:
         return [model for model in self.models if model.competes]
 
+    def is_timed(self, model: Model) -> bool:
+        return model.competes and self.speed.runs > 0
+
     @property
     def reference(self) -> Model | None:
         return next((model for model in self.models if model.name == self.fidelity.reference), None)

@@ -11,7 +11,7 @@ _OK = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": 
 
 def warm_up_for(timed: Call) -> Call:
     """A timed call needs a warm model, also when a run resumes in the middle of a cycle."""
-    prompt = Prompt(exchange("Be brief.", "Count from one to twenty."), Generation(_FEW_TOKENS))
+    prompt = Prompt(exchange("Be brief.", "Count from one to twenty."), Generation(_FEW_TOKENS), timed=True)
     return replace(timed, key=f"{WARM_UP}/{timed.model.name}", prompt=prompt)
 
 

@@ -3,7 +3,7 @@
 import json
 import random
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Self
@@ -11,6 +11,7 @@ from typing import Any, Self
 from appliance.core.asking import Asking
 from appliance.core.calls import Call, Reading, Reply, Schema, Scoring
 from appliance.core.models import Model
+from appliance.core.workload import Wave, Workload
 from appliance.engine.record import Record
 from appliance.engine.scheduler import run_method
 from appliance.engine.watcher import Watcher
@@ -25,25 +26,30 @@ class Rehearsal(Watcher):
     def __init__(self) -> None:
         self.calls_by_phase: Counter[str] = Counter()
         self.calls_by_model: Counter[str] = Counter()
-        self.loads: Counter[str] = Counter()
+        self.workloads: dict[str, Workload] = defaultdict(Workload)
         self.tokens_in: Counter[str] = Counter()
         self.tokens_out: Counter[str] = Counter()
         self._occupied = False
+        self._timing: bool | None = None  # whether the latest wave of this load was timed
         self.facts: dict[str, Any] = {}
+
+    @property
+    def loads(self) -> dict[str, int]:
+        """By model, if one load serves timed and batched calls."""
+        return {name: workload.loads for name, workload in self.workloads.items()}
 
     def answered(self, call: Call, *, recalled: bool) -> None:
         self.calls_by_phase[call.phase] += 1
         self.calls_by_model[call.model.name] += 1
-        texts, generation, form = [m.text for m in call.prompt.messages], call.prompt.generation, call.prompt.form
-        stood_in = sum(int(tokens) for text in texts for tokens in _STANDS_FOR.findall(text))
-        self.tokens_in[call.model.name] += stood_in + sum(map(len, texts)) // _CHARACTERS_PER_TOKEN
-        written = generation.max_tokens if form is None else _tokens_in(form) if isinstance(form, dict) else 0
-        self.tokens_out[call.model.name] += written + generation.thinking_tokens
+        tokens_in, tokens_out = _tokens_of(call)
+        self.tokens_in[call.model.name] += tokens_in
+        self.tokens_out[call.model.name] += tokens_out
 
     def loading(self, model: Model) -> None:
-        self.loads[model.name] += 1
+        self.workloads[model.name].loads += 1
+        self._timing = None
 
-    def load(self, model: Model) -> AbstractAsyncContextManager[Self] | None:
+    def load(self, model: Model, *, timed: bool) -> AbstractAsyncContextManager[Self] | None:
         if self._occupied:
             return None
         self._occupied = True
@@ -56,7 +62,14 @@ class Rehearsal(Watcher):
         finally:
             self._occupied = False
 
+    def suits(self, call: Call) -> bool:
+        return True
+
     async def run(self, calls: Sequence[Call]) -> AsyncIterator[dict[str, Reply]]:
+        workload, wave = self.workloads[calls[0].model.name], _wave_of(calls)
+        workload.waves.append(wave)
+        workload.switches += self._timing not in (None, wave.timed)
+        self._timing = wave.timed
         yield {call.key: made_up_reply(call) for call in calls}
 
     async def request(self, call: Call) -> Reply:
@@ -92,6 +105,27 @@ def made_up_reply(call: Call) -> Reply:
         return Reply(probabilities=tuple(weight / sum(weights) for weight in weights))
     return Reply(
         text=json.dumps(example_of(form, chance)) if form else f"{_words(chance)} <{call.prompt.generation.max_tokens}>"
+    )
+
+
+def _tokens_of(call: Call) -> tuple[int, int]:
+    """Of its prompt and of its output, if every text reaches its limit."""
+    texts, generation, form = [m.text for m in call.prompt.messages], call.prompt.generation, call.prompt.form
+    stood_in = sum(int(tokens) for text in texts for tokens in _STANDS_FOR.findall(text))
+    written = generation.max_tokens if form is None else _tokens_in(form) if isinstance(form, dict) else 0
+    return stood_in + sum(map(len, texts)) // _CHARACTERS_PER_TOKEN, written + generation.thinking_tokens
+
+
+def _wave_of(calls: Sequence[Call]) -> Wave:
+    tokens = list(map(_tokens_of, calls))
+    writers = [(prompt, output) for prompt, output in tokens if output]
+    return Wave(
+        timed=calls[0].prompt.timed,
+        calls=len(calls),
+        prompt_tokens=sum(prompt for prompt, _ in tokens),
+        writers=len(writers),
+        output_tokens=sum(output for _, output in writers),
+        writer_tokens=sum(map(sum, writers)),
     )
 
 

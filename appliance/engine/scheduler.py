@@ -6,12 +6,13 @@ which needs fewer loads than taking the one with the most work: that returns to 
 """
 
 import asyncio
+from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, aclosing
 from typing import Generic, TypeVar
 
 from appliance.core.asking import Asking
-from appliance.core.backend import Backend, LoadedModel, WorkerDied
+from appliance.core.backend import Backend, LoadAgain, LoadedModel, WorkerDied
 from appliance.core.calls import WARM_UP, Call, Probe, Reply
 from appliance.core.errors import ApplianceError, OperatorError, OverBudget
 from appliance.core.models import Model
@@ -67,11 +68,12 @@ class _Scheduler(Generic[T]):
         self._changed = asyncio.Event()
         self._this_machine = Gate()
         self._endpoints = Endpoints(backend, record, budget, self._this_machine)
-        self._ready: dict[str, dict[str, Call]] = {}  # local calls by model
+        self._ready: dict[str, OrderedDict[str, Call]] = {}  # local calls by model
         self._deaths = Deaths()
         self._phases: dict[str, str] = {}  # of each model that is loaded or loading
         self._phase: str | None = None  # of the latest reply
         self._last_loaded = ""
+        self._to_reload: set[str] = set()  # they go first, while their files are still in the page cache
         self._outlasts_outages = outlasts_outages
 
     async def run(self, models: Sequence[Model]) -> T:
@@ -102,18 +104,23 @@ class _Scheduler(Generic[T]):
         return reply
 
     def _advance(self, replies: dict[str, Reply]) -> None:
-        for call in self._stepper.advance(replies):
+        for call in (calls := self._stepper.advance(replies)):
             if not call.model.is_local:
                 self._tasks.create_task(self._request(call))
             else:
-                self._ready.setdefault(call.model.name, {})[call.key] = call
+                self._ready.setdefault(call.model.name, OrderedDict())[call.key] = call
+        # Timed calls come first, so that a model whose batched calls want another placement changes it once.
+        for call in reversed(calls):
+            if call.model.is_local and call.prompt.timed:
+                self._ready[call.model.name].move_to_end(call.key, last=False)
         self._changed.set()
 
     def _commit(self, answered: Sequence[tuple[Call, Reply]], load_id: int | None = None) -> None:
         """The record has a reply before the method sees it."""
         self._record.add_replies(answered, load_id)
         for call, _ in answered:
-            self._ready.get(call.model.name, {}).pop(call.key, None)
+            if call.model.is_local:
+                self._ready[call.model.name].pop(call.key, None)
             self._phase = call.phase
             if call.model.name in self._phases:
                 self._phases[call.model.name] = call.phase
@@ -144,18 +151,21 @@ class _Scheduler(Generic[T]):
         while first := self._next_in_turn():
             name = first.model.name
             try:
-                if (loading := self._backend.load(first.model)) is None:
+                if (loading := self._backend.load(first.model, timed=first.prompt.timed)) is None:
                     return
             except OperatorError as outage:
                 self._fail_waiting(name, outage)
                 continue
             self._last_loaded, self._phases[name] = name, first.phase
+            self._to_reload.discard(name)
             self._tasks.create_task(self._serve(first.model, loading))
 
     def _next_in_turn(self) -> Call | None:
         """The first call of the model that is to be loaded next."""
         waiting = [name for name, calls in self._ready.items() if calls and name not in self._phases]
-        name = min(waiting, key=lambda name: (name <= self._last_loaded, name), default=None)
+        name = min(
+            waiting, key=lambda name: (name not in self._to_reload, name <= self._last_loaded, name), default=None
+        )
         return None if name is None else next(iter(self._ready[name].values()))
 
     async def _serve(self, model: Model, loading: AbstractAsyncContextManager[LoadedModel]) -> None:
@@ -177,7 +187,12 @@ class _Scheduler(Generic[T]):
                     loaded = await residence.enter_async_context(loading)
                 warm = False
                 load_id = self._record.add_load(name, loaded.facts)
+                self._watcher.loaded(model, loaded.facts)
+                self._changed.set()  # now that its cards are known, another model may fit beside it
                 while wave := await self._next_wave(ready):
+                    if not loaded.suits(wave[0]):
+                        self._to_reload.add(name)
+                        break
                     timed = wave[0].prompt.timed
                     async with gate.alone() if timed else gate.shared():
                         if timed and not warm:
@@ -186,6 +201,8 @@ class _Scheduler(Generic[T]):
                                 self._record.add_own(WARM_UP, warm_up, replies[warm_up.key], load_id)
                         await self._run_wave(loaded, wave, load_id)
                 self._record.update_load(load_id, loaded.facts)
+        except LoadAgain:
+            self._to_reload.add(name)
         except WorkerDied as death:
             self._deaths.note(model, wave, ready, death)
             if not ready:

@@ -1,5 +1,7 @@
 """Hears how a run is going."""
 
+from typing import Any
+
 from appliance.core.calls import Call
 from appliance.core.models import Model
 
@@ -8,6 +10,8 @@ class Watcher:
     def answered(self, call: Call, *, recalled: bool) -> None: ...
 
     def loading(self, model: Model) -> None: ...
+
+    def loaded(self, model: Model, facts: dict[str, Any]) -> None: ...
 
     def hear(self, event: object) -> None:
         """What a method tells."""

@@ -5,39 +5,41 @@ from typing import Any
 
 from rich.console import Group
 
-from appliance.backends.llama.placement import Machine, place
+from appliance.backends.llama.placement import Placer
+from appliance.backends.machine import Survey
 from appliance.core.wording import size_text
 from appliance.report.tables import NOT_MEASURED, plain, table
 from appliance.store.offers import Offer
 from appliance.store.shape import Room
 
 
-def fit_result(model: str, offers: Sequence[Offer], machine: Machine, context: int) -> dict[str, Any]:
+def fit_result(model: str, offers: Sequence[Offer], survey: Survey, context: int) -> dict[str, Any]:
     context = min(context, *(offer.shape.trained_context for offer in offers))
-    rows = []
-    for offer in offers:
-        placement = place(offer.shape, machine, context)
-        rows.append(
-            {
-                "quant": offer.quant,
-                "file": offer.file,
-                "size_bytes": offer.size_bytes,
-                "memory_bytes": offer.shape.bytes_in_one_memory(Room(1, context)),
-                "fits": machine.holds_wholly(placement),
-                "device": placement and placement.device,
-                "placement": placement and str(placement),
-                "gpu_layers": placement and placement.gpu_layers,
-                "vram_bytes": placement and placement.vram_bytes,
-                "ram_bytes": placement and placement.ram_bytes,
-                "slots": placement and placement.room.slots,
-            }
-        )
-    return {"kind": "fit", "model": model, "context": context, "machine": machine, "quants": rows}
+    rows = [_row(offer, survey, context) for offer in offers]
+    return {"kind": "fit", "model": model, "context": context, "machine": survey.machine, "quants": rows}
 
 
-def machine_text(machine: Machine) -> str:
-    cards = [f"{card.name} ({size_text(card.free_bytes)} free)" for card in machine.cards] or ["no usable GPU"]
-    return f"{', '.join(cards)} and {size_text(machine.ram_bytes)} of free RAM"
+def _row(offer: Offer, survey: Survey, context: int) -> dict[str, Any]:
+    placer = Placer(offer.shape, survey.machine, survey.measure)
+    placement = placer.single(context)
+    offload = placement and placement.offload
+    roomiest = offload and placer.most_slots(offload, context)
+    return {
+        "quant": offer.quant,
+        "file": offer.file,
+        "size_bytes": offer.size_bytes,
+        "memory_bytes": offer.shape.bytes_in_one_memory(Room(1, context)),
+        "fits": bool(offload and offload.fits(survey.machine)),
+        "device": offload and offload.device,
+        "placement": offload and str(offload),
+        "gpu_layers": offload and offload.gpu_layers,
+        "n_cpu_moe": offload and offload.n_cpu_moe,
+        "flags": offload and offload.flags(survey.machine),
+        "vram_bytes": placement and sum(placement.usage.card_bytes.values()),
+        "card_bytes": placement and {card.device: size for card, size in placement.usage.card_bytes.items()},
+        "ram_bytes": placement and placement.usage.ram_bytes,
+        "slots": placement and (roomiest or placement).room.slots,
+    }
 
 
 def fit_summary(result: dict[str, Any]) -> Group:
@@ -52,8 +54,11 @@ def fit_summary(result: dict[str, Any]) -> Group:
         )
         for row in result["quants"]
     )
+    too_large = any(row["device"] is None for row in result["quants"])
+    remedy = "What does not fit needs more than the free VRAM and RAM together. A shorter --context needs less."
     return Group(
-        plain(f"{result['model']} at a context of {result['context']:,}, with {machine_text(result['machine'])}"),
+        plain(f"{result['model']} at a context of {result['context']:,}, with {result['machine']}"),
         "",
         table(["Quant", ">Size", ">Needs", "Fits", "Runs on", ">Slots"], rows),
+        *([plain(remedy)] if too_large else []),
     )

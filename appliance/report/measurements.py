@@ -6,10 +6,15 @@ from typing import Any
 from appliance.core.calls import OWN_PHASES, phase_of
 from appliance.core.models import Model, Weights
 from appliance.engine.record import Record
+from appliance.methods.speed import DEEP_PHASE, PHASE
 
 Row = dict[str, Any]
 
-_SETUP = ("engine", "device", "gpus", "gpu_layers", "threads")
+_SETUP = ("engine", "device", "gpus", "gpu_layers", "n_cpu_moe", "cpu_tensors", "threads")
+_WHERE_IT_RAN = (
+    *("device", "placement", "gpus", "gpu_uuids", "vram_before_bytes"),
+    *("gpu_layers", "layers", "n_cpu_moe", "threads", "context"),
+)
 
 
 class Measurements:
@@ -21,6 +26,11 @@ class Measurements:
 
     def facts_of(self, model: Model) -> list[Row]:
         return [load.facts for load in self.loads if load.model == model.name]
+
+    def timed_facts_of(self, model: Model) -> list[Row]:
+        """Of the loads that its timed calls ran in."""
+        timed = {c.load_id for c in self.calls if c.model == model.name and phase_of(c.key) in (PHASE, DEEP_PHASE)}
+        return [load.facts for load in self.loads if load.id in timed]
 
     @staticmethod
     def setup(facts: Row) -> str:
@@ -41,7 +51,8 @@ class Measurements:
             {"generation": vars(model.generation), "judging": vars(model.judging)},
         )
         if isinstance(source, Weights):
-            last = (self.facts_of(model) or [{}])[-1]
+            loads = self.facts_of(model)
+            last = (self.timed_facts_of(model) or loads or [{}])[-1]  # as its user would run it, if it was timed
             return (
                 row
                 | settings
@@ -50,19 +61,8 @@ class Measurements:
                     "pinned": source.pinned,
                     "quant": source.quant,
                     "size_bytes": sum(file.size for file in source.files),
-                    **{
-                        key: last.get(key)
-                        for key in (
-                            "device",
-                            "gpus",
-                            "gpu_uuids",
-                            "vram_before_bytes",
-                            "gpu_layers",
-                            "layers",
-                            "threads",
-                            "context",
-                        )
-                    },
+                    **{key: last.get(key) for key in _WHERE_IT_RAN},
+                    "placements": list(dict.fromkeys(facts["placement"] for facts in loads if "placement" in facts)),
                 }
             )
         replies = [call.reply for call in self.calls if call.model == model.name]

@@ -53,7 +53,7 @@ def recommend(battle: Battle, result: Result, usage: dict[str, Row]) -> Row | No
         ),
         "evidence": [
             *(
-                [_evidence(chosen), *doubts]
+                [_evidence(chosen, usage[chosen.model]), *doubts]
                 if chosen
                 else [f"{c.model}: {'; '.join(c.objections)}." for c in candidates]
             ),
@@ -88,9 +88,10 @@ def _candidate(name: str, rivals: list[str], battle: Battle, result: Result, usa
     return Candidate(name, size, fits, kld, beaten_by, pace, [text for text, holds in objections.items() if holds])
 
 
-def _evidence(chosen: Candidate) -> str:
+def _evidence(chosen: Candidate, usage: Row) -> str:
     duels = "" if chosen.beaten_by is None else " No file of its model clearly beat it."
-    return f"It has {size_text(chosen.size_bytes)}, fits, and has a KL divergence of {chosen.kld:.4f}.{duels}"
+    fits = f"fits with n_cpu_moe = {usage['n_cpu_moe']}" if usage.get("n_cpu_moe") else "fits"
+    return f"It has {size_text(chosen.size_bytes)}, {fits}, and has a KL divergence of {chosen.kld:.4f}.{duels}"
 
 
 def _step(direction: str, chosen: Candidate, other: Candidate) -> str:
@@ -104,5 +105,6 @@ def _step(direction: str, chosen: Candidate, other: Candidate) -> str:
 
 def _command(usage: Row, context: int) -> str:
     home, path = ("~/", usage["path"][2:]) if usage["path"].startswith("~/") else ("", usage["path"])
-    layers = " -ngl 999" * (usage["device"] == "gpu")
-    return f"llama-server -m {home}{shlex.quote(printable(path))} -c {min(context, usage['context'])} -np 1{layers}"
+    flags = usage.get("flags", ["-ngl", "999"] if usage["device"] == "gpu" else [])  # release 0.2.0 recorded none
+    arguments = [path, "-c", str(min(context, usage["context"])), "-np", "1", *flags]
+    return f"llama-server -m {home}{shlex.join(map(printable, arguments))}"

@@ -13,7 +13,7 @@ from appliance.core.wording import counted
 from appliance.engine.record import Record
 from appliance.report.cost import cost_of
 from appliance.report.fidelity import fidelity_rows, fidelity_warnings
-from appliance.report.measurements import Measurements
+from appliance.report.measurements import Measurements, Row
 from appliance.report.telemetry import telemetry_of
 from appliance.report.timings import speed_rows
 
@@ -50,6 +50,7 @@ def common_result(record: Record, begun: Begun[S], kind: str, method: str) -> Re
         "warnings": [
             *(line for model in settings.models for line in _about(model, measured)),
             *dict.fromkeys(marked),
+            *_about_cards(models, speed),
             *fidelity_warnings(settings, fidelity),
         ],
         "models": models,
@@ -79,6 +80,14 @@ def fidelity_result(record: Record, begun: Begun[Settings], _: None) -> Result:
     return common_result(record, begun, "fidelity", "1.0")
 
 
+def _about_cards(models: list[Row], speed: list[Row]) -> Iterator[str]:
+    timed = {row["model"] for row in speed if row["n"]}
+    kinds = {m["name"]: " + ".join(sorted(set(m["gpus"]))) for m in models if m["name"] in timed and m.get("gpus")}
+    if len(set(kinds.values())) > 1:
+        where = "; ".join(f"{name} on {cards}" for name, cards in kinds.items())
+        yield f"Models were timed on cards of different kinds, so their speeds say little about the files: {where}."
+
+
 def _about(model: Model, measured: Measurements) -> Iterator[str]:
     replies, loads = [call.reply for call in measured.calls if call.model == model.name], measured.facts_of(model)
     if failures := Counter(reply.failure for reply in replies if reply.failure):
@@ -95,8 +104,10 @@ def _about(model: Model, measured: Measurements) -> Iterator[str]:
         return
     if not model.source.pinned:
         yield f"{model.name} is not pinned in models.lock. Its SHA256 is recorded, but was compared with nothing."
-    if len(set(map(measured.setup, loads))) > 1:
+    if len(set(map(measured.setup, measured.timed_facts_of(model)))) > 1:
         yield f"The engine build or placement of {model.name} changed during the run. Timings are from one only."
+    if setbacks := [facts["setback"] for facts in loads if facts.get("setback")]:
+        yield f"{model.name} {setbacks[-1]}."
     if steps := [step for facts in loads for step in facts.get("step_downs", [])]:
         yield f"{model.name} ran out of memory and stepped down {steps[-1]}."
     if model.generation.thinking and model.competes and any(facts.get("can_reason") is False for facts in loads):

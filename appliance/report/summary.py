@@ -77,12 +77,11 @@ def _hardware(result: Result, models: list[dict[str, Any]]) -> Table:
     rows = []
     for model in models:
         own, speed = peaks.get(model["name"], {}), speeds.get(model["name"], {})
-        share = f" {model['gpu_layers']}/{model['layers']}" if model["device"] == "gpu+cpu" else ""
         ram, vram = (
             size_text(own[key]) if own.get(key) else NOT_MEASURED for key in ("peak_ram_bytes", "peak_vram_bytes")
         )
         on_gpu = (vram, figure(own.get("peak_power_w"), ".0f"), figure(speed.get("joules_per_token"), ".2f"))
-        device = (model["device"] or NOT_MEASURED) + share
+        device = model.get("placement") or model["device"] or NOT_MEASURED
         rows.append((model["name"], device, figure(speed.get("load_s")), ram, *on_gpu * has_gpu))
     return table(["Model", "Ran on", ">Load s", ">Peak RAM", *(">Peak VRAM", ">Peak W", ">J/token") * has_gpu], rows)
 

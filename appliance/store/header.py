@@ -3,8 +3,8 @@
 import math
 import mmap
 import struct
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from appliance.core.errors import InputError
@@ -44,6 +44,8 @@ class Header:
     metadata: dict[str, str | int | float | SkippedArray]
     tensors: list[Tensor]
     data_start: int
+    table_start: int = 0  # where the list of tensors begins
+    encoded: dict[str, bytes] = field(default_factory=dict)  # the architecture's own keys, as they stand in the file
 
     def text(self, key: str) -> str:
         value = self.metadata.get(key)
@@ -93,6 +95,19 @@ def parse_header(start: mmap.mmap | bytes, size: int, name: str) -> Header:
     except _Damaged as error:
         raise InputError(f"{name} is damaged: {error}. Download it again.") from error
     return header
+
+
+def tensors_in(piece: bytes, names: Iterable[str]) -> list[Tensor]:
+    """The named tensors' entries in a piece from the middle of a header. Empty unless it holds them all."""
+    parser, starts = _Parser(piece, len(piece)), [piece.find(encoded_text(name)) for name in names]
+    try:
+        return [] if -1 in starts else [parser.tensor_at(start) for start in starts]
+    except _Damaged:
+        return []
+
+
+def encoded_text(text: str) -> bytes:
+    return _U64.pack(len(text.encode())) + text.encode()
 
 
 def array_bytes(path: Path, array: SkippedArray) -> bytes:
@@ -153,12 +168,22 @@ class _Parser:
         if (version := self._integer(_U32)) not in (2, 3):
             raise _Damaged(f"it claims GGUF version {version}; known are 2 and 3, little-endian")
         tensor_count = self._count(_MAX_TENSORS, "tensors")
-        metadata = {self._text(): self._value() for _ in range(self._count(_MAX_KEYS, "metadata keys"))}
+        metadata, encoded = {}, {}
+        for _ in range(self._count(_MAX_KEYS, "metadata keys")):
+            start, key = self._position, self._text()
+            metadata[key] = self._value()
+            if not key.startswith(("general.", "tokenizer.", "split.")):
+                encoded[key] = self._data[start : self._position]
+        table_start = self._position
         tensors = [self._tensor() for _ in range(tensor_count)]
         alignment = metadata.get("general.alignment", 32)
         if not isinstance(alignment, int) or alignment < 1:
             raise _Damaged("its alignment is not a positive number")
-        return Header(metadata, tensors, self._position + -self._position % alignment)
+        return Header(metadata, tensors, self._position + -self._position % alignment, table_start, encoded)
+
+    def tensor_at(self, position: int) -> Tensor:
+        self._position = position
+        return self._tensor()
 
     def _advance(self, length: int) -> int:
         start, self._position = self._position, self._position + length

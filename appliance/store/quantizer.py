@@ -8,6 +8,7 @@ from pathlib import Path
 
 from appliance.core.documents import did_you_mean
 from appliance.core.errors import ApplianceError, InputError
+from appliance.core.llama_build import load_failure
 
 _PLAIN = (
     *("f16", "bf16", "q8_0", "q6_k", "q5_k_m", "q5_k_s", "q5_1", "q5_0", "q4_k_m", "q4_k_s", "q4_1", "q4_0"),
@@ -28,6 +29,8 @@ def quantize(source: Path, target: Path, quant: str, imatrix: Path | None) -> No
     finished = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
     if finished.returncode:
         cause = " ".join(finished.stderr.strip().splitlines()[-1:]) or f"exit status {finished.returncode}"
+        if "Failed to load shared library" in cause:
+            raise ApplianceError(load_failure(cause))
         raise ApplianceError(f"llama.cpp could not build {quant}: {cause}")
 
 

@@ -1,14 +1,19 @@
 """What a model needs in memory, from its header alone. The formulas follow llama.cpp's own allocations."""
 
 import math
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from appliance.store.header import Header, Tensor, tensor_bytes
+from appliance.store.skeleton import Skeleton, skeleton_of
 
 BATCH_TOKENS = 512
+EXPERTS_PATTERN = "ffn_(up|down|gate|gate_up)_(ch|)exps"  # what llama.cpp's --n-cpu-moe moves
+BITS_PER_WEIGHT = {"Q8_0": 8.5, "Q6_K": 6.6, "Q5_K_M": 5.7, "Q4_K_M": 4.9, "Q3_K_M": 3.9, "Q2_K": 3.0, "IQ2_XS": 2.4}
 _CELL_PADDING = 256
+_MOST_LAYERS = 1024
 _CACHE_BYTES, _FLOAT_BYTES = 2, 4
 # Every nth layer attends to everything, where the header does not list them.
 _WINDOW_PERIODS = {"gemma2": 2, "gemma3": 6, "gemma3n": 5, "gpt-oss": 2, "cohere2": 4, "olmo2": 4, "exaone4": 4}
@@ -31,6 +36,17 @@ class Layer:
     cell_bytes: int = 0  # keys and values, for each token
     state_bytes: int = 0  # recurrent state, for each sequence
     window: int = 0
+    experts: tuple[tuple[str, int], ...] = ()  # the part of the weights that is expert tensors: names and bytes
+    largest_bytes: int = 0  # of one tensor
+
+    @property
+    def expert_bytes(self) -> int:
+        return sum(size for _, size in self.experts)
+
+    def scaled(self, scale: float) -> "Layer":
+        experts = tuple((name, int(size * scale)) for name, size in self.experts)
+        sizes = int(self.weight_bytes * scale), int(self.largest_bytes * scale)
+        return replace(self, weight_bytes=sizes[0], largest_bytes=sizes[1], experts=experts)
 
     def cache_bytes(self, room: Room) -> int:
         return self.cell_bytes * self.cells(room) + self.state_bytes * room.slots
@@ -47,10 +63,11 @@ class Shape:
     input_bytes: int  # the embeddings, which stay in RAM
     file_bytes: int  # of all tensors; less than the above where the output layer shares the embeddings
     parameters: int
-    active_share: float  # of the weights that one token touches: below 1 for a mixture of experts
+    expert_share: float  # of the experts that one token uses
     vocabulary: int
     activation_floats: int  # for each token of a batch
     trained_context: int
+    skeleton: Skeleton | None = field(default=None, repr=False)  # None: the shape is only an estimate
 
     def step_bytes(self, room: Room) -> int:
         """The buffers of one step, which each device that computes needs."""
@@ -61,14 +78,31 @@ class Shape:
         logits = room.slots * self.vocabulary * _FLOAT_BYTES
         return masks + max(tokens * self.activation_floats * _FLOAT_BYTES, logits) + logits
 
+    def takeover_bytes(self, room: Room, *, whole_layers: bool) -> int:
+        """A GPU that takes over large batches from the CPU holds a copy of one tensor, or of one layer's cache."""
+        blocks = self.layers[:-1]
+        caches = [layer.cell_bytes * layer.cells(room) for layer in blocks] if whole_layers else []
+        return max([*caches, *(layer.largest_bytes for layer in blocks)], default=0)
+
     def bytes_in_one_memory(self, room: Room) -> int:
         return self.file_bytes + sum(layer.cache_bytes(room) for layer in self.layers) + self.step_bytes(room)
 
     def as_large_as(self, file_bytes: int) -> "Shape":
         """Another quant of the same model."""
         scale = file_bytes / self.file_bytes
-        layers = tuple(replace(layer, weight_bytes=round(layer.weight_bytes * scale)) for layer in self.layers)
-        return replace(self, layers=layers, input_bytes=round(self.input_bytes * scale), file_bytes=file_bytes)
+        layers, input_bytes = tuple(layer.scaled(scale) for layer in self.layers), round(self.input_bytes * scale)
+        return replace(self, layers=layers, input_bytes=input_bytes, file_bytes=file_bytes, skeleton=None)
+
+
+def usual_shape(parameters: float, bits_per_weight: float) -> Shape:
+    """For a model whose header cannot be had: a dense one of that size, in proportions that are common today."""
+    count = round(min(max((parameters / 2e5) ** (1 / 3), 24), 80))
+    file_bytes = round(parameters * bits_per_weight / 8)
+    ends_bytes, width = file_bytes // 25, round(math.sqrt(parameters / count / 13))
+    block_bytes = (file_bytes - 2 * ends_bytes) // count
+    block = Layer(block_bytes, cell_bytes=width // 2, largest_bytes=block_bytes // 4)
+    layers = (*[block] * count, Layer(ends_bytes))
+    return Shape(layers, ends_bytes, file_bytes, round(parameters), 1, 150_000, 16 * width, 131_072)
 
 
 def shape_of(headers: Sequence[Header]) -> Shape:
@@ -81,10 +115,11 @@ def shape_of(headers: Sequence[Header]) -> Shape:
         by_part[part or "output"].append(tensor)
     tied = not any(tensor.name == "output.weight" for tensor in by_part["output"])
     output = by_part["output"] + [t for t in by_part["input"] if tied and t.name == "token_embd.weight"]
-    # Layers that only predict further tokens are not loaded.
-    count = min(sizes.of("block_count") - sizes.of("nextn_predict_layers"), len(by_part))
-    layers = [_layer(sizes, number, by_part[str(number)]) for number in range(count)]
-    experts = _bytes([tensor for tensor in tensors if "_exps" in tensor.name])
+    count = min(sizes.of("block_count"), len(by_part) + sizes.of("nextn_predict_layers"), _MOST_LAYERS)
+    # Layers that only predict further tokens are not loaded, but llama.cpp counts them among those that it offloads.
+    loaded = sizes.of("block_count") - sizes.of("nextn_predict_layers")
+    layers = [_layer(sizes, n, by_part[str(n)]) if n < loaded else Layer(0) for n in range(count)]
+    vocabulary = next((t.shape[-1] for t in by_part["input"] if t.name == "token_embd.weight" and t.shape), 0)
     used = sizes.of("expert_used_count")
     widest = max(sizes.of("feed_forward_length"), used * sizes.of("expert_feed_forward_length"))
     return Shape(
@@ -92,10 +127,11 @@ def shape_of(headers: Sequence[Header]) -> Shape:
         input_bytes=_bytes(by_part["input"]),
         file_bytes=max(_bytes(tensors), 1),
         parameters=sum(header.parameters for header in headers),
-        active_share=1 - experts * (1 - used / max(sizes.of("expert_count"), 1)) / max(_bytes(tensors), 1),
-        vocabulary=next((t.shape[-1] for t in by_part["input"] if t.name == "token_embd.weight" and t.shape), 0),
+        expert_share=min(used / max(sizes.of("expert_count"), 1), 1),
+        vocabulary=vocabulary,
         activation_floats=3 * widest + (5 + 2 * used) * sizes.of("embedding_length"),
         trained_context=sizes.of("context_length") or 4096,
+        skeleton=skeleton_of(headers, vocabulary),
     )
 
 
@@ -117,6 +153,12 @@ class _Sizes:
 
 
 def _layer(sizes: _Sizes, number: int, tensors: list[Tensor]) -> Layer:
+    experts: Counter[str] = Counter()
+    for tensor in tensors:
+        if found := re.match(rf"blk\.\d+\.{EXPERTS_PATTERN}", tensor.name):
+            experts[found[0]] += _bytes([tensor])  # with its bias and its scales
+    largest = max((_bytes([tensor]) for tensor in tensors), default=0)
+    weights = Layer(_bytes(tensors), experts=tuple(sorted(experts.items())), largest_bytes=largest)
     kinds = {tensor.name.split(".")[2] for tensor in tensors if tensor.name.count(".") > 1}
     recurrent = any(kind.startswith("ssm_") for kind in kinds)
     state = 0
@@ -127,7 +169,7 @@ def _layer(sizes: _Sizes, number: int, tensors: list[Tensor]) -> Layer:
     attends = bool(kinds & {"attn_k", "attn_kv_a_mqa"}) or ("attn_qkv" in kinds and not recurrent)
     borrows = number >= sizes.of("block_count") - sizes.of("attention.shared_kv_layers")
     if not attends or borrows:
-        return Layer(_bytes(tensors), state_bytes=state)
+        return replace(weights, state_bytes=state)
     window = _window(sizes, number)
     if latent := sizes.of("attention.kv_lora_rank"):
         floats = latent + sizes.of("rope.dimension_count")
@@ -139,7 +181,7 @@ def _layer(sizes: _Sizes, number: int, tensors: list[Tensor]) -> Layer:
             or sizes.of("embedding_length") // heads
             for part in ("key", "value")
         )
-    return Layer(_bytes(tensors), floats * _CACHE_BYTES, state, window)
+    return replace(weights, cell_bytes=floats * _CACHE_BYTES, state_bytes=state, window=window)
 
 
 def _window(sizes: _Sizes, number: int) -> int:

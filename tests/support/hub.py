@@ -37,8 +37,9 @@ class Hub:
         self._api.__exit__()
         self._cdn.__exit__()
 
-    def publish(self, repository, files):
-        hashes = {name: sha256(content) for name, content in files.items()}
+    def publish(self, repository, files, hashed=True):
+        """Files of many gigabytes that are never downloaded need not be `hashed`."""
+        hashes = {name: sha256(content if hashed else name.encode()) for name, content in files.items()}
         self.blobs |= {hashes[name]: content for name, content in files.items()}
         commit = hashlib.sha1(json.dumps([hashes, len(self.commits[repository])]).encode()).hexdigest()
         self.commits[repository][commit] = hashes

@@ -1,34 +1,63 @@
 """What a worker and its parent say to each other."""
 
 import pickle
+import re
 import struct
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 from typing import Any
 
+from appliance.backends.llama.offload import Offload
 from appliance.backends.llama.placement import MOST_SLOTS
 from appliance.core.calls import Reply
 from appliance.store.shape import Room
+from appliance.store.skeleton import Skeleton
 
 LENGTH = struct.Struct("<Q")
+# In the words of llama.cpp, CUDA, cuBLAS, ROCm, Vulkan and C++.
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|OutOf(Device|Host)Memory|(failed|unable) to allocate|allocation failed|ALLOC_FAILED|bad_alloc"
+)
+CONNECTION_LOST = re.compile(r"Remote RPC server crashed|Failed to connect|RPC handshake failed")
 
 
 @dataclass(frozen=True)
 class Load:
-    """The parent's first message. Each later one is a list of calls."""
+    """The first message to a worker that is to hold a model. Each later one is a list of calls."""
 
     name: str
     path: Path
     today: date  # fixed per run, for templates that state the date
-    gpus: list[str] | None = None  # UUIDs; None leaves the choice to llama.cpp
-    split: tuple[int, ...] = ()  # layers on each of them
-    gpu_layers: int = -1  # all, if there is a GPU
-    insists: bool = False  # the user asked for these layers, so fewer are an error
-    usual_tokens: int = 4096  # what must fit beside the weights
+    offload: Offload = Offload()  # noqa: RUF009
     room: Room = Room(MOST_SLOTS, 2**16)  # the most that a wave may take  # noqa: RUF009
+    timed_context: int = 0  # what timed calls get, however short they are
     context: int | None = None
     threads: int | None = None
+
+
+@dataclass(frozen=True)
+class AskBuild:
+    """For a worker that holds no model, as are the next two. Answered with a Build."""
+
+
+@dataclass(frozen=True)
+class AskCards:
+    server: str | None
+
+
+@dataclass(frozen=True)
+class AskUsage:
+    skeleton: Skeleton
+    offload: Offload
+    room: Room
+
+
+@dataclass(frozen=True)
+class Build:
+    description: str
+    supports_rpc: bool
+    errors: list[str]  # logged while its backends started
 
 
 @dataclass(frozen=True)
@@ -49,10 +78,21 @@ class Finished:
 
 
 @dataclass(frozen=True)
+class Refused:
+    """llama.cpp could not do it."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
 class Stopped:
     """The operator's problem."""
 
     reason: str
+
+
+def is_device_fault(reason: str) -> bool:
+    return bool(_OUT_OF_MEMORY.search(reason) or CONNECTION_LOST.search(reason))
 
 
 def frame(message: object) -> bytes:

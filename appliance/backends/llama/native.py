@@ -1,80 +1,54 @@
-"""The thin layer over llama.cpp's model, context and devices."""
+"""The thin layer over llama.cpp's model and context."""
 
 import ctypes
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import llama_cpp as llama
 import numpy as np
-from llama_cpp._ggml import libggml
 from numpy.typing import NDArray
 
+from appliance.backends.llama.devices import pointers_to
+from appliance.backends.llama.library import EngineError as EngineError
+from appliance.backends.llama.library import clear_log, function, logged
+from appliance.backends.llama.offload import Offload
 from appliance.store.shape import BATCH_TOKENS, Room
 
 Logits = NDArray[np.float32]
 
-ENGINE = f"llama-cpp-python {llama.__version__}"
-_LOG_ERROR = 4
-_GPU_DEVICE_TYPES = (1, 2)  # dedicated and integrated
-
-_log: list[tuple[int, str]] = []
+_LOAD_MODE_NONE = 0
+_ON_THE_CPU = Offload()
+_cpu_buffer_type = function("ggml_backend_cpu_buffer_type", ctypes.c_void_p)
 
 
-class EngineError(Exception):
-    """llama.cpp refused, and its log says why."""
-
-    def __init__(self) -> None:
-        errors = [text.strip() for level, text in _log if level == _LOG_ERROR and text.strip()]
-        super().__init__("; ".join(errors[:3]) or "llama.cpp gave no reason")
-
-    @property
-    def out_of_memory(self) -> bool:
-        return bool(re.search("out of memory|(failed|unable) to allocate", str(self)))
-
-
-@llama.llama_log_callback  # type: ignore[untyped-decorator]
-def _keep_log(level: int, text: bytes, _: object) -> None:
-    if len(_log) < 10_000 or level == _LOG_ERROR:
-        _log.append((level, text.decode(errors="replace")))
-
-
-llama.llama_log_set(_keep_log, ctypes.c_void_p(0))
-llama.llama_backend_init()
-
-
-def engine_build() -> str:
-    features = llama.llama_print_system_info().decode().strip(" |")
-    return f"{ENGINE}; {features}"
-
-
-def gpus() -> list[str]:
-    libggml.ggml_backend_dev_get.restype = ctypes.c_void_p
-    libggml.ggml_backend_dev_description.restype = ctypes.c_char_p
-    count = libggml.ggml_backend_dev_count()
-    devices = [ctypes.c_void_p(libggml.ggml_backend_dev_get(ctypes.c_size_t(index))) for index in range(count)]
-    found = [device for device in devices if libggml.ggml_backend_dev_type(device) in _GPU_DEVICE_TYPES]
-    return [libggml.ggml_backend_dev_description(device).decode() for device in found]
-
-
-def _logged_bytes() -> int:
-    """What llama.cpp says that it has just allocated."""
-    sizes = re.findall(r"buffer size = +([\d.]+) MiB", "".join(text for _, text in _log))
-    return round(sum(map(float, sizes)) * 2**20)
+class _Override(ctypes.Structure):
+    _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
 
 
 class NativeModel:
     def __init__(
-        self, path: Path, gpu_layers: int, split: Sequence[int] = (), *, vocabulary_only: bool = False
+        self, path: Path, offload: Offload = _ON_THE_CPU, *, vocabulary_only: bool = False, no_alloc: bool = False
     ) -> None:
+        """With `no_alloc` it is only laid out, to learn how much memory it would take."""
+        self.devices = pointers_to(offload.cards)
+        patterns = [_Override(pattern.encode(), _cpu_buffer_type()) for pattern in offload.cpu_patterns]
+        # Each list ends with an empty entry, and llama.cpp keeps pointing to it.
+        self._lists = devices, shares, overrides = (
+            (ctypes.c_void_p * (len(self.devices) + 1))(*self.devices.values()),
+            (ctypes.c_float * llama.llama_max_devices())(*offload.split),
+            (_Override * (len(patterns) + 1))(*patterns),
+        )
         parameters = llama.llama_model_default_params()
-        parameters.n_gpu_layers = gpu_layers
-        shares = (ctypes.c_float * llama.llama_max_devices())(*split)
+        parameters.devices = ctypes.addressof(devices)
+        parameters.n_gpu_layers = offload.gpu_layers
         parameters.tensor_split = ctypes.cast(shares, ctypes.POINTER(ctypes.c_float))
+        parameters.tensor_buft_overrides = ctypes.addressof(overrides)
         parameters.vocab_only = vocabulary_only
-        _log.clear()
+        if no_alloc:
+            parameters.no_alloc, parameters.load_mode = True, _LOAD_MODE_NONE
+        clear_log()
         if not (pointer := llama.llama_model_load_from_file(os.fsencode(path), parameters)):
             raise EngineError
         self.pointer = pointer
@@ -83,17 +57,15 @@ class NativeModel:
         self.vocabulary_pointer = vocabulary
         self.vocabulary_size: int = llama.llama_vocab_n_tokens(vocabulary)
         self.trained_context: int = llama.llama_model_n_ctx_train(pointer)
-        self.allocated_bytes = _logged_bytes()
         # Recurrent state has no past, and a sliding window forgets it.
         self.can_rewind = not (
             llama.llama_model_is_recurrent(pointer)
             or llama.llama_model_is_hybrid(pointer)
             or llama.llama_model_n_swa(pointer)
         )
-        self.layers: int = llama.llama_model_n_layer(pointer) + 1  # the output layer is placed too
         # What llama.cpp did, which is not always what it was asked.
-        placed = re.search(r"offloaded (\d+)/(\d+) layers", "".join(text for _, text in _log))
-        self.gpu_layers, self.layers = (int(placed[1]), int(placed[2])) if placed and gpus() else (0, self.layers)
+        placed = logged(r"offloaded (\d+)/(\d+) layers") if offload.cards else None
+        self.gpu_layers, self.layers = (int(placed[1]), int(placed[2])) if placed else (0, offload.layers)
 
     @property
     def chat_template(self) -> str | None:
@@ -128,14 +100,14 @@ class Context:
         parameters.n_threads = parameters.n_threads_batch = threads
         parameters.kv_unified = room.slots > 1
         parameters.swa_full = room.keeps_whole_windows
-        _log.clear()
+        clear_log()
         if not (pointer := llama.llama_init_from_model(model.pointer, parameters)):
             raise EngineError
         self.room = room
-        self.allocated_bytes = _logged_bytes()
+        self.flash_attention = bool(logged("Flash Attention enabled"))
         self.batch_tokens: int = llama.llama_n_batch(pointer)
         self.efficient_tokens = 256 if model.gpu_layers else 64  # a step of fewer leaves the device partly idle
-        self._pointer = pointer
+        self.pointer = pointer
         memory = llama.llama_get_memory(pointer)
         if memory is None:
             raise EngineError
@@ -162,8 +134,8 @@ class Context:
                 wanted[row] = True
             rows.append(index - span.logits if span.logits else None)
         batch.n_tokens = index
-        _log.clear()
-        if llama.llama_decode(self._pointer, batch):
+        clear_log()
+        if llama.llama_decode(self.pointer, batch):
             raise EngineError
         return [None if row is None else self._logits(row) for row in rows]
 
@@ -173,7 +145,7 @@ class Context:
         return self._logits(skipped, count).reshape(count, -1) if count else np.empty((0, 0), np.float32)
 
     def _logits(self, row: int, count: int = 1) -> Logits:
-        address = ctypes.cast(llama.llama_get_logits_ith(self._pointer, row), ctypes.c_void_p).value or 0
+        address = ctypes.cast(llama.llama_get_logits_ith(self.pointer, row), ctypes.c_void_p).value or 0
         return np.asarray((ctypes.c_float * (count * self._vocabulary_size)).from_address(address), np.float32)
 
     def fork(self, source: int, target: int) -> None:
@@ -181,14 +153,14 @@ class Context:
         llama.llama_memory_seq_cp(self._memory, source, target, -1, -1)
 
     def save(self, slot: int) -> bytearray:
-        state = bytearray(size := llama.llama_state_seq_get_size(self._pointer, slot))
-        llama.llama_state_seq_get_data(self._pointer, (ctypes.c_uint8 * size).from_buffer(state), size, slot)
+        state = bytearray(size := llama.llama_state_seq_get_size(self.pointer, slot))
+        llama.llama_state_seq_get_data(self.pointer, (ctypes.c_uint8 * size).from_buffer(state), size, slot)
         return state
 
     def restore(self, slot: int, state: bytearray, length: int) -> None:
         """Keeps the first `length` tokens, which must be all of them unless the model can rewind."""
         source = (ctypes.c_uint8 * len(state)).from_buffer(state)
-        if not llama.llama_state_seq_set_data(self._pointer, source, len(state), slot):
+        if not llama.llama_state_seq_set_data(self.pointer, source, len(state), slot):
             raise EngineError
         llama.llama_memory_seq_rm(self._memory, slot, length, -1)
 
@@ -197,4 +169,4 @@ class Context:
 
     def close(self) -> None:
         llama.llama_batch_free(self._batch)
-        llama.llama_free(self._pointer)
+        llama.llama_free(self.pointer)

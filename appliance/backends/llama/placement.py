@@ -1,138 +1,139 @@
-"""Chooses where a model runs: which cards, how many layers on each, and how much room for its calls.
+"""Chooses where a model runs, and how much cache it gets.
 
-Slots are given up before GPU layers, because a layer on the CPU slows every token.
+One sequence, as in a user's own chat, is fastest with the most weights on the GPU. Batched work may finish sooner with
+fewer layers there and more slots, so it is placed by its expected duration.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import compress
 
-from appliance.core.errors import InputError
-from appliance.core.wording import size_text
+from appliance.backends.llama.estimate import TAKEOVER_TOKENS, Pace, usage_by_formula
+from appliance.backends.llama.hardware import Card, Machine
+from appliance.backends.llama.offload import Offload, Usage
+from appliance.backends.llama.packing import Packer
+from appliance.core.workload import Workload
 from appliance.store.shape import Room, Shape
 
 MOST_SLOTS = 36
-# CUDA's own context, and the scratch memory of its matrix products, which llama.cpp does not report.
-CARD_RESERVE_BYTES = 768 * 2**20
-_SHARE_OF_SPARE_RAM = 0.5
-_LEAST_USEFUL_CONTEXT = 1024
-BITS_PER_WEIGHT = {"Q8_0": 8.5, "Q6_K": 6.6, "Q5_K_M": 5.7, "Q4_K_M": 4.9, "Q3_K_M": 3.9, "Q2_K": 3.0, "IQ2_XS": 2.4}
+# As llama-server keeps: for the scratch memory of the backend's matrix products, which llama.cpp does not count.
+CARD_RESERVE_BYTES = 2**30
+_SLOT_COUNTS = (MOST_SLOTS, TAKEOVER_TOKENS - 1, 24, 16, 12, 8, 6, 4, 3, 2, 1)
+_AS_QUICK = 1.03
+_MOST_CORRECTIONS = 12
 
-
-@dataclass(frozen=True)
-class Card:
-    index: int  # as nvidia-smi numbers it
-    uuid: str
-    name: str
-    total_bytes: int
-    free_bytes: int
-
-
-@dataclass(frozen=True)
-class Machine:
-    cards: tuple[Card, ...]
-    ram_bytes: int  # available
-
-    def holds_wholly(self, placement: "Placement | None") -> bool:
-        """On its GPUs if it has any, and else in its RAM."""
-        return placement is not None and placement.device == ("gpu" if self.cards else "cpu")
+Measure = Callable[[Shape, Offload, Room], Usage | None]
+_Errors = Counter[Card | None]  # what llama.cpp counts beyond the formulas, on each card and (None) in RAM
 
 
 @dataclass(frozen=True)
 class Placement:
-    cards: tuple[Card, ...]
-    split: tuple[int, ...]  # layers on each of them
-    layers: int
-    room: Room  # the most that fits
-    vram_bytes: int  # with one sequence at the asked context
-    ram_bytes: int
-
-    @property
-    def gpu_layers(self) -> int:
-        return sum(self.split)
-
-    @property
-    def device(self) -> str:
-        return device_name(self.gpu_layers, self.layers)
+    offload: Offload
+    room: Room  # the most that its cache may hold
+    usage: Usage
 
     def __str__(self) -> str:
-        cards = f"GPU {'+'.join(str(card.index) for card in self.cards)}"
-        return {"cpu": "CPU", "gpu": cards}.get(self.device, f"{self.gpu_layers}/{self.layers} layers on {cards}")
+        return f"{self.offload}, {self.room.slots} slots" if self.room.slots > 1 else str(self.offload)
 
 
-def device_name(gpu_layers: int, layers: int) -> str:
-    return "cpu" if not gpu_layers else "gpu" if gpu_layers >= layers else "gpu+cpu"
+class Placer:
+    """For one model on one machine. Its methods return None where nothing fits, or a given number cannot be met."""
 
+    def __init__(
+        self,
+        shape: Shape,
+        machine: Machine,
+        measure: Measure | None = None,
+        gpu_layers: int | None = None,
+        n_cpu_moe: int | None = None,
+    ) -> None:
+        self._shape = shape
+        self._machine = machine
+        self._measure = cache(lambda offload, room: measure(shape, offload, room) if measure else None)
+        self._asked = gpu_layers, n_cpu_moe
+        # This machine's cards first, and the roomiest of them. A few megabytes must not change the order.
+        self._cards = sorted(machine.cards, key=lambda card: (bool(card.server), -round(card.free_bytes / 2**30)))
 
-def place(shape: Shape, machine: Machine, context: int, gpu_layers: int | None = None) -> Placement | None:
-    """None if it does not fit, or if `gpu_layers` cannot be met. As few cards as will do are used."""
-    least, total = Room(1, context), len(shape.layers)
-    wanted = total if gpu_layers is None or gpu_layers < 0 else min(gpu_layers, total)
-    roomiest = sorted(machine.cards, key=lambda card: -card.free_bytes)
-    choices = [roomiest[:count] for count in range(len(roomiest) + 1)]
-    cards = next((each for each in choices if sum(_split(shape, each, least, wanted)) == wanted), roomiest)
-    offloaded = sum(_split(shape, cards, least, wanted))
-    spare_ram = machine.ram_bytes - _ram_bytes(shape, least, offloaded)
-    if spare_ram < 0 or (gpu_layers is not None and offloaded < wanted):
-        return None
+    def single(self, context: int) -> Placement | None:
+        return self._checked(lambda errors: self._packed(Room(1, context), errors))
 
-    def fits(room: Room) -> bool:
-        more_ram = _ram_bytes(shape, room, offloaded) - _ram_bytes(shape, least, offloaded)
-        return sum(_split(shape, cards, room, offloaded)) == offloaded and more_ram <= spare_ram * _SHARE_OF_SPARE_RAM
+    def most_slots(self, offload: Offload, context: int) -> Placement | None:
+        """With the weights where they are."""
+        return self._checked(lambda errors: next(self._with_offload(offload, context, errors), None))
 
-    room = next(filter(fits, _rooms(context)), least)
-    used = [(card, count) for card, count in zip(cards, _split(shape, cards, room, offloaded), strict=True) if count]
-    on_cards = sum(layer.weight_bytes + layer.cache_bytes(least) for layer in shape.layers[total - offloaded :])
-    return Placement(
-        cards=tuple(card for card, _ in used),
-        split=tuple(count for _, count in used),
-        layers=total,
-        room=room,
-        vram_bytes=on_cards + len(used) * (shape.step_bytes(least) + CARD_RESERVE_BYTES),
-        ram_bytes=_ram_bytes(shape, least, offloaded),
-    )
+    def batched(self, context: int, workload: Workload, timed: Offload | None) -> Placement | None:
+        """`timed` is where the model's timed calls run. Keeping to it saves loads."""
+        waves = Counter(wave for wave in workload.waves if not wave.timed)
 
+        def seconds(placement: Placement) -> float:
+            pace = self.pace(placement.offload)
+            loads = workload.loads + (0 if placement.offload == timed else workload.switches)
+            return loads * pace.load_seconds + sum(n * pace.wave_seconds(w, placement.room) for w, n in waves.items())
 
-def _rooms(context: int) -> Iterator[Room]:
-    """Largest first. Most calls are far shorter than the longest, so one context's cells serve several slots."""
-    for slots in (MOST_SLOTS, 24, 16, 12, 8, 6, 4, 3, 2):
-        yield Room(slots, max(context, slots * context // 3))
+        def preference(placement: Placement) -> tuple[bool, float, int, int]:
+            offload = placement.offload
+            return offload == timed, -self.pace(offload).ram_bytes_per_token, -len(offload.cards), placement.room.slots
 
+        def quickest(errors: _Errors) -> Placement | None:
+            candidates = [each for room in _rooms(context) if (each := self._packed(room, errors))]
+            candidates += self._with_offload(timed, context, errors) if timed else []
+            durations = list(map(seconds, candidates))
+            quick = compress(candidates, (each <= min(durations) * _AS_QUICK for each in durations))
+            return max(quick, key=preference, default=None)
 
-def _split(shape: Shape, cards: Sequence[Card], room: Room, most: int) -> list[int]:
-    """llama.cpp offloads the last layers, so the cards are filled from the end."""
-    needs = [layer.weight_bytes + layer.cache_bytes(room) for layer in shape.layers[len(shape.layers) - most :]]
-    counts = []
-    for card in reversed(cards):
-        left, count = card.free_bytes - CARD_RESERVE_BYTES - shape.step_bytes(room), 0
-        while needs and needs[-1] <= left:
-            left, count = left - needs.pop(), count + 1
-        counts.append(count)
-    return counts[::-1]
+        return self._checked(quickest)
 
+    def pace(self, offload: Offload) -> Pace:
+        return Pace(self._shape, offload, self._machine.cores)
 
-def _ram_bytes(shape: Shape, room: Room, gpu_layers: int) -> int:
-    if not gpu_layers:
-        return shape.bytes_in_one_memory(room)
-    kept = shape.layers[: len(shape.layers) - gpu_layers]
-    return shape.input_bytes + shape.step_bytes(room) + sum(each.weight_bytes + each.cache_bytes(room) for each in kept)
+    def _checked(self, search: Callable[[_Errors], Placement | None]) -> Placement | None:
+        """Asks llama.cpp about what the search finds, and searches again with the formulas corrected by its answer."""
+        errors: _Errors = Counter()
+        best = None
+        for attempt in range(_MOST_CORRECTIONS):
+            if not (found := search(errors)) or not (usage := self._measure(found.offload, found.room)):
+                return best or found
+            if usage.fits_into(self._machine, CARD_RESERVE_BYTES):
+                best = replace(found, usage=usage)
+                if attempt:
+                    break
+            formula = usage_by_formula(self._shape, found.offload, found.room)
+            found_errors = {card: size - formula.card_bytes[card] for card, size in usage.card_bytes.items()}
+            for place, error in [*found_errors.items(), (None, usage.ram_bytes - formula.ram_bytes)]:
+                # After the first answer the corrections only grow, so that the search cannot go in circles.
+                errors[place] = max(errors[place], error) if attempt else error
+        return best
 
+    def _packed(self, room: Room, errors: _Errors) -> Placement | None:
+        budgets = {card: card.free_bytes - CARD_RESERVE_BYTES - errors[card] for card in self._cards}
+        offload = Packer(self._shape, room, budgets).pack(*self._asked)
+        return self._estimated(offload, room, errors) if offload else None
 
-def refusal(name: str, shape: Shape, machine: Machine, context: int, gpu_layers: int | None) -> InputError:
-    """Says why `place` found nothing, and what would fit."""
-    if automatic := place(shape, machine, context):
-        found = f"only {automatic.gpu_layers} fit" if machine.cards else "this build of llama.cpp finds no GPU"
-        return InputError(
-            f"{name} asks for gpu_layers = {gpu_layers}, but {found}. Remove the key, or run: appliance doctor"
+    def _with_offload(self, offload: Offload, context: int, errors: _Errors) -> Iterator[Placement]:
+        return filter(None, (self._estimated(offload, room, errors) for room in _rooms(context)))
+
+    def _estimated(self, offload: Offload, room: Room, errors: _Errors) -> Placement | None:
+        # llama.cpp tries out flash attention with one token for each slot. If the GPU takes over that trial from a
+        # layer on the CPU, it turns flash attention off, and the compute buffer grows by gigabytes.
+        if offload.device == "gpu+cpu" and room.slots >= TAKEOVER_TOKENS:
+            return None
+        formula = usage_by_formula(self._shape, offload, room)
+        on_cards = {card: size + errors[card] for card, size in formula.card_bytes.items()}
+        usage = Usage(on_cards, formula.ram_bytes + errors[None])
+        for_slots = (
+            formula.ram_bytes - usage_by_formula(self._shape, offload, Room(1, room.cells // room.slots)).ram_bytes
         )
-    contexts = [context >> halvings for halvings in range(1, 20) if context >> halvings >= _LEAST_USEFUL_CONTEXT]
-    quants = {quant: shape.as_large_as(int(shape.parameters * bits / 8)) for quant, bits in BITS_PER_WEIGHT.items()}
-    options = [
-        *[f"a `context` of {shorter:,}" for shorter in contexts if place(shape, machine, shorter)][:1],
-        *[f"{q} (about {size_text(s.file_bytes)})" for q, s in quants.items() if place(s, machine, context)][:1],
-    ]
-    return InputError(
-        f"{name} needs {size_text(shape.bytes_in_one_memory(Room(1, context)))} at a context of {context:,} tokens. "
-        f"Free here are {size_text(sum(card.free_bytes for card in machine.cards))} of VRAM and "
-        f"{size_text(machine.ram_bytes)} of RAM. "
-        + (f"The largest that would fit: {' or '.join(options)}." if options else "No quant of it would fit.")
-    )
+        # The slots leave as much RAM free as they take, for the page cache and for other programs.
+        is_modest = usage.ram_bytes + for_slots <= self._machine.ram_bytes
+        return (
+            Placement(offload, room, usage)
+            if is_modest and usage.fits_into(self._machine, CARD_RESERVE_BYTES)
+            else None
+        )
+
+
+def _rooms(context: int) -> list[Room]:
+    """Largest first. Most calls are far shorter than the longest, so one context's cells serve several slots."""
+    return [Room(slots, max(context, slots * context // 3)) for slots in _SLOT_COUNTS]

@@ -10,15 +10,48 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from typing import IO, Any
 
-from appliance.backends.llama.messages import LENGTH, Begun, Finished, Idle, Load, Stopped, frame
+from appliance.backends.llama.messages import (
+    CONNECTION_LOST,
+    LENGTH,
+    Begun,
+    Finished,
+    Idle,
+    Load,
+    Refused,
+    Stopped,
+    frame,
+    is_device_fault,
+)
 from appliance.core.backend import WorkerDied
 from appliance.core.calls import Call, Reply
 from appliance.core.errors import OperatorError
 
-_ENVIRONMENT = {
-    "OPENBLAS_NUM_THREADS": "1",  # numpy's idle threads would compete with llama.cpp's
-    "GGML_NO_BACKTRACE": "1",  # on a crash it would start a debugger
-}
+WORKER_COMMAND = (sys.executable, "-P", "-m", "appliance.backends.llama.worker")
+_LAST_LINES = 6  # a backend logs its reason, then where it was, and then aborts
+
+
+class DeviceFault(Exception):
+    """A card is full, or another machine is gone. No call is to blame."""
+
+    def __init__(self, reason: str) -> None:
+        self.out_of_memory = not CONNECTION_LOST.search(reason)
+        super().__init__(
+            f"ran out of memory ({reason})" if self.out_of_memory else "lost the connection to an rpc-server"
+        )
+
+
+def worker_environment() -> dict[str, str]:
+    return os.environ | {
+        "OPENBLAS_NUM_THREADS": "1",  # numpy's idle threads would compete with llama.cpp's
+        "GGML_NO_BACKTRACE": "1",  # on a crash it would start a debugger
+    }
+
+
+def cause_of_death(status: int, log: IO[bytes]) -> str:
+    log.seek(0)
+    lines = log.read().decode(errors="replace").strip().splitlines()[-_LAST_LINES:]
+    last_words = [line for line in lines if is_device_fault(line)][:1] or lines[-1:]
+    return ": ".join([signal.strsignal(-status) or "" if status < 0 else f"exit status {status}", *last_words])
 
 
 class Worker:
@@ -50,28 +83,24 @@ class Worker:
                         return
                     case Stopped(reason):
                         raise OperatorError(reason)
+                    case Refused(reason):
+                        raise DeviceFault(reason) if is_device_fault(reason) else WorkerDied(reason, begun)
         except (asyncio.IncompleteReadError, ConnectionError) as error:
-            raise WorkerDied(await self._cause_of_death(), begun) from error
-
-    async def _cause_of_death(self) -> str:
-        status = await self._process.wait()
-        self._log.seek(0)
-        last_words = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
-        return ": ".join([signal.strsignal(-status) or "" if status < 0 else f"exit status {status}", *last_words])
+            cause = cause_of_death(await self._process.wait(), self._log)
+            raise (
+                DeviceFault(cause.partition(": ")[2]) if is_device_fault(cause) else WorkerDied(cause, begun)
+            ) from error
 
 
 @asynccontextmanager
 async def start_worker(load: Load) -> AsyncIterator[Worker]:
     with tempfile.TemporaryFile() as log:
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "appliance.backends.llama.worker"),
+            *WORKER_COMMAND,
             stdin=asyncio.subprocess.PIPE,
             stdout=asyncio.subprocess.PIPE,
             stderr=log,
-            # By UUID, because CUDA and NVML number the cards differently.
-            env=os.environ
-            | _ENVIRONMENT
-            | ({} if load.gpus is None else {"CUDA_VISIBLE_DEVICES": ",".join(load.gpus)}),
+            env=worker_environment(),
             process_group=0,  # Ctrl-C is for the parent, which ends the worker in its own time
         )
         try:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from appliance.backends.llama.turn import Turn
 from appliance.store.shape import BATCH_TOKENS, Room
 
-_LEAST_CELLS = 1024  # so that timed calls find the context that their warm-up used
+_LEAST_CELLS = 1024  # so that short calls, one after the other, find the same context
 _PREFIX_SLOTS = 4
 _READERS_AT_LENGTH = 3  # readings leave at once, so few are ever held at full length
 

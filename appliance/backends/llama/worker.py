@@ -1,14 +1,29 @@
-"""The child process that holds one model. Its exit frees all the memory, on the GPU too."""
+"""The child process that holds one model, or answers a probe. Its exit frees all the memory, on the GPU too."""
 
 import os
 import pickle
 import queue
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
-from appliance.backends.llama.messages import LENGTH, Begun, Finished, Idle, Stopped, frame
+from appliance.backends.llama.messages import (
+    LENGTH,
+    AskBuild,
+    AskCards,
+    AskUsage,
+    Begun,
+    Build,
+    Finished,
+    Idle,
+    Load,
+    Refused,
+    Stopped,
+    frame,
+)
 from appliance.core.errors import OperatorError
+from appliance.core.llama_build import load_failure
 
 
 def _listen(inbox: "queue.SimpleQueue[Any]") -> None:
@@ -31,16 +46,43 @@ def main() -> None:
         outbox.write(frame(message))
         outbox.flush()
 
+    try:
+        from appliance.backends.llama.library import EngineError
+    except (ImportError, OSError, RuntimeError) as error:
+        send(Stopped(load_failure(str(error))))
+        return
+    while True:
+        try:
+            if isinstance(message := inbox.get(), Load):
+                _serve(message, inbox.get, send)
+            else:
+                send(_answer(message))
+        except OperatorError as error:
+            send(Stopped(str(error)))
+        except EngineError as error:
+            send(Refused(str(error)))
+
+
+def _serve(load: Load, receive: Callable[[], Any], send: Callable[[object], None]) -> None:
     from appliance.backends.llama.engine import Engine
 
-    try:
-        engine = Engine(inbox.get())
-        while True:
-            send(Idle(engine.facts))
-            for replies in engine.run(inbox.get(), lambda key: send(Begun(key))):
-                send(Finished(replies))
-    except OperatorError as error:
-        send(Stopped(str(error)))
+    engine = Engine(load)
+    while True:
+        send(Idle(engine.facts))
+        for replies in engine.run(receive(), lambda key: send(Begun(key))):
+            send(Finished(replies))
+
+
+def _answer(question: AskBuild | AskCards | AskUsage) -> object:
+    from appliance.backends.llama import breakdown, devices, library
+
+    match question:
+        case AskBuild():
+            return Build(library.engine_build(), devices.supports_rpc(), library.STARTUP_ERRORS)
+        case AskCards(server):
+            return devices.cards_of(server)
+        case AskUsage(skeleton, offload, room):
+            return breakdown.measure(skeleton, offload, room)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,7 @@
 """NVIDIA GPUs, through NVML. Any value may be unsupported; it is then None, never 0, and the run goes on."""
 
-import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +15,7 @@ _BUSY_PERCENT = 5
 class GpuReading:
     index: int
     uuid: str
+    pci_id: str | None  # as llama.cpp writes it
     name: str | None
     total_bytes: int | None
     used_bytes: int | None
@@ -53,29 +53,21 @@ class Nvml:
         for index in range(count):
             handle = _read(lambda index=index: pynvml.nvmlDeviceGetHandleByIndex(index))  # type: ignore[misc]
             uuid = _read(lambda handle=handle: pynvml.nvmlDeviceGetUUID(handle))  # type: ignore[misc]
-            if handle is not None and uuid and _is_visible(index, uuid):
+            if handle is not None and uuid:
                 self._devices.append((index, uuid, handle))
 
-    @property
-    def count(self) -> int:
-        return len(self._devices)
+    def keep_to(self, uuids: Iterable[str | None]) -> None:
+        """NVML also sees the cards that CUDA_VISIBLE_DEVICES hides from the engine."""
+        wanted = set(uuids)
+        self._devices = [device for device in self._devices if device[1] in wanted] or self._devices
 
     def read(self) -> list[GpuReading]:
         return [_reading(*device) for device in self._devices]
 
 
-def _is_visible(index: int, uuid: str) -> bool:
-    """NVML ignores CUDA_VISIBLE_DEVICES. Its numbers are taken as nvidia-smi's."""
-    if (listed := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
-        return True
-    return any(
-        each == str(index) or (each.startswith("GPU-") and uuid.startswith(each))
-        for each in map(str.strip, listed.split(","))
-    )
-
-
 def _reading(index: int, uuid: str, handle: object) -> GpuReading:
     memory = _read(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle))
+    pci = _read(lambda: pynvml.nvmlDeviceGetPciInfo(handle))
     reasons = _read(
         lambda: pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle),
         lambda: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle),
@@ -84,6 +76,7 @@ def _reading(index: int, uuid: str, handle: object) -> GpuReading:
     return GpuReading(
         index=index,
         uuid=uuid,
+        pci_id=pci and f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0",
         name=_read(lambda: pynvml.nvmlDeviceGetName(handle)),
         total_bytes=memory.total if memory else None,
         used_bytes=memory.used if memory else None,

@@ -119,6 +119,7 @@ def _speed_pool(hardware: Row, facts: Row, asked: Row) -> str:
     description = [
         *(hardware.get("location"), hardware.get("cpu"), ", ".join(facts.get("gpus", []))),
         place.get(facts.get("device"), f"{facts.get('gpu_layers')} layers on the GPU"),
+        facts.get("n_cpu_moe") and f"n_cpu_moe {facts['n_cpu_moe']}",
         facts and counted(facts["threads"], "thread"),
         facts.get("engine", "").partition(";")[0],
         f"{asked['generation']['max_tokens']} tokens",

@@ -1,0 +1,138 @@
+"""Keeps one model's plan true while a run goes on: cards fill up and empty, and other machines go away."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from appliance.backends.llama.estimate import Pace
+from appliance.backends.llama.hardware import Card, Machine
+from appliance.backends.llama.placement import CARD_RESERVE_BYTES, Placement
+from appliance.backends.llama.process import DeviceFault
+from appliance.backends.machine import Survey, Unreachable
+from appliance.backends.planning import Plan, Planner
+from appliance.backends.telemetry.host import available_ram_bytes
+from appliance.core.errors import InputError, OperatorError
+from appliance.core.workload import Workload
+
+_NOTICEABLE_BYTES = 256 * 2**20  # a smaller change of free memory leaves a plan as it is, so that timings pool
+_FIRST_STEP_BYTES = 512 * 2**20
+_MOST_FAULTS_IN_A_ROW = 8
+
+
+@dataclass(frozen=True)
+class _Fault:
+    timed: bool
+    placement: Placement
+    what_happened: str
+    out_of_memory: bool
+
+
+class LivePlan:
+    def __init__(self, planner: Planner, workload: Workload) -> None:
+        self.planner = planner
+        self.plan: Plan | None = None
+        self._workload = workload
+        self._limits: dict[bool, dict[Card, int]] = {True: {}, False: {}}  # for timed and for batched calls
+        self._fault: _Fault | None = None
+        self._faults_in_a_row = 0
+
+    def note_fault(self, placement: Placement, fault: DeviceFault, *, timed: bool, progressed: bool) -> None:
+        """`progressed` says that the load finished some call first."""
+        self._fault = _Fault(timed, placement, str(fault), fault.out_of_memory)
+        self._faults_in_a_row = 1 if progressed else self._faults_in_a_row + 1
+        if not placement.offload.cards or self._faults_in_a_row >= _MOST_FAULTS_IN_A_ROW:
+            remedy = "Free some memory, or take a smaller file." if fault.out_of_memory else "See that server's log."
+            raise OperatorError(f"{self.planner.model.name} {fault}. {remedy}") from fault
+
+    def refresh(self, *, timed: bool) -> str | None:
+        """Looks at the machine before a load. Says what happened, if the model must now make do with less."""
+        before, fault, self._fault = self.plan, self._fault, None
+        has_cards = not before or before.machine.cards or self.planner.weights.rpc
+        if before and not has_cards and _still_holds(before, replace(before.machine, ram_bytes=available_ram_bytes())):
+            return None
+        with Survey() as survey:
+            lost = self._lost_servers(survey)
+            machine = self.planner.machine(survey, without=lost)
+            cause = fault.what_happened if fault else None
+            if lost:
+                cause = f"lost the rpc-server {', '.join(lost)}"
+            elif fault and fault.out_of_memory and fault.placement.usage.fits_into(machine, CARD_RESERVE_BYTES):
+                self._step_down(fault)  # nothing on the machine explains it, so llama.cpp needs more than it counts
+            if fault or not before or not _still_holds(before, machine):
+                self.plan = self._planned(survey, machine, cause)
+            assert self.plan
+            if timed and lost and (not before or self._is_worse(before, timed)):
+                self.plan = before
+                raise next(iter(lost.values()))  # its timings would not be those of the model on its cards
+            if timed:
+                self.planner.check_timing(survey, self.plan)
+        if before and self.plan is not before and not cause and self._is_worse(before, timed):
+            return "found less memory free than before"
+        return cause if self.plan is not before else None
+
+    def _lost_servers(self, survey: Survey) -> dict[str, Unreachable]:
+        lost = {}
+        for server in self.planner.weights.rpc:
+            try:
+                survey.cards_behind(server)
+            except Unreachable as error:
+                lost[server] = error
+        return lost
+
+    def _step_down(self, fault: _Fault) -> None:
+        for card, used in fault.placement.usage.card_bytes.items():
+            step = min(_FIRST_STEP_BYTES, used // 8) << (self._faults_in_a_row - 1)
+            self._limits[fault.timed][card] = max(used - step + CARD_RESERVE_BYTES, 0)
+
+    def _planned(self, survey: Survey, machine: Machine, cause: str | None) -> Plan:
+        try:
+            return self.planner.plan(survey, machine, self._workload, self._limits)
+        except InputError as error:  # it fitted when the run began
+            raise OperatorError(f"{self.planner.model.name} {cause}. {error}" if cause else str(error)) from error
+
+    def _is_worse(self, before: Plan, timed: bool) -> bool:
+        old, new = before.placement(timed=timed), self.plan and self.plan.placement(timed=timed)
+        if not (old and new):
+            return False
+        was, now = (Pace(self.planner.shape, each.offload, cores=1).ram_bytes_per_token for each in (old, new))
+        return now > was or new.room.slots < old.room.slots
+
+    def beside_others(self, taken: Collection[Card], *, timed: bool) -> Plan | None:
+        """The plan on cards that no loaded model uses, if it lies wholly on them, so that neither slows the other.
+
+        Timed calls move only to cards of the same kind, or the timings of two files could not be compared.
+        """
+        plan, placement = self.plan, self.plan and self.plan.placement(timed=timed)
+        if self._fault or not plan or not placement or placement.offload.device != "gpu" or self.planner.weights.rpc:
+            return None
+        numbers = self.planner.weights.gpus
+        free = [card for card in plan.machine.cards if card not in taken and (numbers is None or card.index in numbers)]
+        moves: dict[Card, Card] = {}
+        for card in placement.offload.cards:
+            alike = (
+                each for each in free if not timed or (each.name, each.total_bytes) == (card.name, card.total_bytes)
+            )
+            if not (other := max(alike, key=lambda each: (each == card, each.free_bytes), default=None)):
+                return None
+            moves[card] = other
+            free.remove(other)
+
+        def moved(each: Placement | None) -> Placement | None:
+            if not each or each.offload != placement.offload:
+                return None
+            usage = replace(each.usage, card_bytes={moves[card]: size for card, size in each.usage.card_bytes.items()})
+            offload = replace(each.offload, cards=tuple(moves.values()))
+            return Placement(offload, each.room, usage) if usage.fits_into(plan.machine, CARD_RESERVE_BYTES) else None
+
+        beside = Plan(plan.machine, moved(plan.timed) if timed else None, moved(plan.batched))
+        return beside if beside.placement(timed=timed) else None
+
+
+def _still_holds(plan: Plan, now: Machine) -> bool:
+    return (
+        plan.machine.cards == now.cards
+        and all(
+            abs(a.free_bytes - b.free_bytes) < _NOTICEABLE_BYTES
+            for a, b in zip(plan.machine.cards, now.cards, strict=True)
+        )
+        and all(each.usage.ram_bytes <= now.ram_bytes for each in (plan.timed, plan.batched) if each)
+    )

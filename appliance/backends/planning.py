@@ -1,0 +1,174 @@
+"""Places a run's models. The dry run and every load go through here, so they agree."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from appliance.backends.llama.hardware import Card, Machine
+from appliance.backends.llama.placement import Placement, Placer
+from appliance.backends.machine import Survey
+from appliance.core.errors import InputError, OperatorError
+from appliance.core.models import Model, Weights
+from appliance.core.settings import Settings
+from appliance.core.wording import size_text
+from appliance.core.workload import Workload
+from appliance.store.shape import BITS_PER_WEIGHT, Room, Shape
+
+_DESKTOP_BYTES = 2 * 2**30  # VRAM that a screen, the driver and our own context take, and that nobody can free
+_CLEARLY_SLOWER = 1.25
+_LEAST_USEFUL_CONTEXT = 1024
+
+
+@dataclass(frozen=True)
+class Plan:
+    machine: Machine  # as it was when the plan was made
+    timed: Placement | None  # None: the model has no such calls
+    batched: Placement | None
+
+    @property
+    def needs_reloads(self) -> bool:
+        return bool(self.timed and self.batched and self.timed.offload != self.batched.offload)
+
+    def placement(self, *, timed: bool) -> Placement | None:
+        return self.timed if timed else self.batched
+
+    def for_one_load(self, *, timed: bool) -> "Plan":
+        """What a load for the one kind of call can serve."""
+        if not self.needs_reloads:
+            return self
+        return replace(self, batched=None) if timed else replace(self, timed=None)
+
+
+class Planner:
+    """For one local model of a run."""
+
+    def __init__(self, model: Model, shape: Shape, settings: Settings) -> None:
+        assert isinstance(model.source, Weights)
+        self.model, self.weights, self.shape = model, model.source, shape
+        most = model.context or shape.trained_context
+        thinking = model.generation.thinking_tokens + model.judging.thinking_tokens
+        self._batch_context = min(settings.longest_call_tokens + thinking, most)
+        self._timed_call_context = min(settings.speed.longest_call_tokens, most)
+        self._is_timed = settings.is_timed(model)
+        self.use_context = min(settings.fidelity.use_context, most)
+
+    def machine(self, survey: Survey, without: Collection[str] = ()) -> Machine:
+        """With the cards of the model's rpc-servers."""
+        remote = [card for server in self.weights.rpc if server not in without for card in survey.cards_behind(server)]
+        return replace(survey.machine, cards=(*survey.machine.cards, *remote))
+
+    def placer(self, survey: Survey, machine: Machine) -> Placer:
+        weights = self.weights
+        return Placer(self.shape, self._allowed(machine), survey.measure, weights.gpu_layers, weights.n_cpu_moe)
+
+    def _allowed(self, machine: Machine) -> Machine:
+        if (numbers := self.weights.gpus) is None:
+            return machine
+        if unknown := set(numbers) - {card.index for card in machine.cards if not card.server}:
+            raise InputError(
+                f"{self.model.name} asks for GPU {min(unknown)}, which the engine cannot use. Run: appliance doctor"
+            )
+        return replace(machine, cards=tuple(card for card in machine.cards if card.server or card.index in numbers))
+
+    def plan(
+        self,
+        survey: Survey,
+        machine: Machine,
+        workload: Workload,
+        limits: Mapping[bool, Mapping[Card, int]] | None = None,
+    ) -> Plan:
+        """`limits` holds, for timed (True) and for batched calls, the most that is to count as free on a card."""
+        timed = batched = None
+        if workload.has(timed=True):
+            timed = self._for_timing(survey, _limited(machine, (limits or {}).get(True, {})))
+        if workload.has(timed=False) or not timed:
+            placer = self.placer(survey, limited := _limited(machine, (limits or {}).get(False, {})))
+            if not (batched := placer.batched(self._batch_context, workload, timed.offload if timed else None)):
+                raise self._refusal(survey, limited, self._batch_context)
+        return Plan(machine, timed, batched)
+
+    def _for_timing(self, survey: Survey, machine: Machine) -> Placement:
+        """As its user would run it: one sequence, at the context that they will use if that can be had."""
+        placer, least = self.placer(survey, machine), self._timed_call_context
+        if not (placement := placer.single(max(self.use_context, least)) or placer.single(least)):
+            raise self._refusal(survey, machine, least)
+        return placement
+
+    def check(self, survey: Survey) -> None:
+        """Refuses a model that cannot run as asked. It needs no rehearsal, so it is quick."""
+        if self.weights.n_cpu_moe and not any(layer.experts for layer in self.shape.layers):
+            raise InputError(f"{self.model.name} has no experts, so `n_cpu_moe` would do nothing. Remove the key.")
+        machine = self.machine(survey)
+        if not self.placer(survey, machine).single(self._batch_context):
+            raise self._refusal(survey, machine, self._batch_context)
+        if self._is_timed:
+            self.check_timing(survey, Plan(machine, self._for_timing(survey, machine), None))
+
+    def for_its_user(self, survey: Survey, machine: Machine) -> dict[str, Any]:
+        """How it would run alone, at the context that its user wants."""
+        placement = self.placer(survey, machine).single(self.use_context)
+        usable = replace(machine, cards=()) if self.weights.gpu_layers == 0 else machine
+        threads = ["-t", str(self.weights.threads)] if self.weights.threads else []
+        return {
+            "fits": bool(placement and placement.offload.fits(usable)),
+            "device": placement and placement.offload.device,
+            "n_cpu_moe": placement and placement.offload.n_cpu_moe,
+            "context": self.use_context,
+            "flags": [*placement.offload.flags(machine), *threads] if placement else [],
+        }
+
+    def check_timing(self, survey: Survey, plan: Plan) -> None:
+        """Refuses timings that would say more about another program than about the model."""
+        if not plan.timed or self.weights.gpu_layers is not None or self.weights.n_cpu_moe is not None:
+            return
+        cards = [card for card in self._allowed(plan.machine).cards if not (card.server or card.shares_ram)]
+        freed = {c: replace(c, free_bytes=c.total_bytes - _DESKTOP_BYTES) for c in cards if _taken(c) > _DESKTOP_BYTES}
+        if not freed:
+            return
+        placer = self.placer(survey, replace(plan.machine, cards=tuple(freed.get(c, c) for c in plan.machine.cards)))
+        alone, now = placer.single(plan.timed.room.cells), plan.timed.offload
+        if alone and placer.pace(now).step_seconds() > _CLEARLY_SLOWER * placer.pace(alone.offload).step_seconds():
+            key = f"gpu_layers = {now.gpu_layers}" if now.gpu_layers < now.layers else "gpu_layers = -1"
+            raise OperatorError(
+                f"{self.model.name} would be timed on {now} instead of {alone.offload}, because other processes hold "
+                f"{size_text(sum(map(_taken, freed)))} of VRAM. Stop them (nvidia-smi lists them), "
+                f"or accept it with {key}."
+            )
+
+    def _refusal(self, survey: Survey, machine: Machine, context: int) -> InputError:
+        """Says why nothing was found, and what would fit."""
+        name, shape, machine = self.model.name, self.shape, self._allowed(machine)
+        placer = Placer(shape, machine, survey.measure)
+        if automatic := placer.single(context):
+            keys = {key: getattr(self.weights, key) for key in ("gpu_layers", "n_cpu_moe")}
+            asked = " and ".join(f"{key} = {value}" for key, value in keys.items() if value is not None)
+            found = f"what fits is: {automatic.offload}" if machine.cards else "this build of llama.cpp finds no GPU"
+            return InputError(f"{name} asks for {asked}, but {found}. Remove the key, or run: appliance doctor")
+        shorter = [context >> n for n in range(1, 20) if context >> n >= _LEAST_USEFUL_CONTEXT]
+        quants = {quant: shape.as_large_as(int(shape.parameters * bits / 8)) for quant, bits in BITS_PER_WEIGHT.items()}
+        options = [
+            *[f"a `context` of {each:,}" for each in shorter if placer.single(each)][:1],
+            *[
+                f"{q} (about {size_text(s.file_bytes)})"
+                for q, s in quants.items()
+                if Placer(s, machine).single(context)
+            ][:1],
+        ]
+        return InputError(
+            f"{name} needs {size_text(shape.bytes_in_one_memory(Room(1, context)))} at a context of {context:,} "
+            f"tokens. Free here are {size_text(sum(card.free_bytes for card in machine.cards))} of VRAM and "
+            f"{size_text(machine.ram_bytes)} of RAM. "
+            + (f"The largest that would fit: {' or '.join(options)}." if options else "No quant of it would fit.")
+            + " Or free some memory, or add another machine's cards with `rpc`."
+        )
+
+
+def _taken(card: Card) -> int:
+    return card.total_bytes - card.free_bytes
+
+
+def _limited(machine: Machine, limits: Mapping[Card, int]) -> Machine:
+    cards = (
+        replace(card, free_bytes=min(card.free_bytes, limits.get(card, card.free_bytes))) for card in machine.cards
+    )
+    return replace(machine, cards=tuple(cards))
