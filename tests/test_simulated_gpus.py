@@ -187,7 +187,12 @@ def test_a_cuda_build_without_a_driver_gets_the_cause_and_the_remedy(tiny_field,
     subprocess.run([*compile_empty, "-Wl,-soname,libcuda.so.1.absent", "-o", "driver.so"], check=True)
     subprocess.run([*compile_empty, "driver.so", "-o", folder / "libllama.so"], check=True)
     monkeypatch.setenv("LLAMA_CPP_LIB_PATH", str(folder))
-    for command in (["speed", "llama.gguf"], ["fit", "llama.gguf"], ["doctor"], ["quantize", "llama.gguf", "--quant", "q8_0"]):
+    for command in (
+        ["speed", "llama.gguf"],
+        ["fit", "llama.gguf"],
+        ["doctor"],
+        ["quantize", "llama.gguf", "--quant", "q8_0"],
+    ):
         finished = appliance(*command, code=1)
         assert all(part in finished.stdout + finished.stderr for part in ("no NVIDIA driver", "--gpus all", "pip"))
     assert appliance_json("fit", "llama.gguf", "--vram", 12)["quants"][0]["fits"]

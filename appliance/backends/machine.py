@@ -5,6 +5,7 @@ import socket
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count
 from typing import Self
 
 from appliance.backends.llama.hardware import Card, Machine
@@ -69,6 +70,8 @@ class Survey:
         else:
             readings = Nvml().read()
             cards = [_identified(card, readings, ram_bytes) for card in self._local_cards()]
+            unused = (number for number in count() if all(card.index != number for card in cards if card.uuid))
+            cards = [card if card.uuid else replace(card, index=next(unused)) for card in cards]
         return Machine(tuple(cards), ram_bytes, physical_cores())
 
     def _local_cards(self) -> list[Card]:

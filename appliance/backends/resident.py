@@ -9,7 +9,7 @@ from appliance.backends.llama.process import Worker
 from appliance.backends.planning import Plan
 from appliance.backends.telemetry.host import foreign_cpu_seconds, resident_bytes
 from appliance.backends.telemetry.nvml import GpuReading, Nvml
-from appliance.core.calls import Call, Reply
+from appliance.core.calls import WARM_UP, Call, Reply
 from appliance.stats.summaries import total
 from appliance.store.references import keep_reply
 
@@ -84,7 +84,7 @@ class Resident:
                 replies = {key: replace(reply, details=reply.details | conditions) for key, reply in replies.items()}
             for key, reply in replies.items():
                 keep_reply(by_key[key], reply)
-            self.has_replied = True
+            self.has_replied |= calls[0].phase != WARM_UP
             yield replies
         self._energy_j.append(_growth(start, self._own(self._nvml.read()), "energy_j"))
 

@@ -1,7 +1,7 @@
 """The real backend: this machine's llama.cpp and hardware, and the endpoints that a run names."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from datetime import date
 from typing import Any
@@ -68,9 +68,17 @@ class Rig:
                     usage[model.name] = planner.for_its_user(survey, machine) | {"path": without_home(str(paths[0]))}
         return usage
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self, idle: Sequence[GpuReading]) -> dict[str, Any]:
+        """`idle` holds readings from before llama.cpp was first asked about the cards, which wakes them."""
+        watts = {gpu.uuid: gpu.power_w for gpu in idle}
         gpus = [
-            {"index": g.index, "uuid": g.uuid, "name": g.name, "total_bytes": g.total_bytes, "idle_power_w": g.power_w}
+            {
+                "index": g.index,
+                "uuid": g.uuid,
+                "name": g.name,
+                "total_bytes": g.total_bytes,
+                "idle_power_w": watts.get(g.uuid),
+            }
             for g in self._nvml.read()
         ]
         return {**describe_host(), "driver": self._nvml.driver, "gpus": gpus}
@@ -99,22 +107,19 @@ class Rig:
             assert placement and plan.placement(timed=timed)
             uuids = {card.uuid for card in placement.offload.cards}
             before = [gpu for gpu in self._nvml.read() if gpu.uuid in uuids]
-            resident = None
-            try:
-                async with start_worker(self._load_message(model, plan, placement)) as worker:
-                    idle_cores = physical_cores() - worker.facts["threads"]
-                    resident = Resident(worker, plan, setback, self._nvml, before, idle_cores, check_files)
-                    self._residents[model.name] = resident
-                    yield resident
-            except DeviceFault as fault:
-                timed = resident.is_timing if resident else timed
-                live.note_fault(
-                    plan.placement(timed=timed) or placement,
-                    fault,
-                    timed=timed,
-                    progressed=bool(resident and resident.has_replied),
+            async with start_worker(self._load_message(model, plan, placement)) as worker:
+                idle_cores = physical_cores() - worker.facts["threads"]
+                self._residents[model.name] = Resident(
+                    worker, plan, setback, self._nvml, before, idle_cores, check_files
                 )
-                raise LoadAgain from fault
+                yield self._residents[model.name]
+        except DeviceFault as fault:
+            resident = self._residents.get(model.name)
+            timed, progressed = (resident.is_timing, resident.has_replied) if resident else (timed, False)
+            failed = plan.placement(timed=timed) if plan else None
+            assert failed
+            live.note_fault(failed, fault, timed=timed, progressed=progressed)
+            raise LoadAgain from fault
         finally:
             self._residents.pop(model.name, None)
             await self._until_released(before)

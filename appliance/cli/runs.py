@@ -10,6 +10,7 @@ from typing import Any
 
 from appliance import __version__
 from appliance.backends.rig import Rig
+from appliance.backends.telemetry.nvml import GpuReading, Nvml
 from appliance.cli.lineup import Lineup
 from appliance.cli.output import as_json, say
 from appliance.cli.preflight import check_keys, check_lineup, check_offline, check_placement, pull_missing
@@ -39,6 +40,7 @@ class Finished:
 
 
 def start_run(lineup: Lineup, *, out: Path | None, pull: bool, fresh: bool, offline: bool) -> Finished:
+    idle = Nvml().read()
     check_lineup(lineup, offline)
     check_keys(lineup.settings)
     if lineup.missing:
@@ -55,7 +57,7 @@ def start_run(lineup: Lineup, *, out: Path | None, pull: bool, fresh: bool, offl
             raise InputError(f"{folder} holds {which}, which is never overwritten. Choose another --out.")
         else:
             note_settings(record, settings)
-        return _play(folder, record, offline)
+        return _play(folder, record, offline, idle)
 
 
 def resume_run(run: Path | None, *, max_cost_usd: float | None, retry_failed: bool, offline: bool) -> Finished:
@@ -70,7 +72,7 @@ def resume_run(run: Path | None, *, max_cost_usd: float | None, retry_failed: bo
             note_settings(record, replace(begun.settings, max_cost_usd=max_cost_usd))
         if retry_failed and kind_of(begun.settings).method_of(begun.revision):
             say(f"Asking {counted(record.forget_failures(), 'failed call')} again.")
-        return _play(folder, record, offline)
+        return _play(folder, record, offline, Nvml().read())
 
 
 def report_run(run: Path) -> Finished:
@@ -79,7 +81,7 @@ def report_run(run: Path) -> Finished:
         return _report(folder, record)
 
 
-def _play(folder: Path, record: Record, offline: bool) -> Finished:
+def _play(folder: Path, record: Record, offline: bool, idle: list[GpuReading]) -> Finished:
     if record.note("finished") and not record.note("retrying"):
         say(f"{folder} is finished; nothing is left to ask.")
         return _report(folder, record)
@@ -94,7 +96,7 @@ def _play(folder: Path, record: Record, offline: bool) -> Finished:
         check_unchanged(settings.models, byte_progress)
         rig, rehearsal = Rig(settings, begun.today), rehearse(method(settings), settings.seed)
         record.add_notes(usage=(record.note("usage") or {}) | rig.prepare(rehearsal.workloads))
-        record.add_sitting({"appliance": __version__, **rig.describe()})
+        record.add_sitting({"appliance": __version__, **rig.describe(idle)})
         with RunProgress(rehearsal.calls_by_phase) as progress:
             outcome = run_method(
                 method(settings),
