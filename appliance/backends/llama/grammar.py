@@ -13,28 +13,57 @@ ws ::= " "?
 """
 
 
+class GrammarError(Exception):
+    """A reply cannot be held to its schema."""
+
+
 def grammar_for(schema: Schema) -> str:
-    return f"root ::= {_rule(schema)}{_SHARED_RULES}"
+    rules = _Rules()
+    root = rules.name_of(schema)
+    return (
+        "\n".join([f"root ::= {root}", *(f"{name} ::= {body}" for body, name in rules.names.items())]) + _SHARED_RULES
+    )
 
 
-def _rule(schema: Schema) -> str:
-    match schema:
-        case {"enum": values}:
-            return _one_of(values)
-        case {"type": "boolean"}:
-            return _one_of([True, False])
-        case {"type": "integer", "minimum": low, "maximum": high}:
-            return _one_of(list(range(low, high + 1)))
-        case {"type": "number", "minimum": 0, "maximum": 1}:
-            return '("0" ("." [0-9]{1,2})? | "1" ".0"?)'
-        case {"type": "string", "maxLength": most}:
-            return rf'"\"" char{{{schema.get("minLength", 0)},{most}}} "\""'
-        case {"type": "array", "items": item, "minItems": fewest, "maxItems": most} if fewest > 0:
-            return f'"[" {_rule(item)} ("," ws {_rule(item)}){{{fewest - 1},{most - 1}}} "]"'
-        case {"type": "object", "properties": properties}:
-            members = [f'{_one_of([name])} ":" ws {_rule(value)}' for name, value in properties.items()]
-            return '"{" ' + ' "," ws '.join(members) + ' "}"'
-    raise ValueError(f"no grammar for {schema}")
+class _Rules:
+    """Every value gets a rule of its own.
+
+    llama.cpp refuses a repeat if its count times the rules written inside it is over 2,000. A string of up to 500
+    characters is 500 rules when it is written in place, and one when it is named.
+    """
+
+    def __init__(self) -> None:
+        self.names: dict[str, str] = {}  # by the rule's body
+
+    def name_of(self, schema: Schema) -> str:
+        body = self._body(schema)
+        return self.names.setdefault(body, f"value-{len(self.names)}")
+
+    def _body(self, schema: Schema) -> str:
+        match schema:
+            case {"enum": values}:
+                return _one_of(values)
+            case {"type": "boolean"}:
+                return _one_of([True, False])
+            case {"type": "integer", "minimum": low, "maximum": high}:
+                return _one_of(list(range(low, high + 1)))
+            case {"type": "number", "minimum": 0, "maximum": 1}:
+                return '"0" ("." [0-9]{1,2})? | "1" ".0"?'
+            case {"type": "string"}:
+                return rf'"\"" char{{{schema.get("minLength", 0)},{schema.get("maxLength", "")}}} "\""'
+            case {"type": "array", "items": item}:
+                return self._array(self.name_of(item), schema.get("minItems", 0), schema.get("maxItems"))
+            case {"type": "object", "properties": properties}:
+                members = [f'{_one_of([name])} ":" ws {self.name_of(value)}' for name, value in properties.items()]
+                return '"{" ' + ' "," ws '.join(members) + ' "}"'
+        raise GrammarError(f"there is no grammar for {json.dumps(schema)}")
+
+    @staticmethod
+    def _array(item: str, fewest: int, most: int | None) -> str:
+        if most == 0:
+            return '"[]"'
+        items = f'{item} ("," ws {item}){{{max(fewest - 1, 0)},{"" if most is None else most - 1}}}'
+        return f'"[" {items} "]"' if fewest else f'"[" ({items} | ) "]"'
 
 
 def _one_of(values: list[object]) -> str:
