@@ -12,9 +12,19 @@ ARCHITECTURES = {"dense": "llama", "sliding-window": "gemma3", "hybrid": "qwen35
 
 
 def write_tiny_model(
-    path, kind="dense", *, seed=0, template=CHATML, name="tiny", add_bos=True, context=4096, split=0, edit=None
+    path,
+    kind="dense",
+    *,
+    seed=0,
+    template=CHATML,
+    name="tiny",
+    add_bos=True,
+    context=4096,
+    split=0,
+    edit=None,
+    **tokens,
 ):
-    """`edit` may change the tensors, a dict by name, before they are written."""
+    """`edit` may change the tensors, a dict by name, before they are written. `tokens` go to `add_vocabulary`."""
     writer = gguf.GGUFWriter(path, ARCHITECTURES[kind], split_max_tensors=split)
     writer.add_name(name)
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
@@ -38,7 +48,7 @@ def write_tiny_model(
         writer.add_ssm_state_size(32)
         writer.add_ssm_time_step_rank(2)
         writer.add_ssm_group_count(1)
-    size = add_vocabulary(writer, add_bos)
+    size = add_vocabulary(writer, add_bos, **tokens)
     if template:
         writer.add_chat_template(template)
     random = np.random.default_rng(seed)
@@ -58,7 +68,8 @@ def save(writer):
     writer.close()
 
 
-def add_vocabulary(writer, add_bos, size=0):
+def add_vocabulary(writer, add_bos, size=0, *, markers=(), suppressed=(), add_space=True):
+    """`markers` become control tokens. `suppressed` are token numbers."""
     kinds = gguf.TokenType
     tokens = [
         ("<unk>", kinds.UNKNOWN),
@@ -67,6 +78,7 @@ def add_vocabulary(writer, add_bos, size=0):
         *((f"<0x{byte:02X}>", kinds.BYTE) for byte in range(256)),
         ("▁", kinds.NORMAL),
     ]
+    tokens += [(text, kinds.CONTROL) for text in sorted(set(markers) - dict(tokens).keys())]
     tokens += [(f"▁w{number}", kinds.NORMAL) for number in range(size - len(tokens))]
     writer.add_tokenizer_model("llama")
     writer.add_token_list([text for text, _ in tokens])
@@ -75,6 +87,10 @@ def add_vocabulary(writer, add_bos, size=0):
     writer.add_bos_token_id(1)
     writer.add_eos_token_id(2)
     writer.add_add_bos_token(add_bos)
+    if not add_space:
+        writer.add_add_space_prefix(False)
+    if suppressed:
+        writer.add_array("tokenizer.ggml.suppress_tokens", suppressed)
     return len(tokens)
 
 

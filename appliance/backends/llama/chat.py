@@ -3,7 +3,7 @@
 import json
 import resource
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import date
 from typing import Any, NoReturn
@@ -19,6 +19,13 @@ from appliance.core.calls import Message
 MAX_SECONDS = 5.0
 MAX_ADDED_CHARACTERS = 200_000
 _MAX_ADDED_MEMORY = 2**29
+
+Variables = Mapping[str, Any]
+THINKING_OFF: Variables = {"enable_thinking": False, "thinking": False}
+THINKING_ON: Variables = {"enable_thinking": True, "thinking": True}
+
+_REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
+_QUESTION = Message("user", "Hello there.")
 
 
 class TemplateError(Exception):
@@ -36,33 +43,53 @@ class ChatTemplate:
         )
         with _bounded():
             self._template = environment.from_string(source)
-        self._takes_system = self._keeps([Message("system", "Mind the gap."), Message("user", "Hello there.")])
-        if "Hello there." not in self._render([Message("user", "Hello there.")], thinking=False):
+        self.source = source
+        self._reply_fields: Variables = {}
+        if _QUESTION.text not in self._render([_QUESTION], THINKING_OFF):
             raise TemplateError("it drops the user's message")
+        self._takes_system = self._keeps([Message("system", "Mind the gap."), _QUESTION])
+        talk = [_QUESTION, Message("assistant", "Good day."), Message("user", "How are you?")]
+        if not self._keeps(talk):
+            # Some insist that every reply comes with its reasoning, be it empty.
+            self._reply_fields = dict.fromkeys(_REASONING_FIELDS, "")
+            if talk[1].text not in self._render(talk, THINKING_OFF):
+                raise TemplateError("it drops the model's earlier replies")
 
-    def render(self, messages: Sequence[Message], *, thinking: bool) -> str:
+    def render(self, messages: Sequence[Message], variables: Variables) -> str:
+        """With the generation prompt."""
         if messages[0].role == "system" and not self._takes_system:
             system, first, *rest = messages
             messages = [Message("user", f"{system.text}\n\n{first.text}"), *rest]
-        return self._render(messages, thinking)
+        return self._render(messages, variables)
+
+    def render_reasoned(self, question: str, reasoning: str, answer: str, variables: Variables) -> str:
+        """A finished exchange, in which the model reasoned before it answered."""
+        reply = {"role": "assistant", "content": answer, **dict.fromkeys(_REASONING_FIELDS, reasoning)}
+        return self._run([{"role": "user", "content": question}, reply], {**variables, "add_generation_prompt": False})
 
     def _keeps(self, messages: list[Message]) -> bool:
         try:
-            rendered = self._render(messages, thinking=False)
+            rendered = self._render(messages, THINKING_OFF)
         except TemplateError:
             return False
         return all(message.text in rendered for message in messages)
 
-    def _render(self, messages: Sequence[Message], thinking: bool) -> str:
-        room = MAX_ADDED_CHARACTERS + 2 * sum(len(message.text) for message in messages)
+    def _render(self, messages: Sequence[Message], variables: Variables) -> str:
+        entries = [
+            {
+                "role": message.role,
+                "content": message.text,
+                **(self._reply_fields if message.role == "assistant" else {}),
+            }
+            for message in messages
+        ]
+        return self._run(entries, {**variables, "add_generation_prompt": True})
+
+    def _run(self, messages: list[dict[str, Any]], variables: Variables) -> str:
+        room = MAX_ADDED_CHARACTERS + 2 * sum(len(message["content"]) for message in messages)
         parts = []
         with _bounded():
-            for part in self._template.generate(
-                messages=[{"role": message.role, "content": message.text} for message in messages],
-                add_generation_prompt=True,
-                enable_thinking=thinking,
-                thinking=thinking,
-            ):
+            for part in self._template.generate(messages=messages, **variables):
                 if (room := room - len(part)) < 0:
                     raise TemplateError(f"it adds more than {MAX_ADDED_CHARACTERS:,} characters")
                 parts.append(part)

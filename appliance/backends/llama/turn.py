@@ -12,17 +12,21 @@ from datetime import date
 from itertools import takewhile
 
 from appliance.backends.llama.chat import ChatTemplate, TemplateError
-from appliance.backends.llama.grammar import grammar_for
+from appliance.backends.llama.grammar import GrammarError, grammar_for
 from appliance.backends.llama.native import Logits, NativeModel
-from appliance.backends.llama.sampling import BrokenLogits, Grammar, Sampler, probabilities_of
+from appliance.backends.llama.reply_format import ReplyFormat, learn_reply_format
+from appliance.backends.llama.sampling import BrokenLogits, Grammar, Sampler
 from appliance.backends.llama.vocabulary import Vocabulary
 from appliance.core.calls import Call, Conversation, Message, Prompt, Reading, Recurring, Reply
 from appliance.core.errors import OperatorError
-from appliance.core.reasoning import THINK_TAGS, ReasoningStyle, style_in
+from appliance.core.reasoning import ReasoningStyle
 
 Steps = Generator[list[int], Logits, Reply]
 
-_MARKER_TOKENS = 32  # room for what closes the reasoning and leads into the answer
+# A model that gives its options less than this is about to say something else, and their ratio is noise.
+LEAST_OPTION_MASS = 0.001
+
+_MARKER_TOKENS = 32  # the least room for what closes the reasoning and leads into the answer
 _LEAST_OUTPUT_TOKENS = 16
 
 
@@ -31,18 +35,24 @@ class Speaker:
     """All that a turn needs to know about the loaded model."""
 
     vocabulary: Vocabulary
-    template: ChatTemplate
-    style: ReasoningStyle | None  # None: the template knows no reasoning
+    format: ReplyFormat
     context: int
+
+    @property
+    def style(self) -> ReasoningStyle | None:
+        """None: the template does not let the model reason."""
+        return None if self.format.on is None else self.format.style
 
     def render(self, messages: Sequence[Message], *, thinking: bool) -> str:
         """Without thinking, the text leads straight to the answer."""
+        return self.prompt(messages, thinking=thinking)[0]
+
+    def prompt(self, messages: Sequence[Message], *, thinking: bool, insist: bool = False) -> tuple[str, bool]:
+        """And whether it ends inside the reasoning."""
         plain = [Message(message.role, self.vocabulary.as_plain_text(message.text)) for message in messages]
-        text, style = self.template.render(plain, thinking=thinking), self.style or THINK_TAGS
-        if thinking:
-            return text
-        # Many templates have no switch, and open the reasoning whatever they are told.
-        return text + (style.closer + style.before_answer if text.rstrip().endswith(style.opener) else style.instead)
+        return (
+            self.format.up_to_reasoning(plain, insist=insist) if thinking else (self.format.up_to_answer(plain), False)
+        )
 
 
 def speaker_of(model: NativeModel, name: str, today: date, context: int | None) -> Speaker:
@@ -50,12 +60,13 @@ def speaker_of(model: NativeModel, name: str, today: date, context: int | None) 
     try:
         if not source:
             raise TemplateError("the file has none")
-        template = ChatTemplate(source, vocabulary.start_text, vocabulary.end_text, today)
+        reply_format = learn_reply_format(ChatTemplate(source, vocabulary.start_text, vocabulary.end_text, today))
     except TemplateError as error:
         raise OperatorError(
-            f"The chat template of {name} cannot be used: {error}. Take another file of this model."
+            f"The chat template of {name} cannot be used: {str(error).rstrip('.')}. "
+            "If this is a chat model, take another file of it."
         ) from error
-    return Speaker(vocabulary, template, style_in(source), context or model.trained_context)
+    return Speaker(vocabulary, reply_format, context or model.trained_context)
 
 
 class TooLong(Exception):
@@ -67,21 +78,30 @@ class Turn:
         self.key = call.key
         self._form = call.prompt.form
         self._vocabulary = speaker.vocabulary
-        self._style = speaker.style or THINK_TAGS
-        self._sampler = Sampler(call.prompt.generation.temperature, call.seed)
+        self._style = speaker.format.style
+        self._end_of_answer = self._vocabulary.marker_token(speaker.format.end)
+        self._sampler = Sampler(call.prompt.generation.temperature, call.seed, self._vocabulary.suppressed)
         self._budget = call.prompt.generation.thinking_tokens
         self._limit = 1 if isinstance(self._form, Reading) else call.prompt.generation.max_tokens
         self._reasoning: list[int] = []
         self._output_tokens = 0
         self._first_token_at: float | None = None
 
-        text, self._starts_in_reasoning = self._prompt_text(call, speaker)
-        self._lead, self._options = self._split_reading()
-        self.tokens = self._vocabulary.encode_prompt(text) + ([] if self._starts_in_reasoning else self._lead)
+        thinking = bool(self._budget)
+        # A model that is held to a form cannot open its reasoning by itself.
+        text, self._starts_in_reasoning = speaker.prompt(
+            call.prompt.messages, thinking=thinking, insist=self._form is not None
+        )
+        self._lead, self._options = self._split_reading(self._style.closing if self._starts_in_reasoning else text)
+        self.tokens = self._vocabulary.encode_prompt(text.rstrip(" "))
+        if not self._starts_in_reasoning:
+            self.tokens += self._lead
+        markers = self._vocabulary.encode_continuation(self._style.opener + self._style.closing)
+        self._marker_tokens = max(_MARKER_TOKENS, len(markers) + len(self._lead) + max(map(len, [[], *self._options])))
         self._fit_into(speaker.context)
         self.is_conversation = isinstance(call.prompt, Conversation)
         sequel = _sequel(call.prompt)
-        self.next_prompt = self._vocabulary.encode_prompt(speaker.render(sequel, thinking=False)) if sequel else None
+        self.next_prompt = self._vocabulary.encode_prompt(speaker.render(sequel, thinking=thinking)) if sequel else None
 
     @property
     def writes(self) -> bool:
@@ -90,29 +110,21 @@ class Turn:
     @property
     def most_tokens(self) -> int:
         """The longest that its sequence can grow."""
-        return len(self.tokens) + self._budget + self._limit + _MARKER_TOKENS
+        return len(self.tokens) + self._budget + self._limit + self._marker_tokens
 
-    def _prompt_text(self, call: Call, speaker: Speaker) -> tuple[str, bool]:
-        text = speaker.render(call.prompt.messages, thinking=bool(self._budget))
-        if not self._budget:
-            return text, False
-        opened = text.rstrip().endswith(self._style.opener)
-        # A model that is held to a form, or speaks in channels, cannot open its reasoning by itself.
-        if not opened and speaker.style and (self._form is not None or self._style.instead):
-            return text + self._style.opener, True
-        return text, opened
-
-    def _split_reading(self) -> tuple[list[int], list[list[int]]]:
+    def _split_reading(self, before: str) -> tuple[list[int], list[list[int]]]:
         """Tokenized together with the lead, because a space may belong to either."""
         if not isinstance(self._form, Reading):
             return [], []
-        paths = [self._vocabulary.encode_continuation(self._form.lead + option) for option in self._form.options]
+        bare = before.rstrip(" ")  # a prompt's last space belongs to the word that follows
+        start = before[len(bare) :] + self._form.lead
+        paths = [self._vocabulary.encode_after(bare, start + option) for option in self._form.options]
         lead = [tokens[0] for tokens in takewhile(lambda tokens: len(set(tokens)) == 1, zip(*paths, strict=False))]
         return lead, [path[len(lead) :] for path in paths]
 
     def _fit_into(self, context: int) -> None:
         """The output may be cut short by the context. The prompt never is."""
-        room = context - len(self.tokens) - _MARKER_TOKENS
+        room = context - len(self.tokens) - self._marker_tokens
         if room < min(self._limit, _LEAST_OUTPUT_TOKENS):
             raise TooLong(f"the prompt has {len(self.tokens):,} tokens, too many for a context of {context:,}")
         self._budget = min(self._budget, max(room - self._limit, room // 2))
@@ -126,50 +138,54 @@ class Turn:
             reply = yield from (self._read(logits) if isinstance(self._form, Reading) else self._write(logits))
         except BrokenLogits:
             return Reply(failure="the model computes NaN or infinity")
+        except GrammarError as error:
+            return Reply(failure=f"the reply cannot be held to its schema: {error}")
         except _EndedInReasoning:
             reply = Reply(failure="it gave no verdict after reasoning") if self._options else Reply()
         reasoning = self._vocabulary.spell(self._reasoning).decode(errors="replace")
         return replace(
             reply,
-            reasoning=reasoning.partition(self._style.closer)[0].strip(),
+            reasoning=reasoning.partition(self._style.closer.strip())[0].strip(),
             prompt_tokens=len(self.tokens),
             output_tokens=self._output_tokens,
             latency_s=time.perf_counter() - started_at,
             first_token_s=self._first_token_at and self._first_token_at - started_at,
         )
 
-    def _choose(self, logits: Logits, grammar: Grammar | None = None) -> int | None:
-        """None at the end of the turn, whichever of the model's tokens ends it."""
+    def _choose(self, logits: Logits, grammar: Grammar | None = None) -> int:
         token = self._sampler.choose(logits, grammar)
         self._first_token_at = self._first_token_at or time.perf_counter()
-        if self._vocabulary.ends_turn(token):
-            return None
-        self._output_tokens += 1
         return token
 
     def _reason(self, logits: Logits) -> Generator[list[int], Logits, Logits]:
-        closer, tail = self._style.closer.encode(), b""
+        closer, tail = self._style.closer.strip().encode(), b""
+        before_answer = self._style.before_answer.rstrip(" ")
         while len(self._reasoning) < self._budget:
-            if (token := self._choose(logits)) is None:
+            token = self._choose(logits)
+            tail = tail[-len(closer) :] + self._vocabulary.spell([token])
+            # Where reasoning is a message of its own, a file may list its closer among the tokens that end a turn.
+            if self._vocabulary.ends_turn(token) and closer not in tail:
                 raise _EndedInReasoning
             self._reasoning.append(token)
-            tail = tail[-len(closer) :] + self._vocabulary.spell([token])
+            self._output_tokens += 1
             if closer in tail:
-                lacking = self._style.before_answer.removeprefix(tail.partition(closer)[2].decode(errors="ignore"))
+                lacking = before_answer.removeprefix(tail.partition(closer)[2].decode(errors="ignore"))
                 return (yield [token, *self._vocabulary.encode_continuation(lacking), *self._lead])
             logits = yield [token]
         # The budget is spent: close the reasoning for the model, so that it answers with what it has.
-        closing = self._vocabulary.encode_continuation(self._style.closer + self._style.before_answer)
-        return (yield closing + self._lead)
+        return (yield self._vocabulary.encode_continuation(self._style.closer + before_answer) + self._lead)
 
     def _write(self, logits: Logits) -> Steps:
         grammar = Grammar(self._vocabulary, grammar_for(self._form)) if isinstance(self._form, dict) else None
-        opener = self._style.opener.encode()
+        opener = self._style.opener.strip().encode()
         may_open = grammar is None and not self._starts_in_reasoning
+        end_of_answer = None if grammar else self._end_of_answer  # a grammar knows best where the answer ends
         answer: list[int] = []
+        cut_off = False
         try:
-            while (token := self._choose(logits, grammar)) is not None:
+            while not self._vocabulary.ends_turn(token := self._choose(logits, grammar)) and token != end_of_answer:
                 answer.append(token)
+                self._output_tokens += 1
                 if may_open:
                     start = self._vocabulary.spell(answer).lstrip()
                     may_open = opener.startswith(start) and start != opener
@@ -177,21 +193,29 @@ class Turn:
                         answer = []
                         logits = yield from self._reason((yield [token]))
                         continue
-                if len(answer) >= self._limit:
+                if cut_off := len(answer) >= self._limit:
                     break
                 logits = yield [token]
         finally:
             if grammar:
                 grammar.close()
         text = self._vocabulary.spell(answer, markers=False).decode(errors="replace")
-        return Reply(text=text.strip(), cut_off=token is not None)
+        return Reply(text=text.strip().removesuffix(self._style.after_answer).rstrip(), cut_off=cut_off)
+
+    def _would_reason(self, logits: Logits) -> bool:
+        """Unasked, which only a reading that starts at the reply's first token leaves it room for."""
+        if self._lead or self._starts_in_reasoning:
+            return False
+        return self._vocabulary.spell([int(logits.argmax())]).strip() == self._style.opener.strip().encode()
 
     def _read(self, logits: Logits) -> Steps:
         """Follows the options only as far as they need to differ: "1" and "10" take a second step."""
+        if self._would_reason(logits):
+            logits = yield self._vocabulary.encode_continuation(self._style.opener + self._style.closing)
         weights = [0.0] * len(self._options)
         open_options, reached, depth = list(range(len(weights))), 1.0, 0
         while open_options:
-            chances = probabilities_of(logits)
+            chances = self._sampler.probabilities(logits)
             by_token: dict[int, list[int]] = defaultdict(list)
             for option in open_options:
                 if len(self._options[option]) > depth:
@@ -206,9 +230,11 @@ class Turn:
             [(token, open_options)] = shared
             reached, depth = reached * float(chances[token]), depth + 1
             logits = yield [token]
-        if not (total := sum(weights)):
-            raise BrokenLogits
-        return Reply(probabilities=tuple(weight / total for weight in weights), details={"option_mass": total})
+        details = {"option_mass": (total := sum(weights))}
+        if total < LEAST_OPTION_MASS:
+            failure = f"it gave no verdict: its options together have a probability under {LEAST_OPTION_MASS:g}"
+            return Reply(failure=failure, details=details)
+        return Reply(probabilities=tuple(weight / total for weight in weights), details=details)
 
 
 def _sequel(prompt: Prompt) -> list[Message] | None:

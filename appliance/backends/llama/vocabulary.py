@@ -12,6 +12,7 @@ from appliance.backends.llama.native import NativeModel
 SEAM = "\ufdd0"
 
 _SPECIAL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_USER_DEFINED | llama.LLAMA_TOKEN_ATTR_UNKNOWN
+_NEARBY = 64  # characters: what lies further back does not change how a word is tokenized
 
 
 class Vocabulary:
@@ -29,6 +30,10 @@ class Vocabulary:
         firsts = "".join({marker[0] for marker in self.markers})
         self._possible_marker = re.compile(f"[{re.escape(firsts + SEAM)}]")
         self._adds_space = self.spell(self._tokenize("a")).startswith(b" ")
+        count = ctypes.c_int32()
+        suppressed = llama.llama_vocab_get_suppress_tokens(self.pointer, ctypes.pointer(count))
+        # The file forbids these, such as those that stand for an image. Its weights alone do not rule them out.
+        self.suppressed: list[int] = [suppressed[index] for index in range(count.value)] if suppressed else []
 
     def as_plain_text(self, text: str) -> str:
         """Puts a seam into every marker, so that `<|im_end|>` in an answer is never a control token."""
@@ -54,6 +59,15 @@ class Vocabulary:
         if not self._adds_space:
             return self._tokenize(text)
         return self._tokenize("\n" + text)[len(self._tokenize("\n")) :]
+
+    def encode_after(self, before: str, text: str) -> list[int]:
+        """As the model learnt it in that place: after a marker, SentencePiece does put a space."""
+        before = before[-_NEARBY:].rpartition(SEAM)[2]
+        known, joined = self._tokenize(before), self._tokenize(before + text)
+        return joined[len(known) :] if joined[: len(known)] == known else self.encode_continuation(text)
+
+    def marker_token(self, text: str) -> int | None:
+        return self._tokenize(text)[-1] if text in self.markers else None
 
     def spell(self, tokens: Iterable[int], *, markers: bool = True) -> bytes:
         """Bytes, because one token may be part of a character."""

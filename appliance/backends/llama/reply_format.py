@@ -1,0 +1,165 @@
+"""Where a model's reasoning and answer start and end, learnt by having its template write a known reply.
+
+A generation prompt often stops short of the answer: inside a message header, or in reasoning that it has opened.
+"""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from appliance.backends.llama.chat import THINKING_ON, ChatTemplate, TemplateError, Variables
+from appliance.backends.llama.switches import ways_to_turn_off, ways_to_turn_on
+from appliance.core.calls import Message
+from appliance.core.reasoning import THINK_TAGS, ReasoningStyle, style_named_in, tags_named
+
+_QUESTION, _REASONING, _ANSWER, _NEXT_QUESTION = "Known question", "Known reasoning", "Known answer", "Next question"
+_TAG = r"<[^<>\s]+>|\[[^\[\]\n]+\]"
+_PIECE = re.compile(rf"{_TAG}|[^\s<\[][^\n<\[]*|\S")  # a tag, or the text up to the next tag or line
+_LONGEST_HEADER = 400  # characters
+
+
+@dataclass(frozen=True)
+class ReplyFormat:
+    template: ChatTemplate
+    off: Variables
+    on: Variables | None  # None: nothing makes the template let the model reason
+    style: ReasoningStyle  # think tags if the template shows none, since a model may write those unasked
+    header: str  # leads to the answer from a prompt that is not inside the reasoning
+    end: str  # the marker that follows an answer, which need not be one that ends the turn
+
+    def up_to_answer(self, messages: Sequence[Message]) -> str:
+        prompt = self.template.render(messages, self.off)
+        # Each prompt is looked at anew, because some templates obey a switch such as /think in a message.
+        return prompt + (self.style.closing if _is_open(prompt, self.style) else self.header)
+
+    def up_to_reasoning(self, messages: Sequence[Message], *, insist: bool) -> tuple[str, bool]:
+        """And whether it ends inside the reasoning. Unless we insist, a model that can open its own may do without."""
+        if self.on is None:
+            return self.up_to_answer(messages), False
+        prompt = self.template.render(messages, self.on)
+        if _is_open(prompt, self.style):
+            return prompt, True
+        # An answer with a header of its own could not be told from reasoning by how it starts.
+        if insist or self.header.strip() or self.style.before_answer.strip():
+            return prompt + self.style.opener, True
+        return prompt, False
+
+
+def learn_reply_format(template: ChatTemplate) -> ReplyFormat:
+    on, style = _learn_reasoning(template)
+    error = None
+    for off in ways_to_turn_off(template):
+        try:
+            lead, after = _around_answer(template, off)
+            header = _header(_prompt_ending(template, off), lead, style)
+        except TemplateError as refusal:
+            error = refusal
+            continue
+        end = re.match(_TAG, after.lstrip())
+        return ReplyFormat(template, off, on, style, header, end[0] if end else "")
+    assert error
+    raise error
+
+
+def _header(ending: str, lead: str, style: ReasoningStyle) -> str:
+    """`lead` is what the template writes between a question and its answer, and `ending` as much as it prompts."""
+    if style.compulsory:
+        return style.opener + style.closing
+    if _is_open(ending, style):
+        return ""
+    if (rest := _rest_of(lead, ending)) is not None:
+        return rest
+    _, closed, since = ending.rpartition(style.closer.strip())
+    if closed:
+        return style.before_answer[len(since) :] if style.before_answer.startswith(since) else ""
+    raise TemplateError(f"its prompt ends in {ending[-60:]!r}, and it does not show how an answer follows that")
+
+
+def _learn_reasoning(template: ChatTemplate) -> tuple[Variables | None, ReasoningStyle]:
+    """The variables that let the model reason, and its markers."""
+    shut = None
+    for on in ways_to_turn_on():
+        with suppress(TemplateError):
+            ending, lead = _prompt_ending(template, on), _around_answer(template, on)[0]
+            style = _style_written(template, on, ending) or _style_named(template, ending, lead)
+            if style is None:
+                continue
+            if not _is_shut(ending, style):
+                return on, style
+            shut = style
+    return None, shut or THINK_TAGS
+
+
+def _style_written(template: ChatTemplate, on: Variables, ending: str) -> ReasoningStyle | None:
+    """From a reply with reasoning, if the template writes that out."""
+    try:
+        reply = template.render_reasoned(_QUESTION, _REASONING, _ANSWER, on).rpartition(_QUESTION)[2]
+    except TemplateError:
+        return None
+    before, _, rest = reply.partition(_REASONING)
+    between, answered, _ = rest.partition(_ANSWER)
+    if not answered or not (closer := _PIECE.search(between)):
+        return None
+    opener = _rest_of(before, ending) or ""
+    if not opener.strip():
+        opener = _opener_ending(before if closer[0] in ending else ending, template)
+    return ReasoningStyle(opener, between[: closer.end()], between[closer.end() :]) if opener else None
+
+
+def _opener_ending(opened: str, template: ChatTemplate) -> str:
+    """The least of the text's end that tells it from the start of an answer."""
+    lead = _around_answer(template, THINKING_ON)[0].rstrip()
+    endings = (opened[piece.start() :] for piece in reversed(list(_PIECE.finditer(opened))))
+    return next((ending for ending in endings if not lead.endswith(ending.rstrip())), "")
+
+
+def _style_named(template: ChatTemplate, ending: str, lead: str) -> ReasoningStyle | None:
+    """From the template's source, if it drops reasoning from replies. They still show what precedes an answer."""
+    tag = re.search(r"<([\w:|]+)>\s*$", ending)
+    if tag and tag[0].strip() not in lead and f"</{tag[1]}>" in template.source:
+        style = tags_named(tag[1])
+    elif (named := style_named_in(template.source)) is not None:
+        style = named
+    else:
+        return None
+    if style.closer in lead:
+        return replace(style, before_answer=lead.rpartition(style.closer)[2])
+    header = _rest_of(lead, ending) or ""
+    return replace(style, before_answer=header) if header.strip() else style
+
+
+def _prompt_ending(template: ChatTemplate, variables: Variables) -> str:
+    prompt = template.render([Message("user", _QUESTION)], variables)
+    return prompt.rpartition(_QUESTION)[2][-_LONGEST_HEADER:]
+
+
+def _around_answer(template: ChatTemplate, variables: Variables) -> tuple[str, str]:
+    """What stands between a question and its answer, and between that and the next question.
+
+    The reply is an earlier one, because some models that never reason have a template that gives the last reply
+    an empty block of reasoning.
+    """
+    talk = [Message("user", _QUESTION), Message("assistant", _ANSWER), Message("user", _NEXT_QUESTION)]
+    lead, _, after = template.render(talk, variables).rpartition(_QUESTION)[2].partition(_ANSWER)
+    return lead, after.partition(_NEXT_QUESTION)[0]
+
+
+def _rest_of(written: str, ending: str) -> str | None:
+    """What `written` has beyond the point at which a prompt's `ending` stops. None if it never passes that point."""
+    if not (bare := ending.rstrip()):
+        return written.removeprefix(ending)
+    for piece in _PIECE.finditer(bare):
+        _, found, rest = written.partition(bare[piece.start() :])
+        if found:
+            space = ending[len(bare) :]
+            return rest[len(space) :] if rest.startswith(space) else rest.lstrip()
+    return None
+
+
+def _is_open(prompt: str, style: ReasoningStyle) -> bool:
+    return prompt.rstrip().endswith(style.opener.strip())
+
+
+def _is_shut(ending: str, style: ReasoningStyle) -> bool:
+    return style.closer.strip() in ending.partition(style.opener.strip())[2]
