@@ -8,6 +8,7 @@ CHATML = (
     "{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
 )
 WIDTH, HEADS, KV_HEADS, HEAD, FEED_FORWARD, LAYERS = 64, 2, 1, 32, 128, 4
+FIRST_BYTE = 7  # its token
 ARCHITECTURES = {"dense": "llama", "sliding-window": "gemma3", "hybrid": "qwen35"}
 
 
@@ -53,6 +54,7 @@ def write_tiny_model(
         writer.add_chat_template(template)
     random = np.random.default_rng(seed)
     tensors = {name: _weights(name, shape, random) for name, shape in _shapes(kind, size)}
+    _balance_options(tensors["output.weight"])
     if edit:
         edit(tensors)
     for tensor_name, tensor in tensors.items():
@@ -92,6 +94,13 @@ def add_vocabulary(writer, add_bos, size=0, *, markers=(), suppressed=(), add_sp
     if suppressed:
         writer.add_array("tokenizer.ggml.suppress_tokens", suppressed)
     return len(tokens)
+
+
+def _balance_options(output):
+    """Two options of each reading get opposite logits, so that one of them is always at least as likely as the median
+    token. Left to chance, both may be so unlikely that the reading is no verdict."""
+    for one, other in (b"AB", b"YN", b"01", b"cw"):
+        output[FIRST_BYTE + other] = -output[FIRST_BYTE + one]
 
 
 def _shapes(kind, vocabulary):
