@@ -47,6 +47,9 @@ def test_a_reply_that_was_cut_off_has_no_final_word():
     [
         ("<think>hm</think>\n\nYes.", "Yes."),
         ("<think>hm, and never done", ""),
+        ("<seed:think>hm</seed:think>Yes.", "Yes."),
+        ("<think>hm</think>\n<response>Yes.</response>", "Yes."),
+        ("Here are my reasoning steps:\nhm\n[BEGIN FINAL RESPONSE]\nYes.\n[END FINAL RESPONSE]", "Yes."),
         ("opened by the template\n</think>\n\nYes.", "Yes."),
         ("<|channel|>analysis<|message|>hm<|end|><|start|>assistant<|channel|>final<|message|>Yes.", "Yes."),
         ("Close it with </think> and go on.", "Close it with </think> and go on."),

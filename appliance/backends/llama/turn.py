@@ -24,6 +24,7 @@ from appliance.core.reasoning import ReasoningStyle
 Steps = Generator[list[int], Logits, Reply]
 
 # A model that gives its options less than this is about to say something else, and their ratio is noise.
+# The least measured on the demo's models is 0.09, for a 135M model at 2 bits.
 LEAST_OPTION_MASS = 0.001
 
 _MARKER_TOKENS = 32  # the least room for what closes the reasoning and leads into the answer
