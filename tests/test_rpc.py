@@ -23,8 +23,8 @@ def serve(simulate):
 
 
 def test_a_real_model_spreads_over_this_machine_and_two_others_and_gives_the_same_logits(real_store, serve, simulate):
-    addresses = [serve(1120).address for _ in range(2)]
-    simulate(1120)
+    addresses = [serve(1100).address for _ in range(2)]
+    simulate(1100)
     model = {"model": "smollm2-135m:q8_0", "context": 1024}
     models = [{**model, "name": "spread", "rpc": addresses}, {**model, "name": "here", "gpu_layers": 0}]
     models += [{"model": "smollm2-135m:f16", "name": "j", "role": "judgeonly", "gpu_layers": 0}]

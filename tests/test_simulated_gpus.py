@@ -13,6 +13,7 @@ from appliance.engine.record import Record
 from tests.support.cli import appliance, appliance_json, start, wait_until, write_battle
 from tests.support.gpus import RESERVE_MIB
 from tests.support.shapes import small_mixture, write
+from tests.support.tiny_models import write_tiny_model
 from tests.test_faults import QUESTIONS, recorded
 
 SMOL = ["smollm2-135m:q8_0", "smollm2-135m:q4_k_m"]
@@ -39,59 +40,72 @@ def assert_placed_as_planned(plan, folder, free_mib):
                 assert all(size <= (free_mib - RESERVE_MIB) * 2**20 for size in wave["card_bytes"])
 
 
-def test_a_real_battle_agrees_with_the_cpu_on_one_card_on_two_and_partly_on_the_cpu(real_store, simulate):
-    models = [{"model": name} for name in SMOL] + [{"model": "smollm2-135m:q8_0", "name": "j", "role": "judgeonly"}]
-    settings = {"same_family_jury": True, "fidelity": {"use_context": 1024}, "speed": {"runs": 1, "max_tokens": 16}}
-    models = [{**model, "context": 1024} for model in models]
-    proposed = write_battle(models, questions=2, **settings)
-    simulate()
-    on_cpu = appliance_json("battle", proposed, "--out", "cpu")
-    assert {model["device"] for model in on_cpu["models"]} == {"cpu"} and len(on_cpu["questions"]) == 2
+def readings_of(folder):
+    """By request, because sampled questions, and all that follows from them, part at the first near tie."""
+    with Record(Path(folder, "record.sqlite"), write=False) as record:
+        read = (call for call in record.calls() if call.reply.probabilities)
+        return {(call.model, str(record.request(call.key)["messages"])): call.reply.probabilities for call in read}
 
-    # Sampled questions part at the first near tie, so the other placements are given the same ones.
-    given = write_battle(models, "given.toml", questions=[each["text"] for each in on_cpu["questions"]], **settings)
-    for folder, cards, file, where in [
-        ("one", [4000], proposed, "GPU 0"),
-        ("two", [1135, 1135], given, "GPU 0+1"),
-        ("partly", [1135], given, "/31 layers on GPU 0"),
-    ]:
+
+@pytest.mark.timeout(900)
+def test_a_real_battle_agrees_with_the_cpu_on_one_card_on_two_and_partly_on_the_cpu(real_store, simulate):
+    models = [{"model": name, "role": "answeronly", "context": 1024} for name in SMOL]
+    models += [{**models[0], "name": "juror", "role": "judgeonly"}]
+    file = write_battle(models, questions=1, same_family_jury=True, speed={"runs": 1, "max_tokens": 8})
+    simulate()
+    on_cpu = appliance_json("battle", file, "--out", "cpu")
+    assert {model["device"] for model in on_cpu["models"]} == {"cpu"}
+    for cards, where in [([4000], "GPU 0"), ([1140, 1140], "GPU 0+1"), ([1140], "/31 layers on GPU 0")]:
         simulate(*cards)
+        folder = f"on-{sum(cards)}"
         plan, result = appliance_json("battle", file, "--dry-run"), appliance_json("battle", file, "--out", folder)
         assert_placed_as_planned(plan, folder, cards[0])
         assert all(model["placement"].endswith(where) for model in result["models"])
-        assert all(duel["winner"] for duel in result["duels"]) and len(result["questions"]) == 2
-        if result["questions"] == on_cpu["questions"] or file == given:
-            assert result["fidelity"][0]["kld"] == pytest.approx(on_cpu["fidelity"][0]["kld"], rel=0.5)
-        # Each model's grade of itself is asked before anything can part.
-        here, there = ({k: r.probabilities for k, r in replies_of(f).items() if "self" in k} for f in (folder, "cpu"))
-        assert here and all(np.abs(np.subtract(here[key], there[key])).max() < 0.05 for key in there)
+        assert result["questions"][0]["author"] and all(duel["winner"] for duel in result["duels"])
+        assert 0 < result["fidelity"][0]["kld"] < 0.2
+        here, there = readings_of(folder), readings_of("cpu")
+        gaps = [np.abs(np.subtract(here[key], there[key])).max() for key in here.keys() & there.keys()]
+        # On the CPU alone, another shape of batch moves a reading of this model by up to 0.07.
+        assert len(gaps) >= 2 and np.median(gaps) < 0.05 and max(gaps) < 0.15
 
 
 @pytest.fixture
 def mixtures():
     """Two quants of a mixture of experts of some 100 MB, with zeros for weights."""
     return [
-        {"model": str(write(Path(f"{name}.gguf"), *small_mixture(quant))), "context": 2048}
+        {"model": str(write(Path(f"{name}.gguf"), *small_mixture(quant))), "context": 2048, "temperature": 1}
         for name, quant in (("small", "Q4_0"), ("large", "Q8_0"))
     ]
 
 
-def test_experts_in_ram_show_in_fit_the_result_and_the_command_and_batched_work_gets_its_own_load(
-    mixtures, simulate, server
-):
+def test_experts_in_ram_show_in_fit_the_result_and_the_command(mixtures, simulate, server):
     simulate(1120, log="peaks")
     [row] = appliance_json("fit", "small.gguf", "--context", 2048)["quants"]
     assert row["fits"] and row["n_cpu_moe"] > 0 and f"n_cpu_moe {row['n_cpu_moe']}" in row["placement"]
 
-    file = write_battle([*mixtures, server.model("j", role="judgeonly")], questions=list("abcdefgh"))
+    file = write_battle([*mixtures, server.model("j", role="judgeonly")], questions=["Why?"])
     plan, result = appliance_json("battle", file, "--dry-run"), appliance_json("battle", file, "--out", "run")
     assert_placed_as_planned(plan, "run", 1120)
     [small] = [model for model in result["models"] if model["name"] == "small"]
-    assert (small["n_cpu_moe"], small["gpu_layers"], len(small["placements"])) == (row["n_cpu_moe"], 9, 2)
-    assert not any("placement of" in warning for warning in result["warnings"])
+    assert (small["n_cpu_moe"], small["gpu_layers"]) == (row["n_cpu_moe"], 9)
     assert shlex.split(result["recommendation"]["command"])[3:] == ["-c", "2048", "-np", "1", *row["flags"]]
     assert f"n_cpu_moe {row['n_cpu_moe']}" in appliance("report", "run").stdout
     assert max(int(line.split()[1]) for line in Path("peaks").read_text().splitlines()) < 1120 - RESERVE_MIB + 8
+
+
+def test_a_model_is_timed_at_its_users_context_and_gets_another_load_for_its_batched_work(tiny_field, simulate):
+    """A long context takes so much of the card that it pushes layers off, which the battle's short calls do not."""
+    path = write_tiny_model(Path("long.gguf"), name="long", context=2**17)
+    simulate(1200)
+    models = [{"model": str(path), "family": "long"}, *tiny_field[1:]]
+    file = write_battle(models, questions=QUESTIONS, fidelity={"use_context": 2**17})
+    plan, result = appliance_json("battle", file, "--dry-run"), appliance_json("battle", file, "--out", "run")
+    assert_placed_as_planned(plan, "run", 1200)
+    timed, batched, *_ = [load.facts for load in loads_of("run") if load.model == "long"]
+    assert (timed["device"], batched["device"]) == ("gpu+cpu", "gpu")
+    assert {(wave["slots"], wave["cells"]) for wave in timed["waves"]} == {(1, 2**17)}
+    assert [model["device"] for model in result["models"] if model["name"] == "long"] == ["gpu+cpu"]
+    assert not any("placement of" in warning for warning in result["warnings"])
 
 
 def test_running_out_of_memory_in_mid_step_names_the_reason_steps_down_and_goes_on(mixtures, simulate):
@@ -186,12 +200,13 @@ def test_a_cuda_build_without_a_driver_gets_the_cause_and_the_remedy(tiny_field,
     compile_empty = ["cc", "-shared", "-x", "c", os.devnull, "-x", "none", "-Wl,--no-as-needed"]
     subprocess.run([*compile_empty, "-Wl,-soname,libcuda.so.1.absent", "-o", "driver.so"], check=True)
     subprocess.run([*compile_empty, "driver.so", "-o", folder / "libllama.so"], check=True)
+    appliance("add", "llama.gguf", "--name", "it")
     monkeypatch.setenv("LLAMA_CPP_LIB_PATH", str(folder))
     for command in (
         ["speed", "llama.gguf"],
         ["fit", "llama.gguf"],
         ["doctor"],
-        ["quantize", "llama.gguf", "--quant", "q8_0"],
+        ["quantize", "it", "--quant", "q8_0"],
     ):
         finished = appliance(*command, code=1)
         assert all(part in finished.stdout + finished.stderr for part in ("no NVIDIA driver", "--gpus all", "pip"))

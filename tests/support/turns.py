@@ -21,7 +21,7 @@ THINKING = Generation(50, thinking=True, thinking_budget=10)
 def speaker_with(template=CHATML, **tokens):
     with TemporaryDirectory() as folder:
         path = write_tiny_model(Path(folder) / "tiny.gguf", template=template, **tokens)
-        model = NativeModel(path, 0, vocabulary_only=True)
+        model = NativeModel(path, vocabulary_only=True)
     return speaker_of(model, "it", date(2027, 3, 4), 2**15)
 
 
