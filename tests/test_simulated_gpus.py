@@ -93,18 +93,19 @@ def test_experts_in_ram_show_in_fit_the_result_and_the_command(mixtures, simulat
     assert max(int(line.split()[1]) for line in Path("peaks").read_text().splitlines()) < 1120 - RESERVE_MIB + 8
 
 
-def test_a_model_is_timed_at_its_users_context_and_gets_another_load_for_its_batched_work(tiny_field, simulate):
-    """A long context takes so much of the card that it pushes layers off, which the battle's short calls do not."""
+def test_a_model_is_timed_as_its_user_would_run_it_and_gets_another_load_for_its_batched_work(tiny_field, simulate):
+    """A large thinking budget needs a cache that pushes layers off the card, which the user's context does not."""
     path = write_tiny_model(Path("long.gguf"), name="long", context=2**17)
     simulate(1200)
-    models = [{"model": str(path), "family": "long"}, *tiny_field[1:]]
-    file = write_battle(models, questions=QUESTIONS, fidelity={"use_context": 2**17})
+    long = {"model": str(path), "family": "long", "role": "answeronly", "thinking": True, "thinking_budget": 65_000}
+    file = write_battle([long, tiny_field[1], {**tiny_field[2], "role": "judgeonly"}], questions=QUESTIONS[:1])
     plan, result = appliance_json("battle", file, "--dry-run"), appliance_json("battle", file, "--out", "run")
     assert_placed_as_planned(plan, "run", 1200)
-    timed, batched, *_ = [load.facts for load in loads_of("run") if load.model == "long"]
-    assert (timed["device"], batched["device"]) == ("gpu+cpu", "gpu")
-    assert {(wave["slots"], wave["cells"]) for wave in timed["waves"]} == {(1, 2**17)}
-    assert [model["device"] for model in result["models"] if model["name"] == "long"] == ["gpu+cpu"]
+    timed, batched, *_ = loads = [load.facts for load in loads_of("run") if load.model == "long"]
+    assert (timed["device"], batched["device"]) == ("gpu", "gpu+cpu")
+    assert {(wave["slots"], wave["cells"]) for wave in timed["waves"]} == {(1, 8192)}
+    assert [model["loads"] for model in plan["models"] if model["name"] == "long"] == [len(loads)]
+    assert [model["device"] for model in result["models"] if model["name"] == "long"] == ["gpu"]
     assert not any("placement of" in warning for warning in result["warnings"])
 
 
