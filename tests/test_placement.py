@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -171,6 +172,16 @@ def test_a_skeleton_takes_the_memory_of_its_model(name, request):
         assert measure(shape.skeleton, Offload(), room).ram_bytes == pytest.approx(allocated, rel=0.03), room
         assert shape.bytes_in_one_memory(room) == pytest.approx(allocated, rel=0.05), room
     model.close()
+
+
+def test_this_machines_card_is_filled_before_a_remote_one_and_a_carve_out_is_no_part_of_ram(shapes):
+    [local], remote = machine(11500).cards, Card("RPC0[a:1]", 0, "rpc-server", 24 * GIB, 24 * GIB, server="a:1")
+    placement = Placer(shapes[QWEN], Machine((local, remote), 64 * GIB, 8)).single(8192)
+    assert placement.offload.device == "gpu" and placement.usage.card_bytes[local] > 10000 * MIB
+
+    integrated = Card("Vulkan0", 0, "iGPU", 112 * GIB, 112 * GIB, shares_ram=True, carve_out_bytes=80 * GIB)
+    assert Placer(shapes[OSS], Machine((integrated,), 28 * GIB, 16)).single(8192).offload.device == "gpu"
+    assert Placer(shapes[OSS], Machine((replace(integrated, carve_out_bytes=0),), 28 * GIB, 16)).single(8192) is None
 
 
 def test_the_printed_flags_number_remote_devices_as_llama_server_does():

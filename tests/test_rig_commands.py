@@ -48,7 +48,7 @@ def test_fit_reads_headers_by_range_and_answers_for_another_card(hub, repository
     assert [(row["quant"], row["fits"]) for row in rows] == [("q2_k", True), ("q4_k_m", True), ("q8_0", False)]
     assert all(row["memory_bytes"] > row["size_bytes"] for row in rows) and len(hub.downloads) == 3
     assert not list(tmp_path.glob("store/**/*.gguf"))
-    assert "partly" in appliance("fit", repository, "--vram", "1.785GB").stdout
+    assert "no    CPU" in appliance("fit", repository, "--vram", "1.785GB").stdout
     assert "such as 24" in appliance("fit", repository, "--vram", "lots", code=2).stderr
 
 
@@ -97,6 +97,12 @@ def test_init_writes_a_battle_that_fits_with_a_juror_of_another_family(arguments
 def test_init_on_a_small_card_takes_the_smallest_quants_and_says_that_they_do_not_fit():
     appliance("init", "qwen-27b", "--vram", 12, "--ram", 32, "--offline")
     assert "qwen-27b:q2_k" in (text := Path("battle.toml").read_text()) and "partly on the CPU" in text
+
+
+def test_init_knows_offline_that_a_mixture_fits_with_its_experts_in_ram_and_that_one_quant_is_no_battle():
+    appliance("init", "qwen3-30b-a3b", "--vram", 12, "--ram", 64, "--offline")
+    assert "qwen3-30b-a3b:q8_0" in (text := Path("battle.toml").read_text()) and "The largest quants that fit" in text
+    assert "only one quant" in appliance("init", "gpt-oss-20b", "--offline", "--out", "b.toml", code=2).stderr
 
 
 def test_init_takes_the_quants_that_a_repository_really_has(repository):

@@ -1,5 +1,6 @@
 """Whole runs through the command line, on simulated cards that llama.cpp takes for real."""
 
+import io
 import os
 import shlex
 import subprocess
@@ -9,6 +10,10 @@ import numpy as np
 import psutil
 import pytest
 
+from appliance.backends import machine
+from appliance.backends.llama.messages import ERRORS_HANDLED, AskBuild, Build
+from appliance.backends.llama.process import DeviceFault, cause_of_death
+from appliance.core.errors import OperatorError
 from appliance.engine.record import Record
 from tests.support.cli import appliance, appliance_json, start, wait_until, write_battle
 from tests.support.gpus import RESERVE_MIB
@@ -119,20 +124,56 @@ def test_running_out_of_memory_in_mid_step_names_the_reason_steps_down_and_goes_
     assert result["speed"][0]["n"] == 2 and not any(reply.failure for reply in replies_of("run").values())
 
 
+def test_the_recommended_command_is_the_placement_that_worked_and_a_resume_on_a_full_card_leaves_it(
+    mixtures, simulate, server
+):
+    simulate(1120, pool_mib=1050, taken="taken")
+    file = write_battle([*mixtures, server.model("j", role="judgeonly")], questions=["Why?"])
+    server.trick = lambda exchange, body: "Why?" in str(body) and (exchange.send(401, {}) or True)
+    appliance("battle", file, "--out", "run", code=1)
+    Path("taken").write_text("1100")
+    server.trick = lambda exchange, body: False
+    result = appliance_json("resume", "run")
+    [chosen] = [model for model in result["models"] if model["name"] == result["recommendation"]["model"]]
+    planned = next(load.facts for load in loads_of("run") if load.model == chosen["name"])
+    assert chosen["n_cpu_moe"] > planned["n_cpu_moe"]
+    assert f"--n-cpu-moe {chosen['n_cpu_moe']}" in result["recommendation"]["command"]
+
+
+def test_a_gpu_build_that_finds_no_device_is_no_silent_cpu_run(monkeypatch):
+    monkeypatch.setattr(machine, "gpu_backend", lambda: "vulkan")
+    monkeypatch.setattr(machine.Probe, "ask", lambda _, question: Build("", True, []) if question == AskBuild() else [])
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    with pytest.raises(OperatorError, match="built for vulkan, and finds no device"):
+        assert machine.Survey().machine
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+    assert machine.Survey().machine.cards == ()
+
+
+def test_a_death_is_not_blamed_on_an_error_that_the_worker_got_over_and_ram_is_told_from_vram():
+    log = io.BytesIO(f"failed to allocate CUDA0 buffer\n{ERRORS_HANDLED}\nGGML_ASSERT(n > 0) failed\n".encode())
+    assert cause_of_death(-6, log) == "Aborted: GGML_ASSERT(n > 0) failed"
+    assert str(DeviceFault("a: cudaMalloc failed: out of memory; b: failed to allocate CUDA0 buffer")) == (
+        "ran out of memory (a: cudaMalloc failed: out of memory)"
+    )
+    assert all(DeviceFault(each).out_of_ram for each in ("std::bad_alloc", "failed to allocate CPU buffer of size 9"))
+
+
 def filled_in_mid_run(file, phase):
     """Another program takes nearly all of the card, once a call of this phase is recorded."""
     process = start("battle", file, "--out", "run")
     wait_until(lambda: any(key.startswith(phase) for key in recorded("run")))
-    Path("taken").write_text("1900")
+    Path("taken").write_text("7900")
     before = recorded("run")
     return process.communicate()[1], process.returncode, before
 
 
 def test_a_card_that_fills_up_in_mid_run_loses_no_call_and_the_run_goes_on(tiny_field, simulate):
-    simulate(2000, pool_mib=200, taken="taken")
+    simulate(8000, pool_mib=200, taken="taken")
     file = write_battle(tiny_field, questions=QUESTIONS, generation={"max_tokens": 300}, speed={"runs": 0})
     said, code, before = filled_in_mid_run(file, "answer")
     assert code == 0 and "went on with: CPU" in said and before.items() < recorded("run").items()
+    assert "times slower than GPU 0, because other programs hold 8.28 GB of VRAM. Stop them" in said
     assert not any("crashed" in (reply.failure or "") for reply in replies_of("run").values())
     assert [loads_of("run")[end].facts["device"] for end in (0, -1)] == ["gpu", "cpu"]
 
@@ -141,7 +182,12 @@ def test_timed_calls_wait_for_a_card_that_another_program_has_filled(tiny_field,
     simulate(8000, pool_mib=200, taken="taken")
     Path("taken").write_text("7900")
     file = write_battle(tiny_field, questions=QUESTIONS, speed={"runs": 30, "max_tokens": 100})
-    assert "other processes hold" in appliance("battle", file, code=1).stderr and not Path("runs").exists()
+    assert "other programs hold 8.28 GB" in appliance("battle", file, code=1).stderr and not Path("runs").exists()
+    assert "other programs hold 8.28 GB" in appliance_json("battle", file, "--dry-run")["warnings"][0]
+    pinned = write_battle([{**model, "gpu_layers": -1} for model in tiny_field], "pinned.toml")
+    assert "does not fit while other programs hold" in appliance("speed", pinned, code=2).stderr
+    Path("taken").write_text("8000")
+    assert "too full" in appliance("battle", file, code=1).stderr
 
     Path("taken").write_text("0")
     process = start("battle", file, "--out", "run")

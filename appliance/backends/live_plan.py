@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import Any
 
 from appliance.backends.llama.estimate import Pace
 from appliance.backends.llama.hardware import Card, Machine
@@ -30,22 +31,28 @@ class LivePlan:
     def __init__(self, planner: Planner, workload: Workload) -> None:
         self.planner = planner
         self.plan: Plan | None = None
+        self.for_its_user: dict[str, Any] | None = None
         self._workload = workload
+        self._has_loaded = False
         self._limits: dict[bool, dict[Card, int]] = {True: {}, False: {}}  # for timed and for batched calls
         self._fault: _Fault | None = None
         self._faults_in_a_row = 0
+
+    def replan(self, survey: Survey, machine: Machine) -> None:
+        self.plan = self.planner.plan(survey, machine, self._workload, self._limits)
+        self.for_its_user = self.planner.for_its_user(survey, machine, self._limits[True])
 
     def note_fault(self, placement: Placement, fault: DeviceFault, *, timed: bool, progressed: bool) -> None:
         """`progressed` says that the load finished some call first."""
         self._fault = _Fault(timed, placement, str(fault), fault.out_of_memory)
         self._faults_in_a_row = 1 if progressed else self._faults_in_a_row + 1
-        if not placement.offload.cards or self._faults_in_a_row >= _MOST_FAULTS_IN_A_ROW:
+        if not placement.offload.cards or fault.out_of_ram or self._faults_in_a_row >= _MOST_FAULTS_IN_A_ROW:
             remedy = "Free some memory, or take a smaller file." if fault.out_of_memory else "See that server's log."
             raise OperatorError(f"{self.planner.model.name} {fault}. {remedy}") from fault
 
     def refresh(self, *, timed: bool) -> str | None:
         """Looks at the machine before a load. Says what happened, if the model must now make do with less."""
-        before, fault, self._fault = self.plan, self._fault, None
+        name, before, fault, self._fault = self.planner.model.name, self.plan, self._fault, None
         has_cards = not before or before.machine.cards or self.planner.weights.rpc
         if before and not has_cards and _still_holds(before, replace(before.machine, ram_bytes=available_ram_bytes())):
             return None
@@ -58,16 +65,27 @@ class LivePlan:
             elif fault and fault.out_of_memory and fault.placement.usage.fits_into(machine, CARD_RESERVE_BYTES):
                 self._step_down(fault)  # nothing on the machine explains it, so llama.cpp needs more than it counts
             if fault or not before or not _still_holds(before, machine):
-                self.plan = self._planned(survey, machine, cause)
+                try:
+                    self.replan(survey, machine)
+                except InputError as error:  # it fitted when the run began
+                    raise OperatorError(f"{name} {cause}. {error}" if cause else str(error)) from error
             assert self.plan
             if timed and lost and (not before or self._is_worse(before, timed)):
                 self.plan = before
                 raise next(iter(lost.values()))  # its timings would not be those of the model on its cards
             if timed:
-                self.planner.check_timing(survey, self.plan)
-        if before and self.plan is not before and not cause and self._is_worse(before, timed):
-            return "found less memory free than before"
-        return cause if self.plan is not before else None
+                self.planner.check_timing(survey, machine)
+            is_news, self._has_loaded = self.plan is not before or not self._has_loaded, True
+            crowding = self.planner.crowding(survey, machine, timed=False) if is_news and not timed else None
+        if before and not cause and self._is_worse(before, timed):
+            cause = "found less memory free than before"
+        went_on = f"went on with: {self.plan.placement(timed=timed)}"
+        if crowding:
+            return (
+                f"{f'{cause}, and ' if cause else ''}{went_on}. That is some {crowding.slowdown:.2g} times slower than "
+                f"{crowding.alone}, because {crowding}. Stop them, and its next load takes the card back"
+            )
+        return f"{cause}, and {went_on}" if cause and self.plan is not before else None
 
     def _lost_servers(self, survey: Survey) -> dict[str, Unreachable]:
         lost = {}
@@ -82,12 +100,6 @@ class LivePlan:
         for card, used in fault.placement.usage.card_bytes.items():
             step = min(_FIRST_STEP_BYTES, used // 8) << (self._faults_in_a_row - 1)
             self._limits[fault.timed][card] = max(used - step + CARD_RESERVE_BYTES, 0)
-
-    def _planned(self, survey: Survey, machine: Machine, cause: str | None) -> Plan:
-        try:
-            return self.planner.plan(survey, machine, self._workload, self._limits)
-        except InputError as error:  # it fitted when the run began
-            raise OperatorError(f"{self.planner.model.name} {cause}. {error}" if cause else str(error)) from error
 
     def _is_worse(self, before: Plan, timed: bool) -> bool:
         old, new = before.placement(timed=timed), self.plan and self.plan.placement(timed=timed)

@@ -9,10 +9,10 @@ from itertools import count
 from typing import Self
 
 from appliance.backends.llama.hardware import Card, Machine
-from appliance.backends.llama.messages import AskBuild, AskCards, AskUsage, Build
+from appliance.backends.llama.messages import OUT_OF_MEMORY, AskBuild, AskCards, AskUsage, Build
 from appliance.backends.llama.offload import Offload, Usage
 from appliance.backends.llama.probe import NoAnswer, Probe
-from appliance.backends.telemetry.host import available_ram_bytes, physical_cores
+from appliance.backends.telemetry.host import available_ram_bytes, physical_cores, total_ram_bytes
 from appliance.backends.telemetry.nvml import GpuReading, Nvml
 from appliance.core.errors import InputError, OperatorError
 from appliance.core.llama_build import gpu_backend, load_failure, rebuild_command
@@ -69,7 +69,9 @@ class Survey:
             ]
         else:
             readings = Nvml().read()
-            cards = [_identified(card, readings, ram_bytes) for card in self._local_cards()]
+            cards = [_identified(card, readings) for card in self._local_cards()]
+            if cards and not any(card.total_bytes for card in cards):
+                raise _too_full(f"{cards[0].device} reports no memory")
             unused = (number for number in count() if all(card.index != number for card in cards if card.uuid))
             cards = [card if card.uuid else replace(card, index=next(unused)) for card in cards]
         return Machine(tuple(cards), ram_bytes, physical_cores())
@@ -79,14 +81,17 @@ class Survey:
         try:
             cards: list[Card] = self._probe.ask(AskCards(None))
         except NoAnswer as error:
+            if OUT_OF_MEMORY.search(str(error)):
+                raise _too_full(str(error)) from error
             cards, errors = [], [str(error)]
         # A 27B on the CPU takes days, so a GPU that fails to start is not passed over in silence.
-        if errors and not cards and os.environ.get("CUDA_VISIBLE_DEVICES") not in ("", "-1"):
+        if not cards and (errors or gpu_backend()) and not is_cpu_wanted():
+            cause = errors[0] if errors else f"it was built for {gpu_backend()}, and finds no device"
             remedy = "Install or update the driver, and check CUDA_VISIBLE_DEVICES."
             if os.environ.get("GGML_BACKEND_PATH"):
                 remedy = "Check GGML_BACKEND_PATH, and the driver."
             raise OperatorError(
-                f"llama.cpp's GPU backend does not start ({errors[0]}). {remedy} "
+                f"llama.cpp's GPU backend does not start ({cause}). {remedy} "
                 "To use the CPU instead, set CUDA_VISIBLE_DEVICES=-1."
             )
         return cards
@@ -115,7 +120,7 @@ class Survey:
         except NoAnswer as error:
             raise Unreachable(
                 f"The rpc-server {server} cannot be used ({error}). It serves one client at a time, and must be "
-                "built from the same llama.cpp as the engine here."
+                "built from the same llama.cpp as the engine here. Behind a tunnel, see that it runs."
             ) from error
         return self._remote[server]
 
@@ -130,12 +135,26 @@ class Survey:
         return usage
 
 
-def _identified(card: Card, readings: Sequence[GpuReading], ram_bytes: int) -> Card:
+def is_cpu_wanted() -> bool:
+    return os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+
+
+def _too_full(sign: str) -> OperatorError:
+    return OperatorError(
+        f"A card is too full for llama.cpp to start on it ({sign}). Stop the programs that fill it, or name the other "
+        "cards in CUDA_VISIBLE_DEVICES."
+    )
+
+
+def _identified(card: Card, readings: Sequence[GpuReading]) -> Card:
     """CUDA numbers the cards fastest first and NVML by their slot, so they are matched by their PCI address."""
-    if not card.total_bytes:  # its memory is unknown: try as much as there is RAM, and step down if need be
-        card = replace(card, total_bytes=ram_bytes, free_bytes=ram_bytes)
+    if card.shares_ram:  # whatever it has beyond all of the system's RAM must be its own
+        card = replace(card, carve_out_bytes=max(card.total_bytes - total_ram_bytes(), 0))
     by_address = [gpu for gpu in readings if gpu.pci_id and gpu.pci_id == card.pci_id]
     by_name = [gpu for gpu in readings if gpu.name == card.name and not (gpu.pci_id and card.pci_id)]
-    if len(same := by_address or by_name) == 1:
-        return replace(card, index=same[0].index, uuid=same[0].uuid)
-    return card
+    if len(same := by_address or by_name) != 1:
+        return card
+    # A full CUDA card reports 0 of 0 bytes free.
+    return replace(
+        card, index=same[0].index, uuid=same[0].uuid, total_bytes=card.total_bytes or same[0].total_bytes or 0
+    )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from appliance.backends.llama.hardware import Card, Machine
+from appliance.backends.llama.offload import Offload
 from appliance.backends.llama.placement import Placement, Placer
 from appliance.backends.machine import Survey
 from appliance.core.errors import InputError, OperatorError
@@ -39,6 +40,18 @@ class Plan:
         return replace(self, batched=None) if timed else replace(self, timed=None)
 
 
+@dataclass(frozen=True)
+class Crowding:
+    """Other programs hold so much VRAM that a model is clearly slower for it."""
+
+    held_bytes: int
+    alone: Offload  # where it would run without them
+    slowdown: float
+
+    def __str__(self) -> str:
+        return f"other programs hold {size_text(self.held_bytes)} of VRAM"
+
+
 class Planner:
     """For one local model of a run."""
 
@@ -49,7 +62,7 @@ class Planner:
         thinking = model.generation.thinking_tokens + model.judging.thinking_tokens
         self._batch_context = min(settings.longest_call_tokens + thinking, most)
         self._timed_call_context = min(settings.speed.longest_call_tokens, most)
-        self._is_timed = settings.is_timed(model)
+        self.is_timed = settings.is_timed(model)
         self.use_context = min(settings.fidelity.use_context, most)
 
     def machine(self, survey: Survey, without: Collection[str] = ()) -> Machine:
@@ -101,12 +114,14 @@ class Planner:
         machine = self.machine(survey)
         if not self.placer(survey, machine).single(self._batch_context):
             raise self._refusal(survey, machine, self._batch_context)
-        if self._is_timed:
-            self.check_timing(survey, Plan(machine, self._for_timing(survey, machine), None))
+        if self.is_timed:
+            self._for_timing(survey, machine)
 
-    def for_its_user(self, survey: Survey, machine: Machine) -> dict[str, Any]:
-        """How it would run alone, at the context that its user wants."""
-        placement = self.placer(survey, machine).single(self.use_context)
+    def for_its_user(
+        self, survey: Survey, machine: Machine, limits: Mapping[Card, int] | None = None
+    ) -> dict[str, Any]:
+        """How it would run alone, at the context that its user wants. `limits` are those of its timed calls."""
+        placement = self.placer(survey, _limited(machine, limits or {})).single(self.use_context)
         usable = replace(machine, cards=()) if self.weights.gpu_layers == 0 else machine
         threads = ["-t", str(self.weights.threads)] if self.weights.threads else []
         return {
@@ -117,27 +132,42 @@ class Planner:
             "flags": [*placement.offload.flags(machine), *threads] if placement else [],
         }
 
-    def check_timing(self, survey: Survey, plan: Plan) -> None:
+    def crowding(self, survey: Survey, machine: Machine, *, timed: bool) -> Crowding | None:
+        """None too where the model's keys say where it is to run."""
+        freed, held_bytes = self._without_other_programs(machine)
+        if not held_bytes or self.weights.gpu_layers is not None or self.weights.n_cpu_moe is not None:
+            return None
+        context = max(self.use_context, self._timed_call_context) if timed else self._batch_context
+        placer = self.placer(survey, machine)
+        if not (alone := self.placer(survey, freed).single(context)) or not (now := placer.single(context)):
+            return None
+        slowdown = placer.pace(now.offload).step_seconds() / placer.pace(alone.offload).step_seconds()
+        return Crowding(held_bytes, alone.offload, slowdown) if slowdown > _CLEARLY_SLOWER else None
+
+    def check_timing(self, survey: Survey, machine: Machine) -> None:
         """Refuses timings that would say more about another program than about the model."""
-        if not plan.timed or self.weights.gpu_layers is not None or self.weights.n_cpu_moe is not None:
-            return
-        cards = [card for card in self._allowed(plan.machine).cards if not (card.server or card.shares_ram)]
-        freed = {c: replace(c, free_bytes=c.total_bytes - _DESKTOP_BYTES) for c in cards if _taken(c) > _DESKTOP_BYTES}
-        if not freed:
-            return
-        placer = self.placer(survey, replace(plan.machine, cards=tuple(freed.get(c, c) for c in plan.machine.cards)))
-        alone, now = placer.single(plan.timed.room.cells), plan.timed.offload
-        if alone and placer.pace(now).step_seconds() > _CLEARLY_SLOWER * placer.pace(alone.offload).step_seconds():
-            key = f"gpu_layers = {now.gpu_layers}" if now.gpu_layers < now.layers else "gpu_layers = -1"
+        if crowding := self.crowding(survey, machine, timed=True):
+            now = self._for_timing(survey, machine).offload
             raise OperatorError(
-                f"{self.model.name} would be timed on {now} instead of {alone.offload}, because other processes hold "
-                f"{size_text(sum(map(_taken, freed)))} of VRAM. Stop them (nvidia-smi lists them), "
-                f"or accept it with {key}."
+                f"{self.model.name} would be timed on {now} instead of {crowding.alone}, because {crowding}. "
+                f"Stop them. Or accept that in a new run, with gpu_layers = {now.gpu_layers} on the model."
             )
+
+    def _without_other_programs(self, machine: Machine) -> tuple[Machine, int]:
+        """With the VRAM that they hold."""
+        cards = [card for card in self._allowed(machine).cards if not (card.server or card.shares_ram)]
+        freed = {c: replace(c, free_bytes=c.total_bytes - _DESKTOP_BYTES) for c in cards if _taken(c) > _DESKTOP_BYTES}
+        held_bytes = sum(_taken(card) for card in cards if card in freed)
+        return replace(machine, cards=tuple(freed.get(card, card) for card in machine.cards)), held_bytes
 
     def _refusal(self, survey: Survey, machine: Machine, context: int) -> InputError:
         """Says why nothing was found, and what would fit."""
         name, shape, machine = self.model.name, self.shape, self._allowed(machine)
+        freed, held_bytes = self._without_other_programs(machine)
+        if held_bytes and self.placer(survey, freed).single(context):
+            return InputError(
+                f"{name} does not fit while other programs hold {size_text(held_bytes)} of VRAM. Stop them."
+            )
         placer = Placer(shape, machine, survey.measure)
         if automatic := placer.single(context):
             keys = {key: getattr(self.weights, key) for key in ("gpu_layers", "n_cpu_moe")}

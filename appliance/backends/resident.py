@@ -22,6 +22,7 @@ class Resident:
         worker: Worker,
         plan: Plan,
         setback: str | None,
+        for_its_user: dict[str, Any] | None,
         nvml: Nvml,
         before: Sequence[GpuReading],
         idle_cores: int,
@@ -32,6 +33,7 @@ class Resident:
         self.has_replied = False
         self._plan = plan
         self._setback = setback
+        self._for_its_user = for_its_user
         self._worker = worker
         self._nvml = nvml
         self._before = before
@@ -51,7 +53,8 @@ class Resident:
             "split": offload.split,
             "n_cpu_moe": offload.n_cpu_moe,
             "cpu_tensors": offload.cpu_tensors,
-            "setback": self._setback and f"{self._setback}, and went on with: {placement}",
+            "setback": self._setback,
+            "for_its_user": self._for_its_user,
             "gpu_uuids": [gpu.uuid for gpu in self._before],
             "vram_before_bytes": total(gpu.used_bytes for gpu in self._before),
             "energy_j": total(self._energy_j),

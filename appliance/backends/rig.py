@@ -64,8 +64,8 @@ class Rig:
                 # A resumed run may have nothing left to ask of this model. If it has, the load says what is wrong.
                 with suppress(ApplianceError):
                     self._nvml.keep_to(card.uuid for card in survey.machine.cards)
-                    live.plan = planner.plan(survey, machine := planner.machine(survey), workload)
-                    usage[model.name] = planner.for_its_user(survey, machine) | {"path": without_home(str(paths[0]))}
+                    live.replan(survey, planner.machine(survey))
+                    usage[model.name] = (live.for_its_user or {}) | {"path": without_home(str(paths[0]))}
         return usage
 
     def describe(self, idle: Sequence[GpuReading]) -> dict[str, Any]:
@@ -110,7 +110,7 @@ class Rig:
             async with start_worker(self._load_message(model, plan, placement)) as worker:
                 idle_cores = physical_cores() - worker.facts["threads"]
                 self._residents[model.name] = Resident(
-                    worker, plan, setback, self._nvml, before, idle_cores, check_files
+                    worker, plan, setback, live.for_its_user, self._nvml, before, idle_cores, check_files
                 )
                 yield self._residents[model.name]
         except DeviceFault as fault:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from appliance.backends.api.providers import PROVIDERS
 from appliance.backends.llama.hardware import Card
-from appliance.backends.machine import Survey
+from appliance.backends.machine import Survey, is_cpu_wanted
 from appliance.backends.telemetry.host import describe_host
 from appliance.backends.telemetry.nvml import Nvml
 from appliance.core.errors import InputError, OperatorError
@@ -54,12 +54,9 @@ def _gpus_and_engine() -> Iterator[Finding]:
         yield Finding("GPU", "none found")
     if trouble:
         yield Finding("Engine", "cannot be used", trouble)
-    elif idle and not cards and not gpu_backend():
+    elif idle and not cards and not gpu_backend() and not is_cpu_wanted():
         found = f"built for the CPU only, so the GPU lies idle. {build.description}"
         yield Finding("Engine", found, rebuild_command("cuda"))
-    elif gpu_backend() and not cards:
-        found = f"built for a GPU, but finds none. {build.description}"
-        yield Finding("Engine", found, "Update the driver, and check CUDA_VISIBLE_DEVICES.")
     else:
         yield Finding("Engine", build.description + ("" if build.supports_rpc else "; built without RPC"))
 

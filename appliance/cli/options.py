@@ -51,6 +51,6 @@ def _as_ram_bytes(_context: click.Context, _option: click.Parameter, text: str |
 
 
 vram_option = click.option(
-    "--vram", metavar="GB", callback=_as_card_bytes, help="Plan for other cards, such as 24, 24,12 or 2x24."
+    "--vram", metavar="GB", callback=_as_card_bytes, help="Plan for cards of so many GiB, such as 24, 24,12 or 2x24."
 )
-ram_option = click.option("--ram", metavar="GB", callback=_as_ram_bytes, help="Plan for this much free RAM.")
+ram_option = click.option("--ram", metavar="GB", callback=_as_ram_bytes, help="Plan for so many GiB of free RAM.")

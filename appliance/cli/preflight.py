@@ -64,6 +64,8 @@ def check_placement(lineup: Lineup, offline: bool) -> None:
     with Survey() as survey:
         for planner, _ in local_planners(lineup, offline).values():
             planner.check(survey)
+            if planner.is_timed:
+                planner.check_timing(survey, planner.machine(survey))
 
 
 def _shape(located: Located, offline: bool) -> tuple[Shape, int] | None:

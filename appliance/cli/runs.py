@@ -95,7 +95,8 @@ def _play(folder: Path, record: Record, offline: bool, idle: list[GpuReading]) -
     with _saying_how_to_resume(folder):
         check_unchanged(settings.models, byte_progress)
         rig, rehearsal = Rig(settings, begun.today), rehearse(method(settings), settings.seed)
-        record.add_notes(usage=(record.note("usage") or {}) | rig.prepare(rehearsal.workloads))
+        # The first word stands, so that resuming beside another program changes no advice.
+        record.add_notes(usage=rig.prepare(rehearsal.workloads) | (record.note("usage") or {}))
         record.add_sitting({"appliance": __version__, **rig.describe(idle)})
         with RunProgress(rehearsal.calls_by_phase) as progress:
             outcome = run_method(

@@ -47,6 +47,10 @@ def starter_file(alias: str | None, survey: Survey, *, offline: bool) -> str:
     suggested = (name for name, each in known if each.suggested and is_comfortable(_estimated(name, each, "q5_k_m")))
     source = source_of(alias := alias or next(suggested, "smollm2-135m"))
     quants, estimated = _quants_of(alias, source, offline)
+    if len(quants) < 2:
+        raise InputError(
+            f"{alias} has only one quant, so there are none to compare. See where it runs: appliance fit {alias}"
+        )
     contestants = [quant for quant in quants if fits(quant)][-_CONTESTANTS:]
     heading = "The largest quants that fit."
     if len(contestants) < 2:
@@ -83,7 +87,8 @@ def _table(choice: _Choice, role: str) -> str:
 
 
 def _estimated(alias: str, source: Source, quant: str) -> _Choice:
-    return _Choice(f"{alias}:{quant}", usual_shape((source.billions or 1) * 1e9, _USUAL_BITS.get(quant, _OTHER_BITS)))
+    parameters, active = (source.billions or 1) * 1e9, source.active_billions and source.active_billions * 1e9
+    return _Choice(f"{alias}:{quant}", usual_shape(parameters, _USUAL_BITS.get(quant, _OTHER_BITS), active))
 
 
 def _from_headers(choices: Iterator[_Choice], offline: bool) -> Iterator[_Choice]:
@@ -102,6 +107,7 @@ def _quants_of(alias: str, source: Source, offline: bool) -> tuple[list[_Choice]
     except ApplianceError:
         if not source.billions:
             raise
-        return list(_from_headers((_estimated(alias, source, quant) for quant in _USUAL_BITS), offline=True)), True
+        quants = [source.only_quant] if source.only_quant else _USUAL_BITS
+        return list(_from_headers((_estimated(alias, source, quant) for quant in quants), offline=True)), True
     usual = [offer for offer in offers if offer.quant.split("-")[-1] in _USUAL_BITS]
     return [_Choice(f"{alias}:{offer.quant}", offer.shape) for offer in (usual if usual[1:] else offers)], False

@@ -7,7 +7,7 @@ from appliance.methods.battle.score import Ranking, Score, rank
 from appliance.methods.battle.transcript import Transcript
 from appliance.report.caveats import answer_counts, limits_of, warnings_of
 from appliance.report.gaps import bracket_sentences, gap_sentences, winner_of
-from appliance.report.measurements import Row
+from appliance.report.measurements import Measurements, Row
 from appliance.report.recommendation import recommend
 from appliance.report.result import Begun, Result, common_result
 from appliance.stats.duels import FEWEST_QUESTIONS
@@ -41,7 +41,9 @@ def battle_result(record: Record, begun: Begun[Battle], transcript: Transcript) 
             for part in ("questions", "answers", "repeats", "duels", "challenges", "grades")
         },
     }
-    return {**result, "recommendation": recommend(battle, result, record.note("usage") or {})}
+    measured = Measurements(record)
+    usage = {model.name: measured.usage_of(model) for model in battle.contestants}
+    return {**result, "recommendation": recommend(battle, result, usage)}
 
 
 def _conclusion(battle: Battle, ranking: Ranking, questions: int) -> list[str]:

@@ -48,14 +48,17 @@ def fit_summary(result: dict[str, Any]) -> Group:
         (
             row["quant"] if quants.count(row["quant"]) == 1 else row["file"],
             *(size_text(row["size_bytes"]), size_text(row["memory_bytes"])),
-            "yes" if row["fits"] else "partly" if row["device"] else "no",
+            "yes" if row["fits"] else "partly" if row["device"] == "gpu+cpu" else "no",
             row["placement"] or NOT_MEASURED,
             row["slots"] or NOT_MEASURED,
         )
         for row in result["quants"]
     )
-    too_large = any(row["device"] is None for row in result["quants"])
-    remedy = "What does not fit needs more than the free VRAM and RAM together. A shorter --context needs less."
+    machine = result["machine"]
+    too_large = [row["size_bytes"] for row in result["quants"] if row["device"] is None]
+    remedy = "What runs nowhere needs more than the free VRAM and RAM together."
+    if any(size < machine.ram_bytes + sum(card.free_bytes for card in machine.cards) for size in too_large):
+        remedy += " A shorter --context needs less."
     return Group(
         plain(f"{result['model']} at a context of {result['context']:,}, with {result['machine']}"),
         "",

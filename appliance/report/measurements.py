@@ -23,6 +23,7 @@ class Measurements:
         self.calls = [call for call in self.all_calls if phase_of(call.key) not in OWN_PHASES]
         self.loads = record.loads()
         self._sittings = record.sittings()
+        self._usage: dict[str, Row] = record.note("usage") or {}
 
     def facts_of(self, model: Model) -> list[Row]:
         return [load.facts for load in self.loads if load.model == model.name]
@@ -31,6 +32,11 @@ class Measurements:
         """Of the loads that its timed calls ran in."""
         timed = {c.load_id for c in self.calls if c.model == model.name and phase_of(c.key) in (PHASE, DEEP_PHASE)}
         return [load.facts for load in self.loads if load.id in timed]
+
+    def usage_of(self, model: Model) -> Row:
+        """How it would run for its user: as planned, or as it was timed, if running out of memory changed that."""
+        timed = (self.timed_facts_of(model) or [{}])[-1].get("for_its_user") or {}
+        return self._usage[model.name] | timed if model.name in self._usage else {}
 
     @staticmethod
     def setup(facts: Row) -> str:

@@ -34,7 +34,7 @@ def battle_plan(
     coverage = juror_coverage(battle)
     rehearsal = rehearse(play_battle(battle), battle.seed)
     costs = {model.name: _cost(model, rehearsal) for model in battle.models}
-    plans, loads, seconds = {}, {}, {}
+    plans, loads, seconds, warnings = {}, {}, {}, []
     for model in battle.models:
         name, workload = model.name, rehearsal.workloads[model.name]
         loads[name] = workload.loads
@@ -43,6 +43,12 @@ def battle_plan(
         elif name in planners:
             (planner := planners[name][0]).check(survey)
             plans[name] = plan = planner.plan(survey, planner.machine(survey), workload)
+            if crowding := planner.crowding(survey, plan.machine, timed=bool(plan.timed)):
+                stops = " A run would stop before it times the model." if plan.timed else ""
+                warnings.append(
+                    f"{name} is placed worse than on {crowding.alone}, because {crowding}.{stops} "
+                    "Stop them, or plan for free cards with --vram."
+                )
             loads[name] += workload.switches if plan.needs_reloads else 0
             seconds[name] = _local_seconds(planner.shape, plan, workload, loads[name])
     downloads = [planners[m.name][1] if m.name in planners else None for m in battle.models if m.is_local]
@@ -72,6 +78,7 @@ def battle_plan(
         ],
         "coverage": [{"a": a, "b": b, "jurors": jurors} for (a, b), jurors in coverage.items()],
         "missing": missing,
+        "warnings": warnings,
     }
 
 
@@ -157,4 +164,5 @@ def plan_summary(plan: dict[str, Any]) -> Group:
             f"Each of the {counted(len(plan['coverage']), 'pair')} has at least {counted(fewest, 'eligible juror')}."
         ),
         *(plain(f"Not in the store yet: {pull_command(name)}") for name in plan["missing"]),
+        *(plain(f"Warning: {line}") for line in plan["warnings"]),
     )

@@ -47,7 +47,7 @@ def recommend(battle: Battle, result: Result, usage: dict[str, Row]) -> Row | No
         "headline": f"Run {chosen.model}{' (provisional)' * bool(doubts)}" if chosen else "No file qualifies",
         "provisional": bool(chosen and doubts),
         "rule": (
-            f"The rule: the smallest file that fits wholly on the device at a context of {limits.use_context:,}, "
+            f"The rule: the smallest file that fits at a context of {limits.use_context:,}, "
             f"strays from {reference.name} by a mean KL divergence under {limits.max_kld:g} (a convention), "
             "and was not clearly beaten in the duels by another file of its model."
         ),

@@ -22,6 +22,8 @@ class Source(Table):
     converter: Literal["smollm2"] | None = None
     # For `appliance init`.
     billions: Annotated[float, Field(gt=0)] | None = None  # of parameters
+    active_billions: Annotated[float, Field(gt=0)] | None = None  # for each token, in a mixture of experts
+    only_quant: str | None = None  # where the repository has no other
     suggested: bool = False  # as the contestant, on a machine that it is the largest to fit
     juror_quant: str | None = None
 

@@ -94,15 +94,21 @@ class Shape:
         return replace(self, layers=layers, input_bytes=input_bytes, file_bytes=file_bytes, skeleton=None)
 
 
-def usual_shape(parameters: float, bits_per_weight: float) -> Shape:
-    """For a model whose header cannot be had: a dense one of that size, in proportions that are common today."""
+def usual_shape(parameters: float, bits_per_weight: float, active_parameters: float | None = None) -> Shape:
+    """For a model whose header cannot be had: one of that size, in proportions that are common today."""
     count = round(min(max((parameters / 2e5) ** (1 / 3), 24), 80))
     file_bytes = round(parameters * bits_per_weight / 8)
     ends_bytes, width = file_bytes // 25, round(math.sqrt(parameters / count / 13))
     block_bytes = (file_bytes - 2 * ends_bytes) // count
     block = Layer(block_bytes, cell_bytes=width // 2, largest_bytes=block_bytes // 4)
-    layers = (*[block] * count, Layer(ends_bytes))
-    return Shape(layers, ends_bytes, file_bytes, round(parameters), 1, 150_000, 16 * width, 131_072)
+    # About half of what a token reads in a mixture is experts.
+    read = min(active_parameters or parameters, parameters) / parameters / 2
+    expert_bytes = round(block_bytes * (1 - read)) if active_parameters else 0
+    blocks = [
+        replace(block, experts=((f"blk.{n}.ffn_up_exps", expert_bytes),) * bool(expert_bytes)) for n in range(count)
+    ]
+    layers, share = (*blocks, Layer(ends_bytes)), read / (1 - read)
+    return Shape(layers, ends_bytes, file_bytes, round(parameters), share, 150_000, 16 * width, 131_072)
 
 
 def shape_of(headers: Sequence[Header]) -> Shape:

@@ -16,7 +16,7 @@ from appliance.backends.llama.library import EngineError, clear_log, function
 from appliance.core.errors import OperatorError
 
 _DEDICATED, _INTEGRATED = 1, 2
-_KEEPALIVE_S = 15
+_KEEPALIVE_S, _MOST_SILENCE_S = 15, 90
 
 _device_count = function("ggml_backend_dev_count", c_size_t)
 _device_at = function("ggml_backend_dev_get", c_void_p, c_size_t)
@@ -93,7 +93,8 @@ def keep_connections_checked() -> None:
                     duplicate.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
                     duplicate.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _KEEPALIVE_S)
                     duplicate.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, _KEEPALIVE_S)
-                    duplicate.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 4)
+                    # This limit also holds for data that is never acknowledged, which keepalive does not watch.
+                    duplicate.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _MOST_SILENCE_S * 1000)
             time.sleep(_KEEPALIVE_S)
 
     threading.Thread(target=check, daemon=True).start()

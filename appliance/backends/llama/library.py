@@ -8,6 +8,8 @@ from typing import Any
 
 import llama_cpp as llama
 
+from appliance.backends.llama.messages import ERRORS_HANDLED
+
 ENGINE = f"llama-cpp-python {llama.__version__}"
 _LOG_ERROR = 4
 _MOST_LINES = 20_000
@@ -23,6 +25,8 @@ class EngineError(Exception):
 
 
 def clear_log() -> None:
+    if logged_errors():
+        print(ERRORS_HANDLED, file=sys.stderr, flush=True)
     _log.clear()
 
 

@@ -16,9 +16,12 @@ from appliance.store.skeleton import Skeleton
 
 LENGTH = struct.Struct("<Q")
 # In the words of llama.cpp, CUDA, cuBLAS, ROCm, Vulkan and C++.
-_OUT_OF_MEMORY = re.compile(
+OUT_OF_MEMORY = re.compile(
     r"out of memory|OutOf(Device|Host)Memory|(failed|unable) to allocate|allocation failed|ALLOC_FAILED|bad_alloc"
 )
+OUT_OF_RAM = re.compile(r"OutOfHostMemory|bad_alloc|insufficient memory|allocate (CPU|\w+_Host)\w* buffer")
+# In a worker's log, it ends the errors that the worker has got over.
+ERRORS_HANDLED = "\f"
 CONNECTION_LOST = re.compile(r"Remote RPC server crashed|Failed to connect|RPC handshake failed")
 
 
@@ -92,7 +95,7 @@ class Stopped:
 
 
 def is_device_fault(reason: str) -> bool:
-    return bool(_OUT_OF_MEMORY.search(reason) or CONNECTION_LOST.search(reason))
+    return bool(OUT_OF_MEMORY.search(reason) or CONNECTION_LOST.search(reason))
 
 
 def frame(message: object) -> bytes:

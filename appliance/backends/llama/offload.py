@@ -93,5 +93,6 @@ class Usage:
 
     def fits_into(self, machine: Machine, reserve_bytes: int) -> bool:
         spare = {card: card.free_bytes - reserve_bytes for card in machine.cards}
-        in_ram = self.ram_bytes + sum(size for card, size in self.card_bytes.items() if card.shares_ram)
+        shared = (max(size - card.carve_out_bytes, 0) for card, size in self.card_bytes.items() if card.shares_ram)
+        in_ram = self.ram_bytes + sum(shared)
         return in_ram <= machine.ram_bytes and all(size <= spare.get(card, 0) for card, size in self.card_bytes.items())

@@ -47,7 +47,10 @@ class Packer:
         return bisect_left(self._experts, (layer,))
 
     def _balanced(self, cards: Sequence[Card], layers: int, moved: int) -> Offload:
-        """Leaves each card about the same memory free, so that a larger cache fits the same split."""
+        """Leaves each card about the same memory free, so that a larger cache fits the same split.
+
+        Beside remote cards, this machine's are filled, because every remote layer crosses the network at a load.
+        """
         step = max(self._budgets.values()) // _BALANCE_STEPS + 1
 
         def fill(steps: int) -> Offload:
@@ -79,13 +82,13 @@ class Packer:
         With `single_tensors`, a card's first layer may leave more of its experts in RAM, to use up the card.
         """
         total, in_ram = len(self._sizes), {name for _, name in self._experts[:moved]}
-        cards = sorted(
-            cards, key=lambda card: not card.server
-        )  # remote cards go first: fewer tensors cross the network
+        # Remote cards go first: fewer tensors cross the network.
+        cards = sorted(cards, key=lambda card: not card.server)
+        has_remote = any(card.server for card in cards)
         takes_over = next((card for card in cards if not card.server), None)
         number, split = total - 1, dict.fromkeys(cards, 0)
         for card in reversed(cards):
-            left = self._budgets[card] - kept_free
+            left = self._budgets[card] - (kept_free if card.server or not has_remote else 0)
             if card == takes_over and (layers < total or moved or single_tensors):
                 left -= self._shape.takeover_bytes(self._room, whole_layers=layers < total)
             while number >= total - layers:

@@ -12,7 +12,10 @@ from typing import IO, Any
 
 from appliance.backends.llama.messages import (
     CONNECTION_LOST,
+    ERRORS_HANDLED,
     LENGTH,
+    OUT_OF_MEMORY,
+    OUT_OF_RAM,
     Begun,
     Finished,
     Idle,
@@ -35,8 +38,12 @@ class DeviceFault(Exception):
 
     def __init__(self, reason: str) -> None:
         self.out_of_memory = not CONNECTION_LOST.search(reason)
+        self.out_of_ram = bool(OUT_OF_RAM.search(reason))
+        # llama.cpp logs a failed allocation once more for each function that it passes through.
+        first = next(filter(OUT_OF_MEMORY.search, reason.split("; ")), reason)
+        what = "RAM" if self.out_of_ram else "memory"
         super().__init__(
-            f"ran out of memory ({reason})" if self.out_of_memory else "lost the connection to an rpc-server"
+            f"ran out of {what} ({first})" if self.out_of_memory else "lost the connection to an rpc-server"
         )
 
 
@@ -49,7 +56,7 @@ def worker_environment() -> dict[str, str]:
 
 def cause_of_death(status: int, log: IO[bytes]) -> str:
     log.seek(0)
-    lines = log.read().decode(errors="replace").strip().splitlines()[-_LAST_LINES:]
+    lines = log.read().decode(errors="replace").rpartition(ERRORS_HANDLED)[2].strip().splitlines()[-_LAST_LINES:]
     last_words = [line for line in lines if is_device_fault(line)][:1] or lines[-1:]
     return ": ".join([signal.strsignal(-status) or "" if status < 0 else f"exit status {status}", *last_words])
 

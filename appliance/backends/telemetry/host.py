@@ -16,7 +16,7 @@ def describe_host() -> dict[str, Any]:
     return {
         "cpu": named[1] if named else platform.machine(),
         "cores": psutil.cpu_count(logical=False),
-        "ram_bytes": psutil.virtual_memory().total,
+        "ram_bytes": total_ram_bytes(),
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
     }
@@ -25,6 +25,10 @@ def describe_host() -> dict[str, Any]:
 def physical_cores() -> int:
     """That this process may use. llama.cpp gets slower on their second threads."""
     return min(psutil.cpu_count(logical=False) or 1, len(os.sched_getaffinity(0)))
+
+
+def total_ram_bytes() -> int:
+    return psutil.virtual_memory().total
 
 
 def available_ram_bytes() -> int:
