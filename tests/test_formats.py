@@ -39,7 +39,10 @@ def test_a_released_run_gives_its_result_again_and_joins_the_leaderboard(run):
     shutil.copytree(run, "runs/old")
     before = appliance_json("leaderboard")
     assert len(before["runs"]) == 1 and not before["skipped"]
-    assert holds(appliance_json("report", "runs/old"), json.loads((run / RESULT).read_text()))
+    released = json.loads((run / RESULT).read_text())
+    # The figures stay. The advice drawn from them follows today's rule.
+    figures = [{key: each[key] for key in ("model", "kld")} for each in released["recommendation"]["candidates"]]
+    assert holds(appliance_json("report", "runs/old"), released | {"recommendation": {"candidates": figures}})
     assert appliance_json("leaderboard") == before
 
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 from appliance.cli.lineup import Lineup
 from appliance.cli.reference import check_vocabularies, most_precise
-from appliance.core.battle_file import BattleFile, FidelityTable, RunFile, SpeedTable, questions_of
+from appliance.core.battle_file import BattleFile, FidelityTable, RunFile, SpeedTable
 from appliance.core.documents import read_table, read_text, validate
 from appliance.core.errors import InputError
+from appliance.core.question_file import questions_of
 from appliance.core.settings import Battle, FidelityRun, Settings
 
 _SPEED_RUNS = 10  # three samples make a poor P95

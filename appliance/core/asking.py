@@ -60,7 +60,7 @@ def _suspend(request: Request) -> Generator[Request, Any, Any]:
 
 
 async def ask(key: str, model: Model, prompt: Prompt) -> Reply:
-    reply: Reply = await _suspend(Ask(key, model, prompt))
+    reply: Reply = await _suspend(Ask(key, model, prompt.with_system()))
     return reply
 
 

@@ -8,8 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Discriminator, Field, Tag, field_validator, model_validator
 
-from appliance.core.documents import Table, read_text, under
-from appliance.core.errors import InputError
+from appliance.core.documents import Table
 from appliance.core.fields import MAX_MODELS, MAX_QUESTIONS, AnyCase, Name, OneOrMany, Text, Tokens
 from appliance.core.models import JUDGING, FileRole, Generation, ProviderName, is_on_home_network
 from appliance.core.settings import Battle, FidelitySettings, Method, SpeedSettings
@@ -36,9 +35,16 @@ class GenerationTable(Table):
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     thinking: bool | None = None
     thinking_budget: Tokens | None = None
+    system: Annotated[str, Field(max_length=100_000)] | None = None  # "" on a model takes back the common one
+    top_k: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
+    top_p: Annotated[float, Field(gt=0, le=1)] | None = None
+    min_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    presence_penalty: Annotated[float, Field(ge=-2, le=2)] | None = None
+    repeat_penalty: Annotated[float, Field(gt=0, le=10)] | None = None
 
     def stated(self) -> dict[str, Any]:
-        return self.model_dump(include=set(GenerationTable.model_fields), exclude_none=True)
+        stated = self.model_dump(include=set(GenerationTable.model_fields), exclude_none=True)
+        return stated | {"system": None} if self.system == "" else stated
 
 
 class SpeedTable(Table):
@@ -189,22 +195,3 @@ class BattleFile(RunFile):
         if sum(model.role in ("both", "answeronly") for model in models) < 2:
             raise ValueError("a battle needs at least two contestants. Add a [[models]] table for each.")
         return models
-
-
-def questions_of(file: BattleFile, path: Path) -> int | tuple[str, ...]:
-    """How many questions to ask the contestants for, or the user's own."""
-    if isinstance(file.questions, int):
-        return file.questions
-    if isinstance(file.questions, list):
-        return tuple(dict.fromkeys(file.questions))
-    source = under(path.parent, file.questions)
-    if not source.is_file():
-        raise InputError(
-            f"{path}: `questions`: there is no file {source}. Give a number without quotes, "
-            "a list of questions, or the path of a text file with one question a line."
-        )
-    lines = [line.strip() for line in read_text(source).split("\n")]
-    questions = tuple(dict.fromkeys(line for line in lines if line))
-    if not 1 <= len(questions) <= MAX_QUESTIONS:
-        raise InputError(f"{source} holds {len(questions)} questions. Give 1 to {MAX_QUESTIONS}, one a line.")
-    return questions

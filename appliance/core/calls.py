@@ -1,7 +1,7 @@
 """What a method asks, and what comes back."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, Self
 
 from appliance.core.models import Generation, Model
 
@@ -50,6 +50,14 @@ class Prompt:
     form: Reading | Scoring | Schema | None = None  # None: free text
     timed: bool = False  # runs alone, after a warm-up, with every prompt token evaluated
     reusable: bool = False  # another run may take this file's reply instead of loading it
+
+    def with_system(self) -> Self:
+        """With the user's system prompt at the start of the one system message, since many templates take no second."""
+        if not (system := self.generation.system):
+            return self
+        own = [message.text for message in self.messages if message.role == "system"]
+        others = (message for message in self.messages if message.role != "system")
+        return replace(self, messages=(Message("system", "\n\n".join([system, *own])), *others))
 
 
 # These are kinds of prompt and not fields, because a new field would change the requests in earlier records.

@@ -3,13 +3,15 @@
 import hashlib
 import ipaddress
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 ProviderName = Literal["openai", "anthropic", "deepseek", "gemini", "openrouter", "ollama", "openai-compatible"]
 FileRole = Literal["both", "answeronly", "judgeonly", "councilonly"]
 Role = Literal[FileRole, "reference"]  # a reference for fidelity that neither competes nor judges
 
+SAMPLERS = ("top_k", "top_p", "min_p", "presence_penalty", "repeat_penalty")
+_EXTRAS = ("system", *SAMPLERS)
 _HOME_NETWORK_SUFFIXES = (".local", ".lan", ".home.arpa", ".internal", ".localhost")
 
 
@@ -26,6 +28,18 @@ class Generation:
     temperature: float = 0.0
     thinking: bool = False
     thinking_budget: int = 2048
+    system: str | None = None  # put before the method's own instructions
+    # llama.cpp's samplers, under its names. These values switch them off.
+    top_k: int = 0
+    top_p: float = 1.0
+    min_p: float = 0.0
+    presence_penalty: float = 0.0
+    repeat_penalty: float = 1.0
+
+    @property
+    def extras(self) -> dict[str, Any]:
+        """The system prompt and the samplers, where they are not neutral."""
+        return {key: value for key in _EXTRAS if (value := getattr(self, key)) != getattr(Generation, key)}
 
     @property
     def thinking_tokens(self) -> int:
@@ -33,6 +47,13 @@ class Generation:
 
 
 JUDGING = Generation(max_tokens=512)
+
+
+def recorded_fields(value: object) -> dict[str, Any]:
+    """`vars`, for what is stored or hashed. A neutral setting is left out, so that equal requests stay equal."""
+    if isinstance(value, Generation):
+        return {key: each for key, each in vars(value).items() if key not in _EXTRAS} | value.extras
+    return vars(value)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from typing import Any, Self
 
 from appliance.core.calls import OWN_PHASES, RETRY, Call, Reply, phase_of
 from appliance.core.errors import ApplianceError, InputError, OperatorError
+from appliance.core.models import recorded_fields
 
 RECORD_FORMAT = 1
 
@@ -188,7 +189,7 @@ class Record:
 
 
 def _json(value: Any) -> str:
-    return json.dumps(value, default=vars, separators=(",", ":"))
+    return json.dumps(value, default=recorded_fields, separators=(",", ":"))
 
 
 def _request(call: Call) -> str:

@@ -8,7 +8,7 @@ from zipfile import is_zipfile
 
 from appliance.core.calls import Call, Reply, Scoring
 from appliance.core.files import write_atomically
-from appliance.core.models import Weights
+from appliance.core.models import Weights, recorded_fields
 from appliance.store.home import home
 
 
@@ -32,5 +32,5 @@ def kept_reply(call: Call) -> Reply | None:
 
 def _reply_path(call: Call) -> Path:
     assert isinstance(call.model.source, Weights)
-    request = json.dumps([[file.sha256 for file in call.model.source.files], call.prompt], default=vars)
+    request = json.dumps([[file.sha256 for file in call.model.source.files], call.prompt], default=recorded_fields)
     return home() / "references" / f"{hashlib.sha256(request.encode()).hexdigest()}.json"

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import httpx
 
+from appliance.backends.api.connection import http_client
 from appliance.backends.api.dialect import Dialect
 from appliance.backends.api.faults import Fault, fault_within_reply
 from appliance.backends.api.providers import PROVIDERS
-from appliance.backends.api.transport import Exchange, Rejected, TooLarge, http_client
+from appliance.backends.api.transport import Exchange, Rejected, TooLarge
 from appliance.backends.api.wire import WIRES
 from appliance.core.backend import PassingFault
 from appliance.core.calls import CHECK, Call, ImageMessage, Probe, Reply

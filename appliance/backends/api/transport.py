@@ -1,19 +1,14 @@
 """One streamed POST, bounded in size."""
 
 import json
-import ssl
 import time
 from collections.abc import AsyncIterator
-from functools import cache
 
 import httpx
 from httpx_sse import EventSource
 
 from appliance.backends.api.faults import Fault, fault_of_response
 from appliance.backends.api.wire import Collected, Json, Wire
-from appliance.core.models import Endpoint
-
-_CONNECT_TIMEOUT_S = 10
 
 
 class TooLarge(Exception):
@@ -23,22 +18,6 @@ class TooLarge(Exception):
 class Rejected(Exception):
     def __init__(self, fault: Fault) -> None:
         self.fault = fault
-
-
-@cache
-def _trust_store() -> ssl.SSLContext:
-    return httpx.create_ssl_context()
-
-
-def http_client(endpoint: Endpoint, headers: dict[str, str]) -> httpx.AsyncClient:
-    """It follows no redirect, and within the home network no proxy, so prompts and keys go where the file says."""
-    return httpx.AsyncClient(
-        headers={"Content-Type": "application/json", "Accept-Encoding": "identity", **headers},
-        timeout=httpx.Timeout(None, connect=_CONNECT_TIMEOUT_S),
-        limits=httpx.Limits(max_connections=None, max_keepalive_connections=endpoint.concurrency),
-        verify=_trust_store(),
-        trust_env=not endpoint.on_home_network,
-    )
 
 
 class Exchange:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from appliance.core.calls import phase_of
-from appliance.core.models import Model, Weights
+from appliance.core.models import Model, Weights, recorded_fields
 from appliance.core.settings import Settings
 from appliance.core.suites import Contest, Contestant
 from appliance.core.wording import counted, size_text
@@ -63,6 +63,7 @@ def _settings(entrant: Contestant) -> str:
         return (
             f"{own.max_tokens} tokens, temperature {own.temperature:g}"
             + f", thinking {own.thinking_budget}" * own.thinking
+            + "".join(f", {key} {_hash(value)[:6] if key == 'system' else value}" for key, value in own.extras.items())
         )
 
     each = [words(model) for model in sorted(entrant.models, key=lambda model: model.identity)]
@@ -145,7 +146,7 @@ def _gradings(result: Result, entrants: dict[str, Contestant]) -> Iterator[Marke
         # Not by the name that the file gave it, which may change.
         called = f"the file {judge.identity[:12]}" if isinstance(judge.source, Weights) else judge.source.model
         description: list[object] = [counted(len(categories), "prompt"), f"judged by {called}", _jury(result)]
-        pool = _pool(description, prompts, judge.identity, vars(judge.judging), result["method_revision"])
+        pool = _pool(description, prompts, judge.identity, recorded_fields(judge.judging), result["method_revision"])
         yield Marked(_identity(entrants[name]), _settings(entrants[name]), pool, sums, (correct, partial, wrong))
 
 
