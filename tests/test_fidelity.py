@@ -5,6 +5,7 @@ import pytest
 from llama_cpp import Llama
 from scipy.special import log_softmax
 
+from appliance.report.fidelity import FEWEST_TEXTS, _pooled
 from tests.support.cli import appliance, appliance_json, write_battle
 from tests.support.tiny_models import write_tiny_model
 
@@ -27,6 +28,9 @@ def test_the_figures_agree_with_an_exact_computation_over_the_whole_vocabulary(r
     names = ("smollm2-135m:f16", "smollm2-135m:q4_k_m")
     [row] = appliance_json("fidelity", "--reference", *names, "--text", "text.txt")["fidelity"]
     (p, targets), (q, _) = (log_probabilities(real_models[name]) for name in names)
+    assert not row["framed"] and row["reference_perplexity"] == pytest.approx(
+        np.exp(-p[range(len(targets)), targets].mean()), rel=0.01
+    )
     assert row["kld"] == pytest.approx((np.exp(p) * (p - q)).sum(axis=1).mean(), rel=0.01)
     assert row["top1_agreement"] == pytest.approx((p.argmax(axis=1) == q.argmax(axis=1)).mean(), abs=0.02)
     assert row["perplexity_ratio"] == pytest.approx(np.exp((p - q)[range(len(targets)), targets].mean()), rel=0.01)
@@ -71,3 +75,42 @@ def test_a_battle_of_quants_measures_them_against_the_most_precise_at_no_extra_l
     advice = result["recommendation"]
     assert (advice["model"], advice["provisional"]) == ("llama:q8_0", True) and "q8_0.gguf -c 4096" in advice["command"]
     assert max(result["model_loads"].values()) <= 3
+
+
+def test_text_that_the_reference_makes_nothing_of_is_framed_as_a_reply_and_two_pieces_give_no_interval(tiny_field):
+    Path("text.txt").write_text(TEXT * 9)
+    other = write_tiny_model(Path("other.gguf"), seed=5)
+    shown = appliance("fidelity", "--reference", "llama.gguf", other, "--text", "text.txt", "--out", "run").stdout
+    [row] = appliance_json("report", "run")["fidelity"]
+    assert row["framed"] and row["reference_perplexity"] > 100 and (row["texts"], row["kld_interval"]) == (2, None)
+    assert f"own perplexity is {row['reference_perplexity']:.1f}" in shown and "framed" in shown and "±" not in shown
+
+
+def test_a_reference_or_a_sole_file_that_computes_nan_fails_the_run(tiny_field):
+    write_tiny_model(Path("nan.gguf"), edit=lambda tensors: tensors["output_norm.weight"].fill(np.nan))
+    Path("text.txt").write_text("Tides.")
+    for files in (["nan.gguf", "llama.gguf"], ["llama.gguf", "nan.gguf", "--text", "text.txt"]):
+        assert "computes NaN" in appliance("fidelity", "--reference", *files, code=1).stderr
+
+
+def test_a_reference_that_another_device_computed_is_measured_again(tiny_field, simulate):
+    Path("text.txt").write_text("Tides.")
+    loads = []
+    for cards in ([], [4000], [4000]):
+        simulate(*cards)
+        result = appliance_json("fidelity", "--reference", "llama.gguf", "llama.gguf", "--text", "text.txt")
+        loads.append(result["model_loads"].get("llama (reference)", 0))
+    assert loads == [1, 1, 0]
+
+
+def test_the_interval_holds_for_few_texts_whose_divergences_are_skewed():
+    random, held = np.random.default_rng(0), 0
+    for _ in range(1000):
+        means = random.lognormal(-0.125, 0.5, FEWEST_TEXTS)  # their expectation is 1
+        texts = {
+            n: {"divergences": mean * random.exponential(size=50), "agreed": 0, "surprise": 0}
+            for n, mean in enumerate(means)
+        }
+        low, high = _pooled(texts, texts)["kld_interval"]
+        held += 0 < low < 1 < high
+    assert held >= 920

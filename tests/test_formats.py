@@ -42,6 +42,7 @@ def test_a_released_run_gives_its_result_again_and_joins_the_leaderboard(run):
     released = json.loads((run / RESULT).read_text())
     # The figures stay. The advice drawn from them follows today's rule.
     figures = [{key: each[key] for key in ("model", "kld")} for each in released["recommendation"]["candidates"]]
+    released["fidelity"] = [row | {"kld_interval": None} for row in released["fidelity"]]  # two texts are too few
     assert holds(appliance_json("report", "runs/old"), released | {"recommendation": {"candidates": figures}})
     assert appliance_json("leaderboard") == before
 

@@ -64,6 +64,7 @@ class Planner:
         self._timed_call_context = min(settings.speed.longest_call_tokens, most)
         self.is_timed = settings.is_timed(model)
         self.use_context = min(settings.fidelity.use_context, most)
+        self._context_limit = "trained" if most == shape.trained_context else "key"
 
     def machine(self, survey: Survey, without: Collection[str] = ()) -> Machine:
         """With the cards of the model's rpc-servers."""
@@ -102,10 +103,15 @@ class Planner:
 
     def _for_timing(self, survey: Survey, machine: Machine) -> Placement:
         """As its user would run it: one sequence, at the context that they will use if that can be had."""
-        placer, least = self.placer(survey, machine), self._timed_call_context
-        if not (placement := placer.single(max(self.use_context, least)) or placer.single(least)):
+        least = self._timed_call_context
+        if not (placement := self._longest(survey, machine, max(self.use_context, least), least)):
             raise self._refusal(survey, machine, least)
         return placement
+
+    def _longest(self, survey: Survey, machine: Machine, wanted: int, least: int) -> Placement | None:
+        """At the wanted context, or else at half of it, and so on."""
+        contexts = [*(wanted >> n for n in range(wanted.bit_length()) if wanted >> n > least), min(least, wanted)]
+        return next(filter(None, map(self.placer(survey, machine).single, contexts)), None)
 
     def check(self, survey: Survey) -> None:
         """Refuses a model that cannot run as asked. It needs no rehearsal, so it is quick."""
@@ -121,14 +127,16 @@ class Planner:
         self, survey: Survey, machine: Machine, limits: Mapping[Card, int] | None = None
     ) -> dict[str, Any]:
         """How it would run alone, at the context that its user wants. `limits` are those of its timed calls."""
-        placement = self.placer(survey, _limited(machine, limits or {})).single(self.use_context)
+        placement = self._longest(survey, _limited(machine, limits or {}), self.use_context, _LEAST_USEFUL_CONTEXT)
+        context = placement.room.cells if placement else self.use_context
         usable = replace(machine, cards=()) if self.weights.gpu_layers == 0 else machine
         threads = ["-t", str(self.weights.threads)] if self.weights.threads else []
         return {
-            "fits": bool(placement and placement.offload.fits(usable)),
+            "fits": bool(placement and placement.offload.fits(usable) and context == self.use_context),
             "device": placement and placement.offload.device,
             "n_cpu_moe": placement and placement.offload.n_cpu_moe,
-            "context": self.use_context,
+            "context": context,
+            "context_limit": self._context_limit if context == self.use_context else "memory",
             "flags": [*placement.offload.flags(machine), *threads] if placement else [],
         }
 

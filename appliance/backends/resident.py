@@ -31,7 +31,9 @@ class Resident:
         """`setback` says why it has less than at its last load. `before` holds its cards' readings before this one."""
         self.is_timing = plan.batched is None
         self.has_replied = False
-        self._plan = plan
+        placement = plan.batched or plan.timed
+        assert placement
+        self._plan, self._placement = plan, placement
         self._setback = setback
         self._for_its_user = for_its_user
         self._worker = worker
@@ -44,9 +46,7 @@ class Resident:
 
     @property
     def facts(self) -> dict[str, Any]:
-        placement = self._plan.batched or self._plan.timed
-        assert placement
-        facts, offload = self._worker.facts, placement.offload
+        facts, offload = self._worker.facts, self._placement.offload
         return {
             **facts,
             "placement": str(offload),
@@ -86,7 +86,7 @@ class Resident:
                 conditions = {"energy_j": _growth(start, end, "energy_j"), "marks": self._marks(end, foreign_cores)}
                 replies = {key: replace(reply, details=reply.details | conditions) for key, reply in replies.items()}
             for key, reply in replies.items():
-                keep_reply(by_key[key], reply)
+                keep_reply(by_key[key], reply, self._placement.offload.computed_by(self._worker.facts["engine"]))
             self.has_replied |= calls[0].phase != WARM_UP
             yield replies
         self._energy_j.append(_growth(start, self._own(self._nvml.read()), "energy_j"))

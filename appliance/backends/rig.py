@@ -45,6 +45,7 @@ class Rig:
             if isinstance(model.source, Endpoint)
         }
         self._nvml = Nvml()
+        self._engine_build = ""
         self._plans: dict[str, LivePlan] = {}
         self._placed: dict[str, Placement | None] = {}  # loaded or loading; None while its place is being found
         self._residents: dict[str, Resident] = {}
@@ -64,6 +65,7 @@ class Rig:
                 # A resumed run may have nothing left to ask of this model. If it has, the load says what is wrong.
                 with suppress(ApplianceError):
                     self._nvml.keep_to(card.uuid for card in survey.machine.cards)
+                    self._engine_build = survey.build.description
                     live.replan(survey, planner.machine(survey))
                     usage[model.name] = (live.for_its_user or {}) | {"path": without_home(str(paths[0]))}
         return usage
@@ -154,7 +156,9 @@ class Rig:
         await read_ahead([home() / file.path for file in model.source.files], int(spare_bytes * _SHARE_READ_AHEAD))
 
     def kept_reply(self, call: Call) -> Reply | None:
-        return kept_reply(call)
+        live = self._plans.get(call.model.name)
+        placement = live and live.plan and live.plan.batched
+        return kept_reply(call, placement.offload.computed_by(self._engine_build)) if placement else None
 
     async def request(self, call: Call) -> Reply:
         return await self._clients[call.model.name].request(call)

@@ -1,15 +1,16 @@
 """Turns a file or a command line into a run's settings: who each model is, and what stands behind it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from appliance.backends.api.providers import PROVIDERS
+from appliance.cli.base_models import with_bases
 from appliance.core.battle_file import ModelTable, RunFile
 from appliance.core.errors import InputError
 from appliance.core.families import families_in, stated_family
 from appliance.core.models import Endpoint, Model, Price, Weights
-from appliance.core.settings import FidelitySettings, Settings, SpeedSettings
+from appliance.core.settings import Battle, FidelitySettings, Settings, SpeedSettings
 from appliance.store.contents import bits_per_weight
 from appliance.store.guard import checked_files
 from appliance.store.header import read_model_headers
@@ -23,13 +24,23 @@ class Lineup:
     """Reads headers but hashes nothing until `verified`, so that a wrong run is refused at once."""
 
     def __init__(
-        self, file: RunFile, path: Path | None, build: Callable[[Settings], Settings], *, judged: bool = False
+        self,
+        file: RunFile,
+        path: Path | None,
+        build: Callable[[Settings], Settings],
+        *,
+        judged: bool = False,
+        inputs: Sequence[Path] = (),
     ) -> None:
-        """`build` adds what one kind of run needs. Without a path, the models were named on the command line."""
+        """`build` adds what one kind of run needs. Without a path, the models were named on the command line.
+
+        `inputs` are the user's files and folders that prompts are made from.
+        """
+        self.path, self.inputs = path, inputs
         self.label = str(path or "The run")
         self.stem = path.stem if path else "models"
         self.located: dict[str, Located] = {}
-        self._file, self._path, self._build, self._judged = file, path, build, judged
+        self._file, self._build, self._judged = file, build, judged
         lock, models = read_lock(), []
         for table in file.models:
             try:
@@ -39,6 +50,7 @@ class Lineup:
             except InputError as error:
                 raise InputError(f"{path}: `models` ({table.label}): {error}" if path else error) from error
         reference = self._named_reference(file, path, models) if file.fidelity.reference else None
+        models, on_bases = with_bases(models, file.models, self.located, lock)
         common = Settings(
             models=tuple(sorted(models, key=lambda model: model.name)),
             seed=file.seed,
@@ -46,7 +58,8 @@ class Lineup:
             fidelity=FidelitySettings(reference, file.fidelity.max_kld, file.fidelity.use_context),
             max_cost_usd=file.max_cost_usd,
         )
-        self.settings = build(common)
+        settings = build(common)
+        self.settings = replace(settings, notes=tuple(on_bases if isinstance(settings, Battle) else ()))
 
     def _named_reference(self, file: RunFile, path: Path | None, models: list[Model]) -> str:
         """Adds it to the models, unless it is a contestant of this battle."""
@@ -66,7 +79,7 @@ class Lineup:
 
     def after_pulling(self) -> "Lineup":
         """Headers say more than names did."""
-        return Lineup(self._file, self._path, self._build, judged=self._judged)
+        return Lineup(self._file, self.path, self._build, judged=self._judged, inputs=self.inputs)
 
     @property
     def missing(self) -> list[str]:

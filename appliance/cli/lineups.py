@@ -5,12 +5,12 @@ from dataclasses import fields, replace
 from pathlib import Path
 
 from appliance.cli.lineup import Lineup
-from appliance.cli.reference import check_vocabularies, most_precise
+from appliance.cli.reference import check_vocabularies
 from appliance.core.battle_file import BattleFile, FidelityTable, RunFile, SpeedTable
-from appliance.core.documents import read_table, read_text, validate
+from appliance.core.documents import read_table, read_text, under, validate
 from appliance.core.errors import InputError
 from appliance.core.question_file import questions_of
-from appliance.core.settings import Battle, FidelityRun, Settings
+from appliance.core.settings import Battle, FidelityRun, Settings, files_of_one_model
 
 _SPEED_RUNS = 10  # three samples make a poor P95
 
@@ -19,13 +19,16 @@ def battle_lineup(path: Path) -> Lineup:
     file = read_table(BattleFile, path)
 
     def build(common: Settings) -> Battle:
-        reference = most_precise(common.models) if file.fidelity.reference is None else common.fidelity.reference
+        most_precise = next((model.name for model in files_of_one_model(common.models)), None)
+        reference = most_precise if file.fidelity.reference is None else common.fidelity.reference
         fidelity = replace(common.fidelity, reference=reference)
         own = file.model_dump(include={field.name for field in fields(Battle)} - vars(common).keys())
         own |= {"fidelity": fidelity, "questions": questions_of(file, path)}
         return Battle(**vars(common) | own)
 
-    return Lineup(file.only([table for table in file.models if table.role != "councilonly"]), path, build, judged=True)
+    models = [table for table in file.models if table.role != "councilonly"]
+    inputs = [under(path.parent, file.questions)] if isinstance(file.questions, str) else []
+    return Lineup(file.only(models), path, build, judged=True, inputs=inputs)
 
 
 def speed_lineup(references: Sequence[str], **options: int | str | None) -> Lineup:

@@ -1,22 +1,8 @@
-"""Chooses and checks the file that the others are measured against."""
-
-from collections.abc import Sequence
+"""Checks the file that the others are measured against."""
 
 from appliance.core.errors import InputError
-from appliance.core.models import Model, Weights
-from appliance.core.settings import Settings, are_comparable
-
-
-def most_precise(models: Sequence[Model]) -> str | None:
-    """Of the model that has the most files in the field, if any has two."""
-    files = [model for model in models if model.competes and isinstance(model.source, Weights)]
-
-    def merit(model: Model) -> tuple[int, float, str]:
-        assert isinstance(model.source, Weights)
-        return sum(are_comparable(model, other) for other in files), model.source.bits_per_weight or 0, model.name
-
-    best = max(files, key=merit, default=None)
-    return best.name if best and merit(best)[0] > 1 else None
+from appliance.core.models import Weights
+from appliance.core.settings import Settings
 
 
 def check_vocabularies(settings: Settings) -> None:
@@ -36,6 +22,6 @@ def check_vocabularies(settings: Settings) -> None:
 def check_reference(settings: Settings, *, unpulled: bool) -> None:
     if settings.reference and not settings.compared and not unpulled:
         raise InputError(
-            f"`fidelity.reference`: no contestant has the base model and vocabulary of {settings.reference.name}. "
-            "Name a file of the contestants' model."
+            f"`fidelity.reference`: no contestant has the weights and vocabulary of {settings.reference.name}. "
+            "Name a file of the contestants' model. If it is one, give the contestants a `base`."
         )

@@ -1,5 +1,6 @@
 """The commands that look at this machine."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -80,4 +81,26 @@ def init(
     say(f"Put in your topic, then: appliance battle {out} --dry-run")
 
 
-COMMANDS = (completion, doctor, fit, init)
+@click.command()
+@click.option("--key", "keys", nargs=2, multiple=True, metavar="VARIABLE URL", help="Let this key go to that host.")
+@click.option("--file", "files", nargs=2, multiple=True, metavar="PATH URL", help="Let this file go to that host.")
+@click.option("--revoke", is_flag=True, help="Take these approvals back.")
+@always_offline
+@json_option
+def trust(keys: Sequence[tuple[str, str]], files: Sequence[tuple[str, str]], revoke: bool, json_wanted: bool) -> None:
+    """Approve what may go to another machine. Lists the approvals."""
+    from appliance.cli.trust import named_transfers
+    from appliance.store.approvals import approved, change_approvals
+
+    if not (named := named_transfers(keys, files)) and revoke:
+        raise click.UsageError("Name what to take back, with --key or --file.")
+    if revoke and (unknown := set(named) - approved()):
+        raise InputError(f"You never approved that {min(unknown)}. `appliance trust` lists what you did.")
+    if named:
+        change_approvals(**{"remove" if revoke else "add": named})
+    listed = sorted(approved())
+    text = "\n".join(f"Approved: {each}" for each in listed) or "Nothing is approved."
+    show({"approved": listed}, lambda _: text, json_wanted)
+
+
+COMMANDS = (completion, doctor, fit, init, trust)

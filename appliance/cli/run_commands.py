@@ -70,6 +70,7 @@ def battle(
     from appliance.cli.lineups import battle_lineup
     from appliance.cli.preflight import check_lineup, local_planners
     from appliance.cli.runs import start_run
+    from appliance.cli.trust import transfers_of
     from appliance.report.plan import battle_plan, plan_summary
 
     if not dry_run and (vram, ram) != (None, None):
@@ -78,7 +79,9 @@ def battle(
     if dry_run:
         check_lineup(lineup, offline)
         with Survey(Assumed(vram, ram)) as survey:
-            plan = battle_plan(lineup.settings, lineup.missing, local_planners(lineup, offline), survey)
+            plan = battle_plan(
+                lineup.settings, lineup.missing, transfers_of(lineup), local_planners(lineup, offline), survey
+            )
         show(plan, plan_summary, json_wanted)
     else:
         show_finished(start_run(lineup, out=out, pull=pull, fresh=fresh, offline=offline), json_wanted)

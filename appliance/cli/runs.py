@@ -17,6 +17,7 @@ from appliance.cli.preflight import check_keys, check_lineup, check_offline, che
 from appliance.cli.progress import byte_progress
 from appliance.cli.run_folders import existing_run, folder_for, recorded_runs, writing_run
 from appliance.cli.run_progress import RunProgress
+from appliance.cli.trust import check_trust
 from appliance.core.errors import ApplianceError, InputError, OperatorError
 from appliance.core.files import write_atomically
 from appliance.core.wording import counted
@@ -42,11 +43,14 @@ class Finished:
 def start_run(lineup: Lineup, *, out: Path | None, pull: bool, fresh: bool, offline: bool) -> Finished:
     idle = Nvml().read()
     check_lineup(lineup, offline)
+    check_trust(lineup.settings, lineup)
     check_keys(lineup.settings)
     if lineup.missing:
         pull_missing(lineup, asked=pull, offline=offline)
         check_lineup(lineup := lineup.after_pulling(), offline)
     check_placement(lineup, offline)  # a model that does not fit is refused before gigabytes are hashed
+    for note in lineup.settings.notes:  # now, since the user may want to stop the run and change its file
+        say(note)
     settings = lineup.verified(byte_progress)
     folder = folder_for(settings, lineup.stem, out, fresh)
     with writing_run(folder) as record:
@@ -90,6 +94,7 @@ def _play(folder: Path, record: Record, offline: bool, idle: list[GpuReading]) -
     if (method := kind_of(settings).method_of(begun.revision)) is None:
         raise ApplianceError(f"{folder} was begun by a later revision of the method. Upgrade appliance.")
     check_offline(settings, offline)
+    check_trust(settings)
     if len(record):
         say(f"Resuming {folder}: {counted(len(record), 'call')} already recorded.")
     with _saying_how_to_resume(folder):

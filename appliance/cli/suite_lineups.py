@@ -1,7 +1,7 @@
 """The lineups of grading, arena, vision, ping and monitor runs. Each reads its own table of the file."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,8 @@ _ANY_DEFECT = "A defect is any damage, contamination or fault of manufacture tha
 def grade_lineup(path: Path) -> Lineup:
     file = read_table(RunFile, path)
     own = _grading(file, path)
-    return _lineup(file, _without_councils(file.models), path, lambda common: Grading(**vars(common), **own))
+    models, inputs = _without_councils(file.models), _inputs(path, file.grade.prompts)
+    return _lineup(file, models, path, lambda common: Grading(**vars(common), **own), inputs)
 
 
 def arena_lineup(path: Path) -> Lineup:
@@ -42,7 +43,8 @@ def arena_lineup(path: Path) -> Lineup:
         "usd_per_kwh": table.usd_per_kwh,
         "same_family_jury": file.same_family_jury,
     }
-    return _lineup(file, _without_councils(file.models, councils), path, lambda common: Arena(**vars(common), **own))
+    models, inputs = _without_councils(file.models, councils), _inputs(path, table.scenarios)
+    return _lineup(file, models, path, lambda common: Arena(**vars(common), **own), inputs)
 
 
 def vision_lineup(path: Path) -> Lineup:
@@ -68,7 +70,8 @@ def vision_lineup(path: Path) -> Lineup:
         "unlabelled": unlabelled,
         "generated": not table.images,
     }
-    return _lineup(file, viewers, path, lambda common: Vision(**vars(common), **own), judged=False)
+    inputs = [folder, *(Path(each.image.path) for each in images if each.image)] if table.images else []
+    return _lineup(file, viewers, path, lambda common: Vision(**vars(common), **own), inputs, judged=False)
 
 
 def ping_lineup(path: Path, *, pull: bool, offline: bool) -> Lineup:
@@ -82,7 +85,14 @@ def cycle_lineup(path: Path, *, pull: bool, offline: bool) -> Lineup:
     own = _grading(file, path)
     able, left_out = _able(file, path, pull, offline)
     judged = sum(table.role != "councilonly" for table in file.models) > 1
-    return _lineup(file, able, path, lambda c: Cycle(**vars(c), **own, left_out=left_out), judged=judged, timed=True)
+    inputs = _inputs(path, file.grade.prompts)
+    return _lineup(
+        file, able, path, lambda c: Cycle(**vars(c), **own, left_out=left_out), inputs, judged=judged, timed=True
+    )
+
+
+def _inputs(path: Path, named: object) -> list[Path]:
+    return [found] if isinstance(named, str) and (found := under(path.parent, named)).exists() else []
 
 
 def _lineup(
@@ -90,12 +100,13 @@ def _lineup(
     models: list[ModelTable],
     path: Path,
     build: Callable[[Settings], Settings],
+    inputs: Sequence[Path] = (),
     *,
     judged: bool = True,
     timed: bool = False,
 ) -> Lineup:
     speed = file.speed if timed else SpeedTable(runs=0, location=file.speed.location)
-    return Lineup(file.only(models, speed=speed, fidelity=FidelityTable()), path, build, judged=judged)
+    return Lineup(file.only(models, speed=speed, fidelity=FidelityTable()), path, build, judged=judged, inputs=inputs)
 
 
 def _able(file: RunFile, path: Path, pull: bool, offline: bool) -> tuple[list[ModelTable], tuple[str, ...]]:

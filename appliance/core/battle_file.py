@@ -14,6 +14,7 @@ from appliance.core.models import JUDGING, FileRole, Generation, ProviderName, i
 from appliance.core.settings import Battle, FidelitySettings, Method, SpeedSettings
 from appliance.core.suite_tables import ArenaTable, CouncilTable, GradeTable, VisionTable
 
+KEY_VARIABLE = "[A-Z_][A-Z0-9_]{0,63}|[a-z_]{1,32}"
 _MOST_RPC_SERVERS = 8
 _LOCAL_KEYS = ("gpu_layers", "n_cpu_moe", "gpus", "rpc", "threads")
 _ENDPOINT_KEYS = ("base_url", "api_key_env", "price", "concurrency", "timeout_s")
@@ -69,6 +70,7 @@ class ModelTable(GenerationTable):
     model: Text
     name: Name | None = None
     family: Annotated[list[Name], OneOrMany] = Field(default_factory=list)
+    base: Name | None = None
     role: Annotated[FileRole, AnyCase] = "both"
     context: Annotated[int, Field(ge=256, le=100_000_000)] | None = None
     gpu_layers: Annotated[int, Field(ge=-1, le=10_000)] | None = None
@@ -87,8 +89,11 @@ class ModelTable(GenerationTable):
     def label(self) -> str:
         if self.name:
             return self.name
-        is_file = not self.provider and self.model.casefold().endswith(".gguf")
-        return Path(self.model).stem if is_file else self.model
+        is_gguf = self.model.casefold().endswith(".gguf")
+        if is_gguf and not self.provider:
+            return Path(self.model).stem
+        # Results get posted, so no name shows a folder.
+        return Path(self.model).name if self.model.startswith(("/", "~", "..")) else self.model
 
     @property
     def judging(self) -> Generation:
@@ -100,7 +105,7 @@ class ModelTable(GenerationTable):
     @classmethod
     def _names_a_variable(cls, value: str) -> str:
         # Never echo the value: it may be the key itself.
-        if not re.fullmatch(r"[A-Z_][A-Z0-9_]{0,63}|[a-z_]{1,32}", value):
+        if not re.fullmatch(KEY_VARIABLE, value):
             raise ValueError('name the environment variable that holds the key, such as "MY_KEY".')
         return value
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import ipaddress
+import re
 from dataclasses import dataclass, field
 from typing import Any, Literal
 from urllib.parse import urlsplit
@@ -13,6 +14,14 @@ Role = Literal[FileRole, "reference"]  # a reference for fidelity that neither c
 SAMPLERS = ("top_k", "top_p", "min_p", "presence_penalty", "repeat_penalty")
 _EXTRAS = ("system", *SAMPLERS)
 _HOME_NETWORK_SUFFIXES = (".local", ".lan", ".home.arpa", ".internal", ".localhost")
+
+
+def is_this_machine(host: str) -> bool:
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+    return address.is_loopback or address.is_unspecified
 
 
 def is_on_home_network(host: str) -> bool:
@@ -81,6 +90,12 @@ class Weights:
     # HOST:PORT of rpc-servers. A run goes on when one has moved, or is taken out of its file.
     rpc: tuple[str, ...] = field(default=(), compare=False)
 
+    @property
+    def nominal_bits(self) -> float:
+        """By its label, until it is pulled."""
+        stated = re.search(r"[qf]p?(\d+)", self.quant or "")
+        return self.bits_per_weight or (int(stated[1]) + 0.5 if stated else 0)
+
 
 @dataclass(frozen=True)
 class Price:
@@ -111,11 +126,7 @@ class Endpoint:
 
     @property
     def on_this_machine(self) -> bool:
-        try:
-            address = ipaddress.ip_address(self.host)
-        except ValueError:
-            return self.host == "localhost" or self.host.endswith(".localhost")
-        return address.is_loopback or address.is_unspecified
+        return is_this_machine(self.host)
 
     @property
     def on_home_network(self) -> bool:

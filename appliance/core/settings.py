@@ -1,5 +1,6 @@
 """A run as it is carried out and recorded: every model resolved, every default filled in."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
@@ -38,6 +39,7 @@ class Settings:
     speed: SpeedSettings = SpeedSettings()
     fidelity: FidelitySettings = FidelitySettings()
     max_cost_usd: float | None = field(default=None, compare=False)  # a run goes on when it is raised
+    notes: tuple[str, ...] = field(default=(), compare=False)  # on what its files are; they lead its warnings
     outlasts_outages: ClassVar[bool] = False  # a model that cannot be reached fails its calls, and stops nothing
 
     @property
@@ -65,7 +67,18 @@ class Settings:
 def are_comparable(first: Model, second: Model) -> bool:
     if not (isinstance(first.source, Weights) and isinstance(second.source, Weights)):
         return False
-    return first.base == second.base and first.source.vocabulary == second.source.vocabulary
+    vocabularies = {first.source.vocabulary, second.source.vocabulary} - {None}  # unknown until a file is pulled
+    return first.base == second.base and len(vocabularies) < 2
+
+
+def files_of_one_model(models: Sequence[Model]) -> list[Model]:
+    """Of the model that has the most contestants, if any has two. The most precise comes first."""
+    files = sorted(
+        ((m.source.nominal_bits, m.name, m) for m in models if m.competes and isinstance(m.source, Weights)),
+        reverse=True,
+    )
+    groups = ([other for _, _, other in files if are_comparable(model, other)] for _, _, model in files)
+    return most if len(most := max(groups, key=len, default=[])) > 1 else []
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from appliance.core.models import Model
 from appliance.core.suites import Cycle
 from appliance.methods.grading import Graded, grade_model
 from appliance.methods.ping import ping
-from appliance.methods.speed import time_model
+from appliance.methods.speed import time_models
 
 REVISION = 1  # raise it with that of grading, ping or speed
 
@@ -15,10 +15,11 @@ async def run_cycle(cycle: Cycle) -> list[Graded]:
     # Local pings are not waited for here: each rides on a load that its model needs anyway.
     down = [model.name for model in cycle.models if not model.is_local and (await pings[model.name].result()).failure]
 
-    async def measure(model: Model) -> list[Graded]:
-        if (await pings[model.name].result()).failure or not model.competes:
-            return []
-        _, graded = await together(time_model(model, cycle.speed), grade_model(cycle, model, down))
-        return graded
+    async def answered(model: Model) -> bool:
+        return not (await pings[model.name].result()).failure
 
-    return [each for own in await together(measure(model) for model in cycle.models) for each in own]
+    async def grade(model: Model) -> list[Graded]:
+        return await grade_model(cycle, model, down) if await answered(model) and model.competes else []
+
+    _, graded = await together(time_models(cycle, answered), together(map(grade, cycle.models)))
+    return [each for own in graded for each in own]

@@ -2,18 +2,23 @@
 
 import hashlib
 import json
+import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from appliance.core.asking import ask, together
-from appliance.core.calls import Message, Prompt, Scoring
+from appliance.core.calls import Message, Prompt, Reply, Scoring
+from appliance.core.errors import ApplianceError
 from appliance.core.models import Generation, Model, Weights
 from appliance.core.settings import FidelityRun, Settings
 
 REVISION = 1
 REFERENCE_PHASE, PHASE = "reference", "fidelity"
+FRAMED = "reply"  # before the number of a text that was framed as a reply
+MOST_PERPLEXITY = 100  # ordinary text gives 5 to 30, also on a model of 135M
 
+_FRAME = (Message("user", "Write a passage of text."),)
 _ANSWER = Generation(max_tokens=256)
 _TEXT_CHARACTERS = 2000
 _PROMPTS = (
@@ -35,6 +40,8 @@ _PROMPTS = (
     "请简要介绍一下中国的四大发明。",
 )
 
+_Scored = dict[str, tuple[str, Reply]]  # by a passage's number: the name of its distribution, and the reference's reply
+
 
 @dataclass(frozen=True)
 class Passage:
@@ -54,31 +61,53 @@ async def measure_fidelity(run: FidelityRun) -> None:
             ask(f"answer/{number}", reference, Prompt(messages, _ANSWER, reusable=True))
             for number, messages in enumerate(asked)
         )
-        passages = [Passage(messages, reply.text) for messages, reply in zip(asked, replies, strict=True)]
+        _check_any(replies, f"The reference {reference.name} writes nothing to compare on")
+        written = (Passage(messages, reply.text) for messages, reply in zip(asked, replies, strict=True))
+        scored = await _score_all(reference, enumerate(written))
     else:
-        pieces = textwrap.wrap(run.text, _TEXT_CHARACTERS, expand_tabs=False, replace_whitespace=False)
-        passages = [Passage((), piece) for piece in pieces]
-    await compare_files(run, await store_reference(run, passages))
+        scored = await _score_text(reference, run.text)
+    _check_any([reply for _, reply in scored.values()], f"The reference {reference.name} cannot score any text")
+    _check_any(await compare_files(run, _stored(scored)), f"Nothing can be compared with {reference.name}")
 
 
-async def store_reference(settings: Settings, passages: Sequence[Passage]) -> dict[int, str]:
+async def _score_text(reference: Model, text: str) -> _Scored:
+    pieces = textwrap.wrap(text, _TEXT_CHARACTERS, expand_tabs=False, replace_whitespace=False)
+    first, *others = enumerate(Passage((), piece) for piece in pieces)
+    [(_, trial)] = (scored := await _score_all(reference, [first])).values()
+    if trial.failure or trial.details["surprise"] <= trial.details["tokens"] * math.log(MOST_PERPLEXITY):
+        return scored | await _score_all(reference, others)
+    # A model that knows only chat makes nothing of raw text, and every quant of it then seems far off.
+    return await _score_all(reference, enumerate(Passage(_FRAME, piece) for piece in pieces), FRAMED)
+
+
+def _check_any(replies: Sequence[Reply], problem: str) -> None:
+    if not any(not reply.failure and (reply.text or "surprise" in reply.details) for reply in replies):
+        cause = next((reply.failure for reply in replies if reply.failure), "its replies are empty")
+        raise ApplianceError(f"{problem}: {cause}. Check the file with `appliance verify`, or take another.")
+
+
+async def store_reference(settings: Settings, passages: Sequence[Passage]) -> dict[str, str]:
     """Returns the name of each passage's stored distribution."""
     if (reference := settings.reference) is None:
         return {}
-    names = {number: _name(reference, passage) for number, passage in enumerate(passages) if passage.text}
-    replies = await together(
-        ask(
-            f"{REFERENCE_PHASE}/{number}",
-            reference,
-            Prompt(passages[number].messages, Generation(0), Scoring(name, passages[number].text), reusable=True),
-        )
-        for number, name in names.items()
-    )
-    return {number: name for (number, name), reply in zip(names.items(), replies, strict=True) if not reply.failure}
+    return _stored(await _score_all(reference, enumerate(passages)))
 
 
-async def compare_files(settings: Settings, distributions: dict[int, str]) -> None:
-    await together(
+async def _score_all(reference: Model, passages: Iterable[tuple[int, Passage]], label: str = "") -> _Scored:
+    async def score(number: str, passage: Passage) -> tuple[str, tuple[str, Reply]]:
+        form = Scoring(_name(reference, passage), passage.text)
+        prompt = Prompt(passage.messages, Generation(0), form, reusable=True)
+        return number, (form.distribution, await ask(f"{REFERENCE_PHASE}/{number}", reference, prompt))
+
+    return dict(await together(score(f"{label}{number}", passage) for number, passage in passages if passage.text))
+
+
+def _stored(scored: _Scored) -> dict[str, str]:
+    return {number: name for number, (name, reply) in scored.items() if not reply.failure}
+
+
+async def compare_files(settings: Settings, distributions: dict[str, str]) -> list[Reply]:
+    return await together(
         ask(f"{PHASE}/{number}/{model.name}", model, Prompt((), Generation(0), Scoring(name)))
         for model in settings.compared
         for number, name in distributions.items()

@@ -1,14 +1,16 @@
 """Timed calls: the same task for every model, each call alone."""
 
 import random
+from collections.abc import Callable
 
-from appliance.core.asking import ask, together
+from appliance.core.asking import Asking, ask, together
 from appliance.core.calls import Prompt, exchange
 from appliance.core.models import Generation, Model
-from appliance.core.settings import Settings, SpeedSettings
+from appliance.core.settings import Settings
 
 REVISION = 1
 PHASE, DEEP_PHASE = "speed", "deep-speed"
+_MOST_ROUNDS = 10  # each costs every local model a load
 
 # It asks for more than the limit allows, so that a terse model does not pass for a fast one.
 _TASK = (
@@ -20,23 +22,32 @@ _TASK = (
 _FILLER = ("time", "day", "year", "water", "light", "hand", "world", "house", "night", "work", "line", "number")
 
 
-async def time_models(settings: Settings) -> None:
-    """The timings stay in the record, where the report finds them."""
-    await together(time_model(model, settings.speed) for model in settings.contestants)
+async def time_models(settings: Settings, takes_part: Callable[[Model], Asking[bool]] | None = None) -> None:
+    """In rounds, so that a machine that slows down slows all models alike. The timings stay in the record."""
+    rounds = min(settings.speed.runs, _MOST_ROUNDS)
+    for number in range(rounds):
+        await time_round(settings, number, rounds, takes_part)
 
 
-async def time_model(model: Model, settings: SpeedSettings) -> None:
-    tasks = {PHASE: _TASK}
-    if settings.depth:
-        filler = " ".join(random.Random(0).choices(_FILLER, k=settings.depth))
+async def time_round(
+    settings: Settings, number: int, rounds: int, takes_part: Callable[[Model], Asking[bool]] | None = None
+) -> None:
+    """Every contestant makes its share of the timed calls."""
+    speed, tasks = settings.speed, {PHASE: _TASK}
+    if speed.depth:
+        filler = " ".join(random.Random(0).choices(_FILLER, k=speed.depth))
         tasks[DEEP_PHASE] = f"Ignore this list: {filler}\n\n{_TASK}"
 
     def prompt(run: int, task: str) -> Prompt:
         # The number comes first, so that a server's prompt cache has nothing to reuse.
-        return Prompt(exchange(f"{run}. You write essays.", task), Generation(settings.max_tokens), timed=True)
+        return Prompt(exchange(f"{run}. You write essays.", task), Generation(speed.max_tokens), timed=True)
 
-    await together(
-        ask(f"{phase}/{run}/{model.name}", model, prompt(run, task))
-        for phase, task in tasks.items()
-        for run in range(1, settings.runs + 1)
-    )
+    async def time(model: Model) -> None:
+        if takes_part is None or await takes_part(model):
+            await together(
+                ask(f"{phase}/{run}/{model.name}", model, prompt(run, task))
+                for run in range(1 + number, 1 + speed.runs, rounds)
+                for phase, task in tasks.items()
+            )
+
+    await together(map(time, settings.contestants))

@@ -42,7 +42,7 @@ def battle_result(record: Record, begun: Begun[Battle], transcript: Transcript) 
         },
     }
     measured = Measurements(record)
-    usage = {model.name: measured.usage_of(model) for model in battle.contestants}
+    usage = {model.name: measured.usage_of(model) for model in battle.models}
     return {**result, "recommendation": recommend(battle, result, usage)}
 
 

@@ -9,10 +9,12 @@ import numpy as np
 from appliance.core.calls import phase_of
 from appliance.core.models import Model, Weights
 from appliance.core.settings import Settings
-from appliance.methods.fidelity import PHASE, REFERENCE_PHASE
+from appliance.methods.fidelity import FRAMED, MOST_PERPLEXITY, PHASE, REFERENCE_PHASE
 from appliance.report.measurements import Measurements, Row
+from appliance.report.tables import figure
 from appliance.stats.student import critical_t
 
+FEWEST_TEXTS = 5  # for an interval
 _Q8_0_BITS, _UNQUANTIZED_BITS = 8, 15
 
 
@@ -24,9 +26,16 @@ def fidelity_rows(measured: Measurements, settings: Settings) -> list[Row]:
     for call in measured.calls:
         if phase_of(call.key) in (PHASE, REFERENCE_PHASE) and not call.reply.failure:
             scored.setdefault((phase_of(call.key), call.model), {})[call.key.split("/")[1]] = call.reply.details
-    own = scored.get((REFERENCE_PHASE, reference.name), {})
+    framed = any(number.startswith(FRAMED) for texts in scored.values() for number in texts)
+
+    def texts_of(phase: str, model: Model) -> dict[str, Any]:
+        return {n: text for n, text in scored.get((phase, model.name), {}).items() if n.startswith(FRAMED) == framed}
+
+    own = texts_of(REFERENCE_PHASE, reference)
+    surprise, tokens = (sum(text[key] for text in own.values()) for key in ("surprise", "tokens"))
+    common = {"reference": reference.name, "reference_perplexity": math.exp(surprise / tokens) if tokens else None}
     rows = [
-        {"model": model.name, "reference": reference.name, **_pooled(scored.get((PHASE, model.name), {}), own)}
+        {"model": model.name, **common, "framed": framed, **_pooled(texts_of(PHASE, model), own)}
         for model in settings.compared
     ]
     return sorted(rows, key=lambda row: math.inf if row["kld"] is None else row["kld"])
@@ -43,17 +52,36 @@ def _pooled(texts: dict[str, Any], reference: dict[str, Any]) -> Row:
     # Tokens of one text are alike, so the error is clustered by text.
     residuals = np.array([each.sum() - mean * len(each) for each in divergences])
     se = math.sqrt((residuals**2).sum() * count / (count - 1)) / tokens if count > 1 else None
-    half = None if se is None else se * float(critical_t(np.array([count]))[0])
     return {
         "kld": mean,
         "kld_se": se,
-        "kld_interval": None if half is None else [max(mean - half, 0), mean + half],
+        "kld_interval": None if se is None or count < FEWEST_TEXTS else _interval(mean, se, count),
         "kld_p99": float(np.percentile(np.concatenate(divergences), 99)),
         "top1_agreement": sum(text["agreed"] for text in texts.values()) / tokens,
         "perplexity_ratio": math.exp(sum(texts[n]["surprise"] - reference[n]["surprise"] for n in texts) / tokens),
         "tokens": tokens,
         "texts": count,
     }
+
+
+def _interval(mean: float, se: float, count: int) -> list[float]:
+    """On a logarithmic scale, because divergences are positive and a few texts have far more than the others."""
+    factor = math.exp(se / mean * float(critical_t(np.array([count]))[0])) if mean else 1
+    return [mean / factor, mean * factor]
+
+
+def divergence_text(row: Row) -> str:
+    bounds = row.get("kld_interval")
+    return figure(row.get("kld"), ".4f") + (f" ({bounds[0]:.4f}-{bounds[1]:.4f})" if bounds else "")
+
+
+def reference_sentence(rows: list[Row]) -> str:
+    first = rows[0]
+    framed = " It makes nothing of raw text, so the text was framed as a reply." * first["framed"]
+    few = f" An interval needs {FEWEST_TEXTS} texts, or pieces of 2,000 characters." * (
+        0 < first["texts"] < FEWEST_TEXTS
+    )
+    return f"The reference's own perplexity is {figure(first['reference_perplexity'], ',.1f')}.{framed}{few}"
 
 
 def bits_of(model: Model) -> float:
@@ -69,6 +97,8 @@ def fidelity_warnings(settings: Settings, rows: list[Row]) -> Iterator[str]:
         return
     if bits_of(reference) < _UNQUANTIZED_BITS:
         yield f"The reference {reference.name} is itself quantized, so divergences leave out its own loss."
+    if rows and rows[0]["framed"] and (perplexity := rows[0]["reference_perplexity"] or 0) > MOST_PERPLEXITY:
+        yield f"The reference has a perplexity of {perplexity:,.0f} even on the framed text. Try another."
     for model in settings.contestants:
         if model.base == reference.base and model is not reference and model not in settings.compared:
             yield f"{model.name} has another vocabulary than {reference.name}, so its divergence cannot be measured."

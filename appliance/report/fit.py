@@ -14,9 +14,16 @@ from appliance.store.shape import Room
 
 
 def fit_result(model: str, offers: Sequence[Offer], survey: Survey, context: int) -> dict[str, Any]:
-    context = min(context, *(offer.shape.trained_context for offer in offers))
+    asked, context = context, min(context, *(offer.shape.trained_context for offer in offers))
     rows = [_row(offer, survey, context) for offer in offers]
-    return {"kind": "fit", "model": model, "context": context, "machine": survey.machine, "quants": rows}
+    return {
+        "kind": "fit",
+        "model": model,
+        "context": context,
+        "asked_context": asked,
+        "machine": survey.machine,
+        "quants": rows,
+    }
 
 
 def _row(offer: Offer, survey: Survey, context: int) -> dict[str, Any]:
@@ -54,13 +61,13 @@ def fit_summary(result: dict[str, Any]) -> Group:
         )
         for row in result["quants"]
     )
-    machine = result["machine"]
+    machine, cut = result["machine"], " (it was trained for no more)" * (result["context"] < result["asked_context"])
     too_large = [row["size_bytes"] for row in result["quants"] if row["device"] is None]
     remedy = "What runs nowhere needs more than the free VRAM and RAM together."
     if any(size < machine.ram_bytes + sum(card.free_bytes for card in machine.cards) for size in too_large):
         remedy += " A shorter --context needs less."
     return Group(
-        plain(f"{result['model']} at a context of {result['context']:,}, with {result['machine']}"),
+        plain(f"{result['model']} at a context of {result['context']:,}{cut}, with {result['machine']}"),
         "",
         table(["Quant", ">Size", ">Needs", "Fits", "Runs on", ">Slots"], rows),
         *([plain(remedy)] if too_large else []),

@@ -27,14 +27,18 @@ _API_SECONDS_PER_CALL, _API_TOKENS_PER_S = 1.0, 60
 
 
 def battle_plan(
-    battle: Settings, missing: list[str], planners: dict[str, tuple[Planner, int]], survey: Survey
+    battle: Settings,
+    missing: list[str],
+    transfers: list[dict[str, Any]],
+    planners: dict[str, tuple[Planner, int]],
+    survey: Survey,
 ) -> dict[str, Any]:
     """`planners` holds each local model whose header is known, with the bytes to download."""
     assert isinstance(battle, Battle)
     coverage = juror_coverage(battle)
     rehearsal = rehearse(play_battle(battle), battle.seed)
     costs = {model.name: _cost(model, rehearsal) for model in battle.models}
-    plans, loads, seconds, warnings = {}, {}, {}, []
+    plans, loads, seconds, warnings = {}, {}, {}, list(battle.notes)
     for model in battle.models:
         name, workload = model.name, rehearsal.workloads[model.name]
         loads[name] = workload.loads
@@ -78,6 +82,7 @@ def battle_plan(
         ],
         "coverage": [{"a": a, "b": b, "jurors": jurors} for (a, b), jurors in coverage.items()],
         "missing": missing,
+        "transfers": transfers,
         "warnings": warnings,
     }
 
@@ -117,6 +122,15 @@ def _cost(model: Model, rehearsal: Rehearsal) -> float | None:
         return 0.0
     price = model.source.price
     return price.of(rehearsal.tokens_in[model.name], rehearsal.tokens_out[model.name]) if price else None
+
+
+def _transfer_lines(transfers: list[dict[str, Any]]) -> list[str]:
+    lines = [
+        f"To {each['to']}: {'the key in ' * (each['kind'] == 'key')}{each['what']}"
+        + " (needs your approval)" * (not each["approved"])
+        for each in sorted(transfers, key=lambda each: each["to"])
+    ]
+    return lines or ["Nothing leaves this machine."]
 
 
 def plan_summary(plan: dict[str, Any]) -> Group:
@@ -164,5 +178,6 @@ def plan_summary(plan: dict[str, Any]) -> Group:
             f"Each of the {counted(len(plan['coverage']), 'pair')} has at least {counted(fewest, 'eligible juror')}."
         ),
         *(plain(f"Not in the store yet: {pull_command(name)}") for name in plan["missing"]),
+        *map(plain, _transfer_lines(plan["transfers"])),
         *(plain(f"Warning: {line}") for line in plan["warnings"]),
     )

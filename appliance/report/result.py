@@ -48,6 +48,7 @@ def common_result(record: Record, begun: Begun[S], kind: str, method: str) -> Re
         "seed": settings.seed,
         "date": begun.today.isoformat(),
         "warnings": [
+            *settings.notes,
             *(line for model in settings.models for line in _about(model, measured)),
             *dict.fromkeys(marked),
             *_about_cards(models, speed),

@@ -7,15 +7,17 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 
 from appliance.core.wording import size_text, usd_text
+from appliance.report.fidelity import divergence_text, reference_sentence
 from appliance.report.result import Result
 from appliance.report.suites.grids import grids_of
-from appliance.report.tables import NOT_MEASURED, drawn, figure, plain, table, with_margin
+from appliance.report.tables import NOT_MEASURED, drawn, figure, plain, table
+from appliance.report.timings import SHORTER_REPLIES, by_pace
 
 
 def speed_summary(result: Result) -> Group:
     hardware = result["hardware"]
     rig = ", ".join(filter(None, [hardware["cpu"], *(gpu["name"] for gpu in hardware["gpus"]), hardware["location"]]))
-    order = [row["model"] for row in sorted(result["speed"], key=lambda row: row["p50_s"] or float("inf"))]
+    order = [row["model"] for row in by_pace(result["speed"])]
     return Group(plain(f"Speed, measured from {rig}", "bold"), *warnings(result), "", *measurements(result, order))
 
 
@@ -25,20 +27,24 @@ def fidelity_summary(result: Result) -> Group:
 
 def suite_summary(result: Result) -> Group:
     headline = [plain(line, "bold") for line in result.get("conclusion", [])]
-    timings: list[RenderableType] = [_timings(result["speed"]), ""] if result["speed"] else []
+    timings: list[RenderableType] = _timings(by_pace(result["speed"])) if result["speed"] else []
     return Group(*warnings(result), *drawn(grids_of(result)), *timings, *_cost(result["cost"]), *headline)
 
 
 def _fidelity(rows: list[dict[str, Any]]) -> list[RenderableType]:
     cells = (
         (
-            *(row["model"], with_margin(row["kld"], row["kld_interval"], ".4f"), figure(row["kld_p99"], ".3f")),
+            *(row["model"], divergence_text(row), figure(row["kld_p99"], ".3f")),
             *(figure(row["top1_agreement"], ".1%"), figure(row["perplexity_ratio"], ".3f"), f"{row['tokens']:,}"),
         )
         for row in rows
     )
     headings = [">KL divergence", ">99%", ">Same top", ">PPL ratio", ">Tokens"]
-    return [table([f"Against {rows[0]['reference']}", *headings], cells), ""] if rows else []
+    return (
+        [table([f"Against {rows[0]['reference']}", *headings], cells), plain(f"{reference_sentence(rows)}\n", "dim")]
+        if rows
+        else []
+    )
 
 
 def warnings(result: Result) -> list[RenderableType]:
@@ -49,25 +55,27 @@ def measurements(result: Result, order: Sequence[str]) -> list[RenderableType]:
     places = {name: place for place, name in enumerate(order)}
     parts = _fidelity(result["fidelity"])
     for rows in filter(None, (result["speed"], result["speed_at_depth"])):
-        parts += [_timings(sorted(rows, key=lambda row: places[row["model"]])), ""]
+        parts += _timings(by_pace(rows))
     models = sorted(result["models"], key=lambda model: places.get(model["name"], len(places)))
     return [*parts, _hardware(result, models), "", *_cost(result["cost"])]
 
 
-def _timings(rows: list[dict[str, Any]]) -> Table:
+def _timings(rows: list[dict[str, Any]]) -> list[RenderableType]:
     first = f"At depth {rows[0]['depth']:,}" if "depth" in rows[0] else "Model"
-    return table(
+    timings = table(
         [first, ">P50 s", ">P95 s", ">n", ">First s", ">In/s", ">Out/s", ">Tokens", "Tier"],
         (
             (
                 row["model"] + " *" * bool(row["marks"]),
-                *(figure(row["p50_s"], ".2f"), figure(row["p95_s"], ".2f"), row["n"], figure(row["ttft_p50_s"], ".2f")),
+                *(NOT_MEASURED if row["shorter"] else figure(row[key], ".2f") for key in ("p50_s", "p95_s")),
+                *(row["n"], figure(row["ttft_p50_s"], ".2f")),
                 *(figure(row[key], ".0f") for key in ("prompt_tokens_per_s", "tokens_per_s", "output_tokens")),
                 row["tier"] or NOT_MEASURED,
             )
             for row in rows
         ),
     )
+    return [timings, plain(f"{SHORTER_REPLIES}\n" if any(row["shorter"] for row in rows) else "", "dim")]
 
 
 def _hardware(result: Result, models: list[dict[str, Any]]) -> Table:

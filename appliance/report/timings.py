@@ -1,5 +1,6 @@
 """Latency and pace, from the timed calls."""
 
+import math
 from collections.abc import Callable
 
 from appliance.core.calls import Reply, phase_of
@@ -9,7 +10,10 @@ from appliance.methods.speed import DEEP_PHASE, PHASE
 from appliance.report.measurements import Measurements, Row
 from appliance.stats.summaries import percentile, total
 
+SHORTER_REPLIES = "Latency is left out where the replies were shorter than the others'. Compare the tokens a second."
+
 _TIER_TOKENS = 500
+_EQUAL_LENGTH = 0.95
 _TIERS = ((5, "fast"), (15, "medium"), (60, "slow"), (float("inf"), "very slow"))  # seconds for that many tokens
 
 
@@ -17,7 +21,22 @@ def speed_rows(measured: Measurements, settings: Settings) -> tuple[list[Row], l
     """With an empty context, and with a filled one."""
     models = settings.contestants if settings.speed.runs else []
     deep = [{**_row(measured, m, DEEP_PHASE), "depth": settings.speed.depth} for m in models if settings.speed.depth]
-    return [_row(measured, model, PHASE) for model in models], deep
+    return _compared([_row(measured, model, PHASE) for model in models]), _compared(deep)
+
+
+def _compared(rows: list[Row]) -> list[Row]:
+    """A model that stops early, or whose context cuts it short, has the lower latency without being faster."""
+    longest = max((row["output_tokens"] or 0 for row in rows), default=0)
+    return [{**row, "shorter": (row["output_tokens"] or longest) < _EQUAL_LENGTH * longest} for row in rows]
+
+
+def by_pace(rows: list[Row]) -> list[Row]:
+    """Fastest first. A server that does not stream shows only the pace of the whole call."""
+    return sorted(rows, key=lambda row: (-(row["tokens_per_s"] or _overall_pace(row)), row["p50_s"] or math.inf))
+
+
+def _overall_pace(row: Row) -> float:
+    return float(row["output_tokens"] / row["p50_s"]) if row["output_tokens"] and row["p50_s"] else 0
 
 
 def _row(measured: Measurements, model: Model, phase: str) -> Row:

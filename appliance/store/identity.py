@@ -24,7 +24,7 @@ def vocabulary_of(path: Path, header: Header) -> str | None:
 
 
 def base_of(header: Header, families: tuple[str, ...]) -> str:
-    """Equal for all quants of one model, whoever made them and however they are split."""
+    """A name for a model's shape, which its fine-tunes share."""
     keys = ("block_count", "embedding_length", "feed_forward_length", "expert_count")
     shape = "x".join(str(header.number(f"{header.architecture}.{key}") or 0) for key in keys)
     return f"{'+'.join(families)}/{header.architecture}/{shape}"

@@ -16,17 +16,22 @@ def distribution_path(name: str) -> Path:
     return home() / "references" / f"{name}.npz"
 
 
-def keep_reply(call: Call, reply: Reply) -> None:
+def keep_reply(call: Call, reply: Reply, computed_by: str) -> None:
+    """`computed_by` names the engine build and the devices, whose arithmetic would count as a file's divergence."""
     if call.prompt.reusable and not reply.failure:
         _reply_path(call).parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(_reply_path(call), json.dumps({"text": reply.text, "details": reply.details}))
+        write_atomically(
+            _reply_path(call), json.dumps({"text": reply.text, "details": reply.details, "computed_by": computed_by})
+        )
 
 
-def kept_reply(call: Call) -> Reply | None:
+def kept_reply(call: Call, computed_by: str) -> Reply | None:
     form = call.prompt.form
     if call.prompt.reusable and (not isinstance(form, Scoring) or is_zipfile(distribution_path(form.distribution))):
         with suppress(OSError, ValueError):
-            return Reply(**json.loads(_reply_path(call).read_text()))
+            kept = json.loads(_reply_path(call).read_text())
+            if kept.pop("computed_by", None) == computed_by:
+                return Reply(**kept)
     return None
 
 

@@ -11,7 +11,16 @@ from appliance.store.skeleton import Skeleton, skeleton_of
 
 BATCH_TOKENS = 512
 EXPERTS_PATTERN = "ffn_(up|down|gate|gate_up)_(ch|)exps"  # what llama.cpp's --n-cpu-moe moves
-BITS_PER_WEIGHT = {"Q8_0": 8.5, "Q6_K": 6.6, "Q5_K_M": 5.7, "Q4_K_M": 4.9, "Q3_K_M": 3.9, "Q2_K": 3.0, "IQ2_XS": 2.4}
+BITS_PER_WEIGHT = {
+    "Q8_0": 8.5,
+    "Q6_K": 6.6,
+    "Q5_K_M": 5.7,
+    "Q4_K_M": 4.9,
+    "Q3_K_M": 3.9,
+    "Q2_K": 3.0,
+    "IQ2_M": 2.7,
+    "IQ2_XS": 2.4,
+}
 _CELL_PADDING = 256
 _MOST_LAYERS = 1024
 _CACHE_BYTES, _FLOAT_BYTES = 2, 4

@@ -42,6 +42,10 @@ class Offload:
         whole_layers = [rf"blk\.{layer}\.{EXPERTS_PATTERN}" for layer in range(self.n_cpu_moe)]
         return [*whole_layers, *map(re.escape, self.cpu_tensors)]
 
+    def computed_by(self, engine_build: str) -> str:
+        """What decides the last digits of a result."""
+        return "; ".join([engine_build, self.device, *sorted({card.name for card in self.cards})])
+
     def fits(self, machine: Machine) -> bool:
         """Every layer is on a card, if there is one. Experts may lie in RAM: a token reads few of them."""
         return not machine.cards or self.gpu_layers == self.layers

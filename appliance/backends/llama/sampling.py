@@ -1,7 +1,9 @@
-"""Chooses the next token: by temperature alone, from the call's own seed, within a grammar if there is one."""
+"""Chooses the next token: from the call's own seed, within a grammar if there is one."""
 
 import ctypes
+import weakref
 from collections.abc import Sequence
+from typing import Any
 
 import llama_cpp as llama
 import numpy as np
@@ -10,14 +12,51 @@ from numpy.typing import NDArray
 from appliance.backends.llama.grammar import GrammarError
 from appliance.backends.llama.native import EngineError, Logits
 from appliance.backends.llama.vocabulary import Vocabulary
+from appliance.core.models import SAMPLERS, Generation
 
 _NEGLIGIBLE = 18.0  # tokens this far below the best, in scaled logits, have under 2e-8 of its chance
 _SHORTLIST = 256
+_PENALISED_TOKENS = 64  # the latest, of the prompt too, as in llama-server
 _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
 
 
 class BrokenLogits(Exception):
     """The model computes NaN or infinity: its weights are damaged."""
+
+
+def _applied(sampler: Any, tokens: NDArray[np.intp], logits: Logits | float) -> tuple[NDArray[np.intp], Logits]:
+    """The tokens that one of llama.cpp's samplers leaves, and their logits."""
+    candidates = np.zeros(len(tokens), _CANDIDATE)
+    candidates["id"], candidates["logit"] = tokens, logits
+    data = candidates.ctypes.data_as(llama.llama_token_data_p)
+    array = llama.llama_token_data_array(data=data, size=len(tokens), selected=-1, sorted=False)
+    llama.llama_sampler_apply(sampler, ctypes.byref(array))
+    return candidates["id"][: array.size], candidates["logit"][: array.size]
+
+
+class _Chain:
+    """The penalties and cut-offs, in llama-server's order. The temperature comes after them."""
+
+    def __init__(self, generation: Generation, vocabulary_size: int, prompt: Sequence[int]) -> None:
+        self._chain = llama.llama_sampler_chain_init(llama.llama_sampler_chain_default_params())
+        weakref.finalize(self, llama.llama_sampler_free, self._chain)
+        for sampler in (
+            llama.llama_sampler_init_penalties(
+                vocabulary_size, _PENALISED_TOKENS, generation.repeat_penalty, 0, generation.presence_penalty
+            ),
+            llama.llama_sampler_init_top_k(generation.top_k),
+            llama.llama_sampler_init_top_p(generation.top_p, 1),
+            llama.llama_sampler_init_min_p(generation.min_p, 1),
+        ):
+            llama.llama_sampler_chain_add(self._chain, sampler)
+        for token in prompt[-_PENALISED_TOKENS:]:
+            self.accept(token)
+
+    def apply(self, tokens: NDArray[np.intp], logits: Logits) -> tuple[NDArray[np.intp], Logits]:
+        return _applied(self._chain, tokens, logits)
+
+    def accept(self, token: int) -> None:
+        llama.llama_sampler_accept(self._chain, token)
 
 
 class Grammar:
@@ -27,16 +66,7 @@ class Grammar:
             raise GrammarError(f"llama.cpp refuses its grammar ({EngineError()})")
 
     def allowed(self, tokens: NDArray[np.intp]) -> NDArray[np.intp]:
-        candidates = np.zeros(len(tokens), _CANDIDATE)
-        candidates["id"] = tokens
-        array = llama.llama_token_data_array(
-            data=candidates.ctypes.data_as(llama.llama_token_data_p),
-            size=len(tokens),
-            selected=-1,
-            sorted=False,
-        )
-        llama.llama_sampler_apply(self._sampler, ctypes.byref(array))
-        return tokens.compress(np.isfinite(candidates["logit"]))
+        return tokens.compress(np.isfinite(_applied(self._sampler, tokens, 0)[1]))
 
     def accept(self, token: int) -> None:
         llama.llama_sampler_accept(self._sampler, token)
@@ -46,8 +76,12 @@ class Grammar:
 
 
 class Sampler:
-    def __init__(self, temperature: float, seed: int, suppressed: Sequence[int] = ()) -> None:
-        self._temperature = temperature
+    def __init__(
+        self, generation: Generation, seed: int, vocabulary_size: int, prompt: Sequence[int], suppressed: Sequence[int]
+    ) -> None:
+        self._temperature = generation.temperature
+        is_neutral = generation.extras.keys().isdisjoint(SAMPLERS)
+        self._chain = None if is_neutral else _Chain(generation, vocabulary_size, prompt)
         self._random = np.random.default_rng(seed)
         self._suppressed = np.array(suppressed, np.intp)
 
@@ -57,19 +91,29 @@ class Sampler:
 
     def choose(self, logits: Logits, grammar: Grammar | None = None) -> int:
         logits = self._without_suppressed(logits)
-        token = self._draw(logits)
-        if grammar is None:
-            return token
+        token = self._sample(logits)
         # Checking a whole vocabulary costs more than a step of the model, so it is the last resort.
-        if not len(grammar.allowed(np.array([token]))):
+        if grammar and not len(grammar.allowed(np.array([token]))):
             shortlist = np.argpartition(logits, -min(_SHORTLIST, len(logits)))[-_SHORTLIST:]
             if not len(allowed := self._allowed(shortlist, grammar)):
                 allowed = self._allowed(np.arange(len(logits)), grammar)
             if not len(allowed):
                 raise GrammarError("the model has no token that fits its grammar")
-            token = int(allowed[self._draw(logits[allowed])])
-        grammar.accept(token)
+            token = self._sample(logits[allowed], allowed)
+        if grammar:
+            grammar.accept(token)
+        if self._chain:
+            self._chain.accept(token)
         return token
+
+    def _sample(self, logits: Logits, tokens: NDArray[np.intp] | None = None) -> int:
+        """Without `tokens`, the logits are those of the whole vocabulary."""
+        if self._chain:
+            if not np.isfinite(logits.max()):  # llama.cpp would sort them
+                raise BrokenLogits
+            tokens, logits = self._chain.apply(np.arange(len(logits)) if tokens is None else tokens, logits)
+        drawn = self._draw(logits)
+        return drawn if tokens is None else int(tokens[drawn])
 
     def _allowed(self, tokens: NDArray[np.intp], grammar: Grammar) -> NDArray[np.intp]:
         allowed = grammar.allowed(tokens)

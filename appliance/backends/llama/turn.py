@@ -81,7 +81,6 @@ class Turn:
         self._vocabulary = speaker.vocabulary
         self._style = speaker.format.style
         self._end_of_answer = self._vocabulary.marker_token(speaker.format.end)
-        self._sampler = Sampler(call.prompt.generation.temperature, call.seed, self._vocabulary.suppressed)
         self._budget = call.prompt.generation.thinking_tokens
         self._limit = 1 if isinstance(self._form, Reading) else call.prompt.generation.max_tokens
         self._reasoning: list[int] = []
@@ -97,6 +96,9 @@ class Turn:
         self.tokens = self._vocabulary.encode_prompt(text.rstrip(" "))
         if not self._starts_in_reasoning:
             self.tokens += self._lead
+        self._sampler = Sampler(
+            call.prompt.generation, call.seed, self._vocabulary.size, self.tokens, self._suppressed(call.prompt)
+        )
         markers = self._vocabulary.encode_continuation(self._style.opener + self._style.closing)
         self._marker_tokens = max(_MARKER_TOKENS, len(markers) + len(self._lead) + max(map(len, [[], *self._options])))
         self._fit_into(speaker.context)
@@ -112,6 +114,11 @@ class Turn:
     def most_tokens(self) -> int:
         """The longest that its sequence can grow."""
         return len(self.tokens) + self._budget + self._limit + self._marker_tokens
+
+    def _suppressed(self, prompt: Prompt) -> list[int]:
+        """A timed call may not end early, so that all files are timed on the same number of tokens."""
+        enders = [*self._vocabulary.turn_enders, *filter(None, [self._end_of_answer])]
+        return self._vocabulary.suppressed + enders * (prompt.timed and prompt.form is None)
 
     def _split_reading(self, before: str) -> tuple[list[int], list[list[int]]]:
         """Tokenized together with the lead, because a space may belong to either."""

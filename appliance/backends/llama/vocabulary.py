@@ -24,6 +24,8 @@ class Vocabulary:
         self.end_text = self._text_of(llama.llama_vocab_eos(self.pointer))
         attributes = llama.llama_vocab_get_attr
         special = [t for t in range(model.vocabulary_size) if attributes(self.pointer, t) & _SPECIAL]
+        self.size = model.vocabulary_size
+        self.turn_enders = list(filter(self.ends_turn, special))
         # Runs of white space are special in some vocabularies, and are text all the same.
         self.markers = {text for token in special if len((text := self._text_of(token)).strip()) > 1}
         self._marker_lengths = sorted({len(marker) for marker in self.markers})

@@ -39,9 +39,8 @@ async def reference_passages(rules: Rules, questions: list[Question], answers: l
         return []
     questions, own = questions[:_MOST_PASSAGES], [each for each in answers if each.model == reference.name]
     own = own or await together(answer(rules, f"answer/{q.id}", reference, q, _INSTRUCTION) for q in questions)
-    return [
-        Passage(_messages(rules, q, _INSTRUCTION), each.text or "") for q, each in zip(questions, own, strict=False)
-    ]
+    asked = (Prompt(_messages(rules, q, _INSTRUCTION), reference.generation).with_system() for q in questions)
+    return [Passage(prompt.messages, each.text or "") for prompt, each in zip(asked, own, strict=False)]
 
 
 def _messages(rules: Rules, question: Question, instruction: str) -> tuple[Message, ...]:

@@ -1,8 +1,9 @@
 """The battle from first question to last ruling. Whatever can run side by side does, to save loads."""
 
 from dataclasses import replace
+from typing import TypeVar
 
-from appliance.core.asking import together
+from appliance.core.asking import Asking, together
 from appliance.core.settings import Battle
 from appliance.methods.battle.answers import as_shown, collect_answers, reference_passages
 from appliance.methods.battle.audit import audit_jury
@@ -14,29 +15,32 @@ from appliance.methods.battle.questions import choose_questions
 from appliance.methods.battle.rules import REVISION, Rules
 from appliance.methods.battle.transcript import Answer, Question, Transcript
 from appliance.methods.fidelity import compare_files, store_reference
-from appliance.methods.speed import time_models
+from appliance.methods.speed import time_round
+
+T = TypeVar("T")
+
+_STAGES = 3
 
 
 async def play_battle(battle: Battle, revision: int = REVISION) -> Transcript:
     rules = Rules(battle, revision=revision)
-    self_grades, _, transcript = await together(
-        collect_self_grades(rules),
-        time_models(battle),
-        _five_phases(rules),
-    )
+    self_grades, transcript = await together(collect_self_grades(rules), _five_phases(rules))
     return replace(transcript, self_grades=self_grades)
 
 
 async def _five_phases(rules: Rules) -> Transcript:
     questions = await choose_questions(rules)
-    answers, repeats = await together(collect_answers(rules, questions), collect_repeats(rules, questions))
+    answers, repeats = await _timed(
+        rules, 0, together(collect_answers(rules, questions), collect_repeats(rules, questions))
+    )
     shown = as_shown(rules, answers)
     # Fidelity rides on loads that happen anyway: the reference's for its attacks, the others' for their defences.
-    audits, attacks, distributions = await together(
+    preparing = together(
         audit_jury(rules, questions, shown),
         make_attacks(rules, questions, shown),
         _store_reference(rules, questions, answers),
     )
+    audits, attacks, distributions = await _timed(rules, 1, preparing)
     rules = Rules(
         rules.battle, failed_audit={audit.juror for audit in audits if audit.passed is False}, revision=rules.revision
     )
@@ -46,10 +50,16 @@ async def _five_phases(rules: Rules) -> Transcript:
             settle_challenges(rules, attacks),
             collect_single_grades(rules, questions, shown),
         ),
-        compare_files(rules.battle, distributions),
+        _timed(rules, 2, compare_files(rules.battle, distributions)),
     )
     return Transcript({}, questions, answers, repeats, duels, challenges, grades, audits)
 
 
-async def _store_reference(rules: Rules, questions: list[Question], answers: list[Answer]) -> dict[int, str]:
+async def _timed(rules: Rules, stage: int, work: Asking[T]) -> T:
+    """Every contestant is loaded for each stage, so a third of its timed calls ride on each."""
+    result, _ = await together(work, time_round(rules.battle, stage, _STAGES))
+    return result
+
+
+async def _store_reference(rules: Rules, questions: list[Question], answers: list[Answer]) -> dict[str, str]:
     return await store_reference(rules.battle, await reference_passages(rules, questions, answers))

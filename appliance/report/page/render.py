@@ -4,9 +4,11 @@ from collections import Counter, defaultdict
 from itertools import groupby
 from typing import Any
 
+from appliance.report.fidelity import divergence_text, reference_sentence
 from appliance.report.page.environment import environment
 from appliance.report.result import Result
 from appliance.report.suites.grids import grids_of
+from appliance.report.timings import SHORTER_REPLIES, by_pace
 
 
 def html_page(result: Result) -> str:
@@ -29,6 +31,10 @@ def _lookups(result: Result) -> dict[str, Any]:
         "fidelity_of": {row["model"]: row for row in result["fidelity"]},
         "peaks_of": {row["model"]: row for row in result["telemetry"]["models"]},
         "grids": grids_of(result),
+        "by_pace": by_pace,
+        "divergence_text": divergence_text,
+        "reference_sentence": reference_sentence,
+        "shorter_replies": SHORTER_REPLIES,
         "title": result.get("topic") or result["kind"].capitalize(),
     }
 

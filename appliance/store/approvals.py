@@ -1,0 +1,48 @@
+"""What this user has allowed to go to which other machine. It lies in the store, where no stranger's folder reaches."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import tomli_w
+
+from appliance.core.documents import Table, read_table
+from appliance.core.files import holding, write_atomically
+from appliance.store.home import home
+
+
+@dataclass(frozen=True, order=True)
+class Transfer:
+    kind: Literal["key", "file"]
+    what: str  # an environment variable, or the real path of a file or a folder
+    to: str  # SCHEME://HOST[:PORT]
+
+    def __str__(self) -> str:
+        return f"{'the key in ' * (self.kind == 'key')}{self.what} goes to {self.to}"
+
+
+class _Approval(Table):
+    kind: Literal["key", "file"]
+    what: str
+    to: str
+
+
+class _ApprovalFile(Table):
+    approved: list[_Approval] = []  # noqa: RUF012  (pydantic copies it)
+
+
+def _path() -> Path:
+    return home() / "approved.toml"
+
+
+def approved() -> set[Transfer]:
+    listed = read_table(_ApprovalFile, _path()).approved if _path().exists() else []
+    return {Transfer(each.kind, each.what, each.to) for each in listed}
+
+
+def change_approvals(add: Iterable[Transfer] = (), remove: Iterable[Transfer] = ()) -> None:
+    home().mkdir(parents=True, exist_ok=True)
+    with holding(home()):
+        kept = sorted(approved().union(add).difference(remove))
+        write_atomically(_path(), tomli_w.dumps({"approved": [vars(each) for each in kept]}))
