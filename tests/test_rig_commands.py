@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gguf import GGMLQuantizationType
 
 from appliance.cli.lineups import battle_lineup
 from appliance.methods.battle.coverage import juror_coverage
 from tests.support.chat import completion, stream
 from tests.support.cli import appliance, appliance_json, write_battle
-from tests.support.shapes import MODELS, write
+from tests.support.shapes import MODELS, qwen_27b, write
 
 
 def test_speed_times_local_files_ten_times_each_with_every_prompt_token_and_at_depth(tiny_field):
@@ -95,13 +96,33 @@ def test_init_writes_a_battle_that_fits_with_a_juror_of_another_family(arguments
 
 
 def test_init_on_a_small_card_takes_the_smallest_quants_and_says_that_they_do_not_fit():
-    appliance("init", "qwen-27b", "--vram", 12, "--ram", 32, "--offline")
-    assert "qwen-27b:q2_k" in (text := Path("battle.toml").read_text()) and "partly on the CPU" in text
+    appliance("init", "qwen-27b", "--vram", 8, "--ram", 32, "--offline")
+    assert "qwen-27b:iq2_xs" in (text := Path("battle.toml").read_text()) and "Some run partly on the CPU" in text
+
+
+def test_init_agrees_with_fit_on_12_gb_counts_iq_and_ud_quants_and_names_a_reference(hub):
+    quants = {"UD-IQ1_M": "IQ1_M", "UD-IQ2_XXS": "IQ2_XXS", "IQ2_XS": "IQ2_XS", "UD-Q4_K_XL": "Q4_K", "Q8_0": "Q8_0"}
+    files = {
+        f"M-{label}.gguf": write(Path(f"{label}.gguf"), *qwen_27b(*[GGMLQuantizationType[kind]] * 3), 300)
+        for label, kind in quants.items()
+    }
+    hub.publish("a/qwen", files, hashed=False)
+    fitting = [
+        row["quant"] for row in appliance_json("fit", "a/qwen", "--vram", 12, "--ram", 32)["quants"] if row["fits"]
+    ]
+    appliance("init", "a/qwen", "--vram", 12, "--ram", 32)
+    written = tomllib.loads(Path("battle.toml").read_text())
+    assert [table["model"] for table in written["models"][:-1]] == [f"a/qwen:{quant}" for quant in fitting]
+    assert len(fitting) == 3 and written["fidelity"] == {"reference": "a/qwen:q8_0"}
+    assert (
+        appliance_json("battle", "battle.toml", "--dry-run", "--vram", 12, "--ram", 32)["calls_by_phase"]["fidelity"]
+        == 48
+    )
 
 
 def test_init_knows_offline_that_a_mixture_fits_with_its_experts_in_ram_and_that_one_quant_is_no_battle():
     appliance("init", "qwen3-30b-a3b", "--vram", 12, "--ram", 64, "--offline")
-    assert "qwen3-30b-a3b:q8_0" in (text := Path("battle.toml").read_text()) and "The largest quants that fit" in text
+    assert "qwen3-30b-a3b:q8_0" in (text := Path("battle.toml").read_text()) and "The largest quant that fits" in text
     assert "only one quant" in appliance("init", "gpt-oss-20b", "--offline", "--out", "b.toml", code=2).stderr
 
 
