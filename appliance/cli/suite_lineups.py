@@ -12,6 +12,7 @@ from appliance.cli.progress import byte_progress
 from appliance.core.battle_file import FidelityTable, GenerationTable, ModelTable, RunFile, SpeedTable
 from appliance.core.documents import did_you_mean, read_table, under
 from appliance.core.errors import ApplianceError, InputError
+from appliance.core.fields import MAX_QUESTIONS
 from appliance.core.label_file import read_labelled_images
 from appliance.core.scenario_file import read_scenarios
 from appliance.core.settings import Settings
@@ -179,8 +180,14 @@ def _grading(file: RunFile, path: Path) -> dict[str, Any]:
     for task in read_tasks(under(path.parent, table.prompts) if table.prompts else SHIPPED / "prompts.toml"):
         categories.setdefault(task.category, []).append(task)
     chosen = _chosen(categories, map(category_of, table.categories or categories), f"{path}: `grade.categories`")
+    asked = tuple(task for tasks in chosen for task in tasks[: table.per_category])
+    if len(asked) > MAX_QUESTIONS:
+        raise InputError(
+            f"{path}: `grade.prompts` holds {len(asked):,} prompts, and the limit is {MAX_QUESTIONS:,}. "
+            "Take fewer with `grade.per_category`."
+        )
     return {
-        "tasks": tuple(task for tasks in chosen for task in tasks[: table.per_category]),
+        "tasks": asked,
         "shipped": not table.prompts,
         "judges": _names(file, table.judges, f"{path}: `grade.judges`"),
         "cross_check": table.cross_check,

@@ -19,6 +19,7 @@ class Task:
     category: str
     prompt: str
     notes: str = ""  # on the right answer, for the judge alone
+    system: str = ""  # this prompt's own system prompt
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,8 +33,8 @@ class Grading(Settings):
     @property
     def longest_call_tokens(self) -> int:
         answer = max((model.generation.max_tokens for model in self.contestants), default=0)
-        task = max((len(task.prompt) + len(task.notes) for task in self.tasks), default=0) // _CHARACTERS_PER_TOKEN
-        return answer + task + PROMPT_TOKENS
+        task = max((len(task.system) + len(task.prompt) + len(task.notes) for task in self.tasks), default=0)
+        return answer + task // _CHARACTERS_PER_TOKEN + PROMPT_TOKENS
 
 
 @dataclass(frozen=True, kw_only=True)
