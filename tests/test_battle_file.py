@@ -81,6 +81,38 @@ def test_questions_come_from_a_file_one_a_line():
 
 
 @pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("q.csv", 'id,prompt,category,#expected,notes\n1,"Why, then?",a,So,\n2,How?,b,Thus,\n'),
+        ("q.txt", "Question\tSystem\nWhy, then?\tBe terse.\nHow?\t\n"),
+        ("q.txt", "Why, then?\nHow?\n"),
+        ("q.jsonl", '{"question": "Why, then?"}\n{"prompt": "How?"}\n'),
+        ("q.toml", '[[questions]]\nprompt = "Why, then?"\n[[questions]]\nprompt = "How?"\n'),
+    ],
+)
+def test_questions_come_from_a_table(name, text):
+    Path(name).write_text(text)
+    battle = read(f'questions = "{name}"\n{GOOD}[generation]\nsystem = "Be terse."')
+    assert battle.questions == ("Why, then?", "How?")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("p.csv", "prompt,system,expected\nWhy?,Be terse.,So\n", "line 2: .* no `system` .* `expected` would count"),
+        ("p.txt", "prompt\tsolution\nWhy?\tSo\n", "the column `solution`"),
+        ("p.txt", '{"question": "Why?", "answer": "So"}\n', "`expected` would count for nothing"),
+        ("p.csv", "Why?,So\n", "no header with the column prompt"),
+        ("p.yaml", "- prompt: Why?\n  expected: So\n", "Save it as CSV"),
+    ],
+)
+def test_right_answers_in_a_question_file_are_neither_sent_nor_dropped(name, text, message):
+    Path(name).write_text(text)
+    with pytest.raises(InputError, match=message):
+        read(f'questions = "{name}"\n{GOOD}')
+
+
+@pytest.mark.parametrize(
     ("name", "families"),
     [
         ("DeepSeek-R1-Distill-Qwen-7B", ("deepseek", "qwen")),

@@ -1,6 +1,8 @@
+import json
 from pathlib import Path
 
 import pytest
+import tomli_w
 
 from appliance.core.duel_file import read_duel_file
 from appliance.core.errors import InputError
@@ -44,6 +46,8 @@ def test_a_file_as_spreadsheets_save_it_gives_the_clean_result(text):
         (CLEAN + "x,y", "line 6: the question is empty"),
         (CLEAN + ",y,a,3", "line 6: a model's name is missing"),
         ("a,b,winner\nB,A,A", "line 2: the winner 'A' could be a seat or a model's name"),
+        (CLEAN + "x,y,a,Why, then?", "line 6: it has too many cells"),
+        ("a,b,winner,count\nx,y,a,30\nx,y,b,2", "line 2: the column `count`"),
         ("x,y,a\n", "no header"),
         ("a,b,winner\n\n", "no duels"),
         (CLEAN.encode("cp1252"), "not UTF-8"),
@@ -52,6 +56,39 @@ def test_a_file_as_spreadsheets_save_it_gives_the_clean_result(text):
 def test_a_wrong_file_is_refused_with_its_line(text, message):
     with pytest.raises(InputError, match=message):
         ranked(text)
+
+
+def with_notes(rows, notes):
+    return "a,b,winner,note\n" + "".join(f"x,y,{'ab'[n > 10]},{notes.get(n, '')}\n" for n in range(1, rows + 1))
+
+
+@pytest.mark.parametrize(
+    ("rows", "notes", "line"),
+    [
+        (40, {10: '"good enough'}, 11),
+        (40, {10: '"good enough', 30: '"poor'}, 11),
+        (40, {10: '"good enough', 30: '"poor, really"'}, 11),
+        (40, {10: '"good enough', 30: 'off by 5"'}, 11),
+        (40, {10: '"good enough', 11: 'or so"'}, 11),
+        (900, {3: '"two\r\nlines"', 600: '"and\ntwo"', 700: '"good enough'}, 703),
+    ],
+)
+def test_an_open_quote_loses_no_duel_silently(rows, notes, line):
+    with pytest.raises(InputError, match=f"line {line}: .* Check its quotes"):
+        ranked(with_notes(rows, notes))
+
+
+def test_notes_may_hold_quotes_commas_and_lines():
+    assert ranked(with_notes(40, {5: '5" short', 10: '"good,\nx, y, and, so"', 20: '"a ""b"""'}))["duels"] == 40
+
+
+def test_duels_come_in_every_format_and_a_prompt_column_stands_for_the_question():
+    rows = [dict(zip(("model_a", "model_b", "winner", "prompt"), r.split(","), strict=True)) for r in CLEAN.split()[1:]]
+    Path("d.jsonl").write_text("\n".join(json.dumps(row | {"turns": [1]}) for row in rows))
+    Path("d.json").write_text(json.dumps(rows, indent=1))
+    Path("d.toml").write_text(tomli_w.dumps({"duels": rows}))
+    for name in ("d.jsonl", "d.json", "d.toml"):
+        assert rank_duels(read_duel_file(Path(name)), "2.0") == ranked(CLEAN)
 
 
 @pytest.mark.parametrize(("rows", "best"), [("B,A,A\nC,A,A\nB,C,C", "A"), ("B,A,a\nC,A,b\nB,C,a", "B")])

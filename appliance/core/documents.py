@@ -54,14 +54,14 @@ def under(folder: Path, named: str) -> Path:
 
 def read_table(kind: type[T], path: Path) -> T:
     text = read_text(path)
-    return validate(kind, _parsed(text, path), path, text)
+    return validate(kind, parse_toml(text, path), path, text)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    return _parsed(read_text(path), path)
+    return parse_toml(read_text(path), path)
 
 
-def _parsed(text: str, path: Path) -> dict[str, Any]:
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -88,11 +88,15 @@ def validate(kind: type[T], data: Any, path: Path | str, text: str = "") -> T:
 def _line_of(location: tuple[int | str, ...], text: str) -> str:
     """Of the heading of the entry at fault."""
     match location:
-        case (str(key), int(entry), *_):
-            headings = list(re.finditer(rf"^[ \t]*\[\[ *{re.escape(key)} *\]\]", text, re.MULTILINE))
-            if entry < len(headings):
-                return f", line {1 + text.count(chr(10), 0, headings[entry].start())}"
+        case (str(key), int(entry), *_) if entry < len(lines := lines_of_entries(key, text)):
+            return f", line {lines[entry]}"
     return ""
+
+
+def lines_of_entries(key: str, text: str) -> list[int]:
+    """Of each heading [[key]] in a TOML text."""
+    heading = re.compile(rf"[ \t]*\[\[ *{re.escape(key)} *\]\]")
+    return [number for number, line in enumerate(text.split("\n"), 1) if heading.match(line)]
 
 
 def did_you_mean(typed: str, known: Iterable[str]) -> str:

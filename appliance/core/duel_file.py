@@ -1,11 +1,10 @@
-"""Reads duels from a CSV file, as programs write it and spreadsheets save it."""
+"""Reads duels from a table."""
 
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count, islice
-from operator import itemgetter
 from pathlib import Path
 from typing import NoReturn
 
@@ -13,12 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from appliance.core.errors import InputError
-from appliance.core.sheets import Sheet, letters, open_sheet, visible
+from appliance.core.sheet_layout import ROW_FILTERS, Cells, Layout, letters, visible
+from appliance.core.sheets import all_rows, read_batches
 
 MAX_BYTES = 2**30
 MAX_MODELS = 1000
-_CHUNK_ROWS = 500
-_HEADINGS = {"a": ("modela",), "b": ("modelb",), "winner": (), "question": ("questionid",)}
 _SHARES = {"a": 1.0, "modela": 1.0, "b": 0.0, "modelb": 0.0, "tie": 0.5, "draw": 0.5, "tiebothbad": 0.5, "bothbad": 0.5}
 
 Indices = NDArray[np.intp]
@@ -33,16 +31,33 @@ class DuelFile:
     question: Indices | None
 
 
+def _is_a_duel(cells: Cells) -> bool:
+    a, b, winner = (letters(cells[name]) for name in ("a", "b", "winner"))
+    return bool(a and b) and (winner in _SHARES or winner in (a, b))
+
+
+_TABLE = Layout(
+    columns={"a": ("modela",), "b": ("modelb",), "winner": (), "question": ()},
+    needed=("a", "b", "winner"),
+    # Duels on one question share their answers, so missing this column would give gaps that are not there.
+    stand_ins={"question": ("questionid", "qid", "promptid", "taskid", "prompt", "instruction", "task")},
+    refused=(*ROW_FILTERS, "weight", "weights", "sampleweight", "count", "counts", "times", "frequency", "freq"),
+    is_row=_is_a_duel,
+    most_bytes=MAX_BYTES,
+)
+
+
 def read_duel_file(path: Path) -> DuelFile:
-    sheet = open_sheet(path, _HEADINGS, optional=1, most_bytes=MAX_BYTES)
-    texts, (a_cells, b_cells, winner_cells, *question_cells) = _cells(sheet)
+    texts, columns = _cells(path)
+    a_cells, b_cells, winner_cells = columns["a"], columns["b"], columns["winner"]
+    question_cells = [cells for name, cells in columns.items() if name == "question" and cells.any()]
     # Each distinct text is looked at once, and the rest is arrays.
     folded = [unicodedata.normalize("NFKC", visible(text)).casefold() for text in texts]
     identity = _numbered(folded)
     a, b, winner, empty = identity[a_cells], identity[b_cells], identity[winner_cells], identity[0]
     filled = (a != empty) | (b != empty) | (winner != empty)
     if not filled.any():
-        raise InputError(f"{path} has a header and no duels.")
+        raise InputError(f"{path} holds no duels. Add a row for each.")
     for wrong, problem in (
         ((a == empty) | (b == empty), "a model's name is missing."),
         (a == b, "{a} duels itself. Remove the row."),
@@ -52,9 +67,9 @@ def read_duel_file(path: Path) -> DuelFile:
         ),
     ):
         if (wrong & filled).any():
-            _refuse(sheet, wrong & filled, problem)
+            _refuse(path, wrong & filled, problem)
     share = _shares(
-        sheet,
+        path,
         filled,
         _per_text(lambda text: _SHARES.get(letters(text), np.nan), texts, winner_cells),
         np.select([winner == a, winner == b], [1.0, 0.0], np.nan),
@@ -76,10 +91,10 @@ def read_duel_file(path: Path) -> DuelFile:
     return DuelFile([spelling[keys[model]] for model in models], first, second, share[filled], question)
 
 
-def _refuse(sheet: Sheet, wrong: NDArray[np.bool_], problem: str) -> NoReturn:
+def _refuse(path: Path, wrong: NDArray[np.bool_], problem: str) -> NoReturn:
     """`problem` may name the first wrong row's {a}, {b} and {winner}."""
-    line, cells = next(islice(sheet.numbered_rows(), int(wrong.argmax()), None))
-    raise sheet.fault(line, problem.format(**{name: repr(cell[:80]) for name, cell in cells.items()}))
+    row = next(islice(all_rows(path, _TABLE), int(wrong.argmax()), None))
+    raise row.fault(problem.format(**{name: repr(cell[:80]) for name, cell in row.cells.items()}))
 
 
 def _numbered(keys: Sequence[str]) -> Indices:
@@ -93,28 +108,24 @@ def _per_text(value_of: Callable[[str], float], texts: list[str], cells: Indices
     return values[cells]
 
 
-def _cells(sheet: Sheet) -> tuple[list[str], list[Indices]]:
+def _cells(path: Path) -> tuple[list[str], dict[str, Indices]]:
     """Every distinct text, with "" first, and for each column the number of each row's text."""
     numbers: dict[str, int] = defaultdict(count(1).__next__, {"": 0})
-    columns: list[list[int]] = [[] for _ in sheet.columns.values()]
-    width = max(sheet.columns.values()) + 1
-    with sheet.rows() as reader:
-        while chunk := list(islice(reader, _CHUNK_ROWS)):
-            if min(map(len, chunk)) < width:
-                chunk = [row + [""] * width for row in chunk]
-            for cells, column in zip(columns, sheet.columns.values(), strict=True):
-                cells += map(numbers.__getitem__, map(itemgetter(column), chunk))
-    return list(numbers), [np.array(cells, np.intp) for cells in columns]
+    columns: dict[str, list[int]] = {name: [] for name in _TABLE.columns}
+    for batch in read_batches(path, _TABLE):
+        for name, cells in batch.columns.items():
+            columns[name] += map(numbers.__getitem__, cells)
+    return list(numbers), {name: np.array(cells, np.intp) for name, cells in columns.items()}
 
 
 def _shares(
-    sheet: Sheet, filled: NDArray[np.bool_], by_seat: NDArray[np.float64], by_name: NDArray[np.float64]
+    path: Path, filled: NDArray[np.bool_], by_seat: NDArray[np.float64], by_name: NDArray[np.float64]
 ) -> NDArray[np.float64]:
     """A winner is a seat or a name. Where models are called "a" or "b", the other rows must show which is meant."""
     seat, name = filled & ~np.isnan(by_seat), filled & ~np.isnan(by_name)
     if (unknown := filled & ~seat & ~name).any():
-        _refuse(sheet, unknown, "the winner {winner} is unknown. Write a, b, tie, {a} or {b}.")
+        _refuse(path, unknown, "the winner {winner} is unknown. Write a, b, tie, {a} or {b}.")
     uses_names, uses_seats = (name & ~seat).any(), (seat & ~name & (by_seat != 0.5)).any()
     if (clash := seat & name & (by_seat != by_name)).any() and uses_names == uses_seats:
-        _refuse(sheet, clash, "the winner {winner} could be a seat or a model's name. Write model_a or model_b.")
+        _refuse(path, clash, "the winner {winner} could be a seat or a model's name. Write model_a or model_b.")
     return np.where(name & (uses_names | ~seat), by_name, by_seat)

@@ -8,16 +8,22 @@ from pathlib import Path, PurePosixPath
 
 from appliance.core.errors import InputError
 from appliance.core.images import UnusableImage, usable_image
-from appliance.core.sheets import letters, open_sheet
+from appliance.core.sheet_layout import ROW_FILTERS, Layout, letters
+from appliance.core.sheets import read_rows
 from appliance.core.suites import LabelledImage
 
 MAX_IMAGES = 100_000
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".gif")
-_HEADINGS = {"file": ("filename", "image", "path"), "defect": ("defective", "hasdefect", "label")}
 _LABELS = {
     **dict.fromkeys(("yes", "y", "true", "1", "1.0", "defect", "defective", "bad", "nok", "ng"), True),
     **dict.fromkeys(("no", "n", "false", "0", "0.0", "ok", "good", "nodefect", "none"), False),
 }
+_TABLE = Layout(
+    columns={"file": ("filename", "image", "path"), "defect": ("defective", "hasdefect", "label")},
+    needed=("file", "defect"),
+    refused=(*ROW_FILTERS, "weight", "folder", "directory", "dir", "inspect", "prompt", "question", "system"),
+    is_row=lambda cells: letters(cells["defect"]) in _LABELS and cells["file"].strip().casefold().endswith(_SUFFIXES),
+)
 
 
 def read_labelled_images(folder: Path, labels: Path) -> tuple[tuple[LabelledImage, ...], tuple[str, ...]]:
@@ -46,7 +52,7 @@ def _images_in(folder: Path) -> list[str]:
 
 
 def _folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
+    return unicodedata.normalize("NFC", name).replace("\N{NO-BREAK SPACE}", " ").casefold()
 
 
 def _read_labels(path: Path, present: list[str]) -> dict[str, bool]:
@@ -54,22 +60,21 @@ def _read_labels(path: Path, present: list[str]) -> dict[str, bool]:
     spellings = defaultdict(list)
     for name in present:
         spellings[_folded(name)].append(name)
-    sheet, defects = open_sheet(path, _HEADINGS), dict[str, bool]()
-    for line, cells in sheet.numbered_rows():
-        if not any(cells.values()):
-            continue
+    defects: dict[str, bool] = {}
+    for row in read_rows(path, _TABLE):
+        cells = row.cells
         typed = PurePosixPath(cells["file"].replace("\\", "/"))
         if not typed.name or typed.is_absolute() or ".." in typed.parts:
-            raise sheet.fault(line, f"{cells['file'][:200]!r} is not the name of a file inside the folder of images.")
+            raise row.fault(f"{cells['file'][:200]!r} is not the name of a file inside the folder of images.")
         # A minus sign would be dropped with the other punctuation, and turn -1 into a defect.
         if cells["defect"].startswith("-") or (defect := _LABELS.get(letters(cells["defect"]))) is None:
-            raise sheet.fault(line, f"the label {cells['defect'][:80]!r} is unknown. Write yes for a defect, or no.")
+            raise row.fault(f"the label {cells['defect'][:80]!r} is unknown. Write yes for a defect, or no.")
         matches = spellings.get(_folded(str(typed)), [])
         name = matches[0] if len(matches) == 1 else str(typed)
         if defects.setdefault(name, defect) != defect:
-            raise sheet.fault(line, f"{name} has the opposite label further up. Keep one of the rows.")
+            raise row.fault(f"{name} has the opposite label further up. Keep one of the rows.")
         if len(defects) > MAX_IMAGES:
             raise InputError(f"{path} names more images than the limit of {MAX_IMAGES:,}.")
     if not defects:
-        raise InputError(f"{path} has a header and no images.")
+        raise InputError(f"{path} names no images. Add a row for each.")
     return defects

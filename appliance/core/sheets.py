@@ -1,82 +1,82 @@
-"""Finds the columns of a CSV file, as programs write it and spreadsheets save it."""
+"""The one reader of users' tables, in CSV, JSON Lines, JSON or TOML.
 
-import csv
+A row is read whole, or refused with its line. A column is used, refused, or known to change nothing.
+"""
+
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from appliance.core.documents import MAX_DOCUMENT_BYTES, open_text
+from appliance.core.csv_sheet import find_sheet
+from appliance.core.documents import open_text
 from appliance.core.errors import InputError
+from appliance.core.keyed_sheet import json_lines_batches, json_list_batches, toml_batches
+from appliance.core.sheet_layout import Batch, Cells, Layout
 
+_JSON = (".jsonl", ".ndjson", ".json")
+_UNREAD = (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".yaml", ".yml", ".xml")
 _HEADER_WITHIN = 50  # lines
-_INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00\u200b\ufeff]")
+_LONGEST_HEADING = 40
+_JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:')
 
 
 @dataclass(frozen=True)
-class Sheet:
-    path: Path
-    delimiter: str
-    header_line: int
-    columns: dict[str, int]  # of the headings that it has
-    width: int  # of the header
+class Row:
+    where: str  # the file and the line
+    cells: Cells  # of every column of the layout; "" where there is none
 
-    @contextmanager
-    def rows(self, *, strict: bool = False) -> Iterator["csv.Reader"]:  # type: ignore[name-defined]
-        with open_text(self.path, newline="") as file:
-            for _ in range(self.header_line):
-                file.readline()
-            reader = csv.reader(file, delimiter=self.delimiter, skipinitialspace=True, strict=strict)
-            try:
-                yield reader
-            except csv.Error as error:
-                raise self.fault(self.header_line + reader.line_num, f"{error}. Check its quotes.") from error
-
-    def numbered_rows(self, *, free_text: bool = False) -> Iterator[tuple[int, dict[str, str]]]:
-        """Each row's first line, and its cells by heading. In free text, a stray quote or comma would lose words."""
-        with self.rows(strict=free_text) as reader:
-            line = self.header_line + 1
-            for row in reader:
-                if free_text and any(cell.strip() for cell in row[self.width :]):
-                    raise self.fault(line, f'it has too many cells. Put text with "{self.delimiter}" in quotes.')
-                cells = row + [""] * self.width
-                yield line, {name: _INVISIBLE.sub("", cells[column]).strip() for name, column in self.columns.items()}
-                line = self.header_line + reader.line_num + 1
-
-    def fault(self, line: int, problem: str) -> InputError:
-        return InputError(f"{self.path}, line {line}: {problem}")
+    def fault(self, problem: str) -> InputError:
+        return InputError(f"{self.where}: {problem}")
 
 
-def open_sheet(
-    path: Path, headings: Mapping[str, tuple[str, ...]], *, optional: int = 0, most_bytes: int = MAX_DOCUMENT_BYTES
-) -> Sheet:
-    """`headings` gives each column's other names. The last `optional` of them may be missing."""
+def read_rows(path: Path, layout: Layout) -> Iterator[Row]:
+    """Without empty rows, and without the header where joined files repeat it."""
+    for row in all_rows(path, layout):
+        filled = ((name, cell) for name, cell in row.cells.items() if cell)
+        if not all(len(cell) < _LONGEST_HEADING and layout.column_of(cell) == name for name, cell in filled):
+            yield row
+
+
+def all_rows(path: Path, layout: Layout) -> Iterator[Row]:
+    """One for each row of `read_batches`."""
+    for batch in read_batches(path, layout):
+        for number, *texts in zip(batch.numbers, *batch.columns.values(), strict=True):
+            cells = dict(zip(batch.columns, map(batch.tidy, texts), strict=True))
+            yield Row(f"{path}, {batch.unit} {number}", dict.fromkeys(layout.columns, "") | cells)
+
+
+def read_batches(path: Path, layout: Layout) -> Iterator[Batch]:
+    if (suffix := path.suffix.casefold()) in _UNREAD:
+        raise InputError(f"{path}: {suffix} files cannot be read. Save it as CSV, with the encoding UTF-8.")
+    lines = _first_lines(path, layout)
+    if suffix == ".toml":
+        return toml_batches(path, layout)
+    if suffix in _JSON or _JSON_START.match("".join(lines)):
+        is_list = "".join(lines).lstrip().startswith("[")
+        return json_list_batches(path, layout) if is_list else json_lines_batches(path, layout)
+    if sheet := find_sheet(path, layout, lines):
+        return sheet.batches()
+    listed = " and ".join(filter(None, [", ".join(layout.needed[:-1]), layout.needed[-1]]))
+    raise InputError(
+        f"{path} has no header with the column{'s' if len(layout.needed) > 1 else ''} {listed}. "
+        f"Add one as its first line: {','.join(layout.needed)}"
+    )
+
+
+def is_table(path: Path, layout: Layout) -> bool:
+    """Rather than plain text. Spreadsheets also save tables as .txt, and those show by their header."""
+    if path.suffix.casefold() in (".csv", ".tsv", ".toml", *_JSON, *_UNREAD):
+        return True
+    if _JSON_START.match("".join(lines := _first_lines(path, layout))):
+        return True
+    sheet = find_sheet(path, layout, lines)
+    return sheet is not None and (len(sheet.places) > 1 or (sheet.header_line == 1 and len(sheet.headings) > 1))
+
+
+def _first_lines(path: Path, layout: Layout) -> list[str]:
+    # Opening a pipe would wait for ever.
+    if path.exists() and (not path.is_file() or path.stat().st_size > layout.most_bytes):
+        raise InputError(f"{path} must be an ordinary file of at most {layout.most_bytes // 2**20:,} MiB.")
     with open_text(path, newline="") as file:
-        if path.stat().st_size > most_bytes or not path.is_file():
-            raise InputError(f"{path} must be an ordinary file of at most {most_bytes // 2**20:,} MiB.")
-        lines = [file.readline(100_000) for _ in range(_HEADER_WITHIN)]
-    needed = list(headings)[: len(headings) - optional]
-    for number, line in enumerate(lines, 1):
-        for delimiter in ",;\t|":
-            cells = [letters(c) for row in csv.reader([line], delimiter=delimiter, skipinitialspace=True) for c in row]
-            found = {
-                name: [column for column, cell in enumerate(cells) if cell in (name, *others)]
-                for name, others in headings.items()
-            }
-            if all(found[name] for name in needed):
-                if twice := next((name for name in needed if len(found[name]) > 1), None):
-                    raise InputError(f"{path}, line {number}: two columns mean `{twice}`. Rename one.")
-                columns = {name: columns[0] for name, columns in found.items() if columns}
-                return Sheet(path, delimiter, number, columns, len(cells))
-    listed = " and ".join(filter(None, [", ".join(needed[:-1]), needed[-1]]))
-    raise InputError(f"{path} has no header with the columns {listed}. Add one: {','.join(headings)}")
-
-
-def visible(text: str) -> str:
-    """Two names that look the same are one."""
-    return " ".join(_INVISIBLE.sub("", text).split())
-
-
-def letters(text: str) -> str:
-    return re.sub(r"[\s_()-]+", "", visible(text).casefold())
+        return [file.readline(100_000) for _ in range(_HEADER_WITHIN)]

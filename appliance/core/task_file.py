@@ -1,4 +1,4 @@
-"""Reads the prompts to be graded, from TOML or CSV."""
+"""Reads a table of prompts: those that `grade` asks, or a battle's questions."""
 
 import unicodedata
 from collections import Counter
@@ -8,31 +8,63 @@ from typing import Annotated
 
 from pydantic import Field
 
-from appliance.core.documents import Table, read_table, validate
+from appliance.core.documents import Table, validate
 from appliance.core.errors import InputError
-from appliance.core.fields import MAX_QUESTIONS, Name, Text
-from appliance.core.sheets import open_sheet, visible
+from appliance.core.fields import Name, Text
+from appliance.core.sheet_layout import Layout, visible
+from appliance.core.sheets import Row, read_rows
 from appliance.core.suites import Task
 
-_HEADINGS = {"prompt": ("question",), "category": (), "notes": ("note", "answer", "expected", "reference")}
+TASK_TABLE = Layout(
+    columns={
+        "prompt": ("prompts", "question", "questions"),
+        "expected": ("answer", "answers", "reference", "expectedanswer", "expectedoutput", "referenceanswer"),
+        "notes": ("note",),
+        "check": (),
+        "system": ("systemprompt", "systemmessage"),
+        "category": (),
+    },
+    needed=("prompt",),
+    prose=("prompt", "expected", "notes", "system"),
+    structured=("expected", "notes"),
+    # Any other column may hold a part of the question, such as `context` or `choices`, or a setting.
+    harmless=(
+        *("id", "idx", "index", "no", "no.", "nr", "nr.", "number", "row", "uid", "uuid"),
+        *("questionid", "promptid", "taskid", "name", "source", "url", "license", "split", "version"),
+        *("author", "owner", "date", "created", "updated", "comment", "comments", "remark", "remarks"),
+        *("difficulty", "level", "tag", "tags", "topic", "subject"),
+    ),
+)
+
+_Optional = Annotated[str, Field(max_length=100_000)]
 
 
-class _Entry(Table):
+class TaskEntry(Table):
     prompt: Text
+    expected: _Optional = ""
+    notes: _Optional = ""
+    check: _Optional = ""
+    system: _Optional = ""
     category: Name = "general"
-    notes: Annotated[str, Field(max_length=100_000)] = ""
 
 
-class _File(Table):
-    prompts: list[_Entry]
+def read_entries(path: Path) -> Iterator[tuple[Row, TaskEntry]]:
+    """Whoever calls this must use or refuse each field that would change its result."""
+    for row in read_rows(path, TASK_TABLE):
+        yield row, validate(TaskEntry, {name: cell for name, cell in row.cells.items() if cell}, row.where)
 
 
 def read_tasks(path: Path) -> tuple[Task, ...]:
-    entries = read_table(_File, path).prompts if path.suffix.casefold() == ".toml" else _rows(path)
-    tasks = tuple(_numbered(dict.fromkeys(entries)))
-    if not 1 <= len(tasks) <= MAX_QUESTIONS:
-        raise InputError(f"{path} holds {len(tasks):,} prompts. Give 1 to {MAX_QUESTIONS:,}.")
-    return tasks
+    entries: dict[TaskEntry, None] = {}
+    for row, entry in read_entries(path):
+        if entry.check:
+            raise row.fault(
+                "a judge grades the answers, so `check` would not be applied. To ignore it, call it `#check`."
+            )
+        entries[entry.model_copy(update={"category": category_of(entry.category)})] = None
+    if not entries:
+        raise InputError(f"{path} holds no prompts. Add a row for each.")
+    return tuple(_numbered(entries))
 
 
 def category_of(text: str) -> str:
@@ -40,14 +72,9 @@ def category_of(text: str) -> str:
     return words.casefold().rstrip(".").replace("summariz", "summaris") or "general"
 
 
-def _rows(path: Path) -> Iterator[_Entry]:
-    for line, cells in open_sheet(path, _HEADINGS, optional=2).numbered_rows(free_text=True):
-        if filled := {name: cell.replace("\r\n", "\n").replace("\r", "\n") for name, cell in cells.items() if cell}:
-            yield validate(_Entry, filled, f"{path}, line {line}")
-
-
-def _numbered(entries: Iterable[_Entry]) -> Iterator[Task]:
+def _numbered(entries: Iterable[TaskEntry]) -> Iterator[Task]:
     counts: Counter[str] = Counter()
     for entry in entries:
-        counts[category := category_of(entry.category)] += 1
-        yield Task(f"{category} {counts[category]}", category, entry.prompt, entry.notes)
+        counts[entry.category] += 1
+        notes = "\n\n".join(filter(None, (entry.expected, entry.notes)))
+        yield Task(f"{entry.category} {counts[entry.category]}", entry.category, entry.prompt, notes, entry.system)
