@@ -12,6 +12,7 @@ from appliance.core.errors import ApplianceError, InputError
 from appliance.core.models import Generation, Weights
 from appliance.methods.battle.coverage import juror_coverage
 from appliance.methods.battle.questions import quotas
+from appliance.report.page.render import html_page
 from tests.support.scripted import Scripted, battle_of, field, local, outcome, play, remote, text_of
 
 OUTSIDER = remote("outsider", role="judgeonly")
@@ -208,6 +209,26 @@ def test_a_failed_answer_has_no_duels_an_empty_one_forfeits_and_a_cut_one_is_jud
         2,
     )
     assert any("cut off" in warning and "m3 2 of 2" in warning for warning in result["warnings"])
+
+
+@pytest.mark.parametrize("method", ["1.0", "2.0"])
+def test_a_contestant_without_duels_is_unranked(method):
+    def script(call):
+        if call.model.name == "m1" and call.phase in ("answer", "consistency"):
+            return Reply(failure="crash") if call.phase == "answer" else Reply("always the same")
+        return None
+
+    result = play(battle_of([*field(3, role="answeronly"), OUTSIDER], questions=4, method=method), Scripted(script))
+    *ranked, last = result["ranking"]
+    assert (last["model"], last["consistency"]) == ("m1", pytest.approx(1)) and all(row["group"] for row in ranked)
+    assert {last[key] for key in ("score", "score_interval", "peer", "strength", "group")} == {None}
+    assert "m1 is unranked: it has no judged duel." in result["conclusion"] and "Unranked" in html_page(result)
+
+
+def test_where_no_duel_could_be_held_the_one_that_failed_is_not_even_listed_first():
+    script = in_phase("answer", lambda call: Reply(failure="crash") if call.model.name == "m1" else None)
+    result = play(battle_of([*field(2), OUTSIDER], questions=2), Scripted(script))
+    assert [(row["model"], row["score"]) for row in result["ranking"]] == [("m2", None), ("m1", None)]
 
 
 def test_all_attackers_of_a_model_get_one_answer_and_the_question_rotates():

@@ -1,6 +1,7 @@
 """Grading's rules, each with a value worked out by hand."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -9,6 +10,7 @@ from appliance.core.errors import InputError
 from appliance.core.settings import SpeedSettings
 from appliance.core.suites import Grading, Task
 from appliance.methods.grading import check_judges
+from appliance.report.page.render import markdown_summary
 from tests.support.scripted import Scripted, by_name, local, play, remote, text_of
 
 TASKS = tuple(Task(f"t{n}", kind, f"Task {n}", f"Note {n}") for n, kind in enumerate(["sums"] * 3 + ["code"], 1))
@@ -34,7 +36,39 @@ def test_the_overall_value_is_the_mean_of_all_answers_and_not_of_the_categories(
     [row] = play(grading_of(local("qwen"), *JUDGES), Scripted(marking))["grading"]
     assert row["overall"] == 60 and row["categories"] == {"sums": 80, "code": 0}
     assert (row["correct"], row["partial"], row["wrong"], row["judges"]) == (2, 1, 1, ["j1"])
-    assert row["overall_interval"][1] == pytest.approx(60 + 3.1824 * 45.461 / 2, abs=0.01)
+
+
+def test_two_perfect_grades_prove_little():
+    settings = replace(grading_of(local("m"), *JUDGES), tasks=TASKS[:2])
+    result = play(settings, Scripted(lambda call: Reply('{"score": 100, "verdict": "correct"}')))
+    assert result["grading"][0]["overall_interval"] == pytest.approx((100 * 0.025**0.5, 100))
+    assert "100.0 (16-100)" in markdown_summary(result)
+
+
+def test_failing_on_the_hard_prompts_lifts_nobody():
+    scores = {
+        "absent": [None] * 4,
+        "lucky": [100, None, None, None],
+        "skips": [90, 90, 90, None],
+        "whole": [95] * 3 + [0],
+    }
+
+    def script(call):
+        _, task, model, *_ = call.key.split("/")
+        score = scores[model][int(task[1:]) - 1]
+        return Reply(failure="boom") if score is None else Reply(json.dumps({"score": score, "verdict": "partial"}))
+
+    result = play(grading_of(*(local(name, role="answeronly") for name in scores), *JUDGES), Scripted(script))
+    assert [row["model"] for row in result["grading"]] == ["whole", "skips", "lucky", "absent"]
+    assert "absent is unranked" in " ".join(result["warnings"]) and "| absent | unranked |" in markdown_summary(result)
+
+
+def test_a_prompts_own_system_text_reaches_the_contestant_and_the_judge():
+    settings = replace(grading_of(local("m"), *JUDGES), tasks=(Task("t1", "sums", "Task", "Note", "Be terse."),))
+    play(settings, backend := Scripted(marking))
+    answer, *grades = backend.asked
+    assert [(each.role, each.text) for each in answer.prompt.messages] == [("system", "Be terse."), ("user", "Task")]
+    assert grades and all("Be terse." in text_of(call) for call in grades)
 
 
 def test_the_cross_check_shows_how_far_the_judges_differ():
@@ -48,6 +82,16 @@ def test_only_the_judge_sees_the_notes_and_it_never_sees_a_name_or_its_own_famil
     assert not any("qwen" in text_of(call).casefold() for call in backend.asked) and not backend.calls_by_model["a-kin"]
     with pytest.raises(InputError, match="No judge may grade qwen"):
         check_judges(grading_of(local("qwen"), remote("a-kin", "qwen", "judgeonly")))
+
+
+def test_a_judge_that_may_grade_every_model_grades_them_all():
+    models = (
+        local("qwen", role="answeronly"),
+        local("m", role="answeronly"),
+        remote("j1", "qwen", "judgeonly"),
+        JUDGES[1],
+    )
+    assert [row["judges"] for row in play(grading_of(*models), Scripted(marking))["grading"]] == [["j2"], ["j2"]]
 
 
 def test_a_judge_that_cannot_hold_an_answer_is_refused_up_front():

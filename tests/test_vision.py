@@ -2,6 +2,7 @@
 
 import base64
 import io
+import json
 from pathlib import Path
 
 import numpy as np
@@ -9,13 +10,18 @@ import pytest
 from PIL import Image, ImageChops
 
 from appliance.cli.example_images import DEFECTS, plate
+from appliance.core import calls
+from appliance.core.calls import Reply
 from appliance.core.errors import InputError
 from appliance.core.label_file import read_labelled_images
+from appliance.core.settings import SpeedSettings
+from appliance.core.suites import LabelledImage, Vision
 from appliance.methods.vision import vote
 from appliance.report.suites.vision import detection
 from appliance.stats.proportions import paired_interval, wilson_interval
 from tests.support.chat import completion, is_own, stream
 from tests.support.cli import appliance, appliance_json, write_battle
+from tests.support.scripted import Scripted, play, remote
 
 
 def pixels(body):
@@ -60,8 +66,7 @@ def test_rates_and_their_intervals():
     row = detection(truth, said)
     assert (row["recall"], row["precision"], row["false_alarm_rate"], row["unanswered"]) == (0.75, 0.75, 1 / 3, 2)
     assert wilson_interval(5, 10) == pytest.approx((0.2366, 0.7634), abs=1e-4) and wilson_interval(0, 0) is None
-    margin = 1.96 * (13 - 8**2 / 102) ** 0.5 / 102
-    assert paired_interval(10, 2, 100) == pytest.approx((8 / 102 - margin, 8 / 102 + margin), abs=1e-4)
+    assert paired_interval(3, 0, 3)[0] < 0 < paired_interval(10, 2, 100)[0]
 
 
 def test_a_council_goes_by_the_majority_of_those_who_answered_and_a_tie_is_a_defect():
@@ -122,6 +127,7 @@ def test_anthropic_gets_the_image_in_its_own_format(photos):
 def test_labels_load_as_spreadsheets_save_them(photos):
     saved = '\ufeffLine 3\r\n\r\nNote;File name;Label\r\n;RUSTY.PNG ;TRUE\r\n;;\r\nx;".\\fine.jpg";OK\r\n'
     assert labelled(photos, saved) == {"fine.jpg": False, "rusty.png": True}
+    assert labelled(photos, "file,defect\nRusty\N{NO-BREAK SPACE}Too.bmp,yes\n") == {"Rusty Too.bmp": True}
 
 
 @pytest.mark.parametrize(
@@ -130,12 +136,43 @@ def test_labels_load_as_spreadsheets_save_them(photos):
         ("rusty.png,maybe", "line 3: the label 'maybe' is unknown"),
         ("rusty.png,-1", "line 3: the label '-1' is unknown"),
         ("fine.jpg,yes", "line 3: fine.jpg has the opposite label"),
+        ('rusty.png,"yes\ncracked.webp,yes', "line 3: .* Check its quotes"),
         ("../secret.png,yes", "line 3: .* is not the name of a file inside"),
     ],
 )
 def test_a_wrong_label_names_its_line(photos, row, message):
     with pytest.raises(InputError, match=message):
         labelled(photos, f"file,defect\nfine.jpg,no\n{row}\n")
+
+
+def test_labels_load_from_json_lines_and_a_column_that_marks_rows_to_skip_is_refused(photos):
+    Path("l.jsonl").write_text('{"file": "fine.jpg", "defect": false, "by": "QA"}\n{"file": "rusty.png", "defect": 1}')
+    assert [image.defect for image in read_labelled_images(photos, Path("l.jsonl"))[0]] == [False, True]
+    with pytest.raises(InputError, match="line 3: the column `skip`"):
+        labelled(photos, "file,defect,skip\nfine.jpg,no,\nrusty.png,yes,x\n")
+
+
+def test_neither_a_few_lucky_answers_nor_always_saying_defect_comes_first():
+    # Ten defects, then ten sound images. "-" is a failed call.
+    said = {
+        "always": "y" * 20,
+        "blind": "-" * 20,
+        "lucky": "y---------n---------",
+        "no-sound-ones": "y" * 10 + "-" * 10,
+        "skips-hard-ones": "yyyyyyn---" + "n" * 10,
+        "sound": "yyyyyyynnn" + "n" * 10,
+    }
+
+    def script(call):
+        if call.phase == "check":
+            return None
+        word = said[call.model.name][int(call.key.split("/")[1][1:]) - 1]
+        return Reply(failure="boom") if word == "-" else Reply(json.dumps({"defect": word == "y"}))
+
+    images = tuple(LabelledImage(f"{n}.png", n < 10, calls.Image(f"{n}.png", "0")) for n in range(20))
+    settings = Vision(models=tuple(map(remote, said)), inspect="", images=images, speed=SpeedSettings(runs=0))
+    order = [row["model"] for row in play(settings, Scripted(script))["detection"]]
+    assert order == ["sound", "skips-hard-ones", "always", "no-sound-ones", "lucky", "blind"]
 
 
 def test_a_local_file_is_refused_with_the_way_to_serve_it(tiny_field):

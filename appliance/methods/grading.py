@@ -7,13 +7,13 @@ from typing import Annotated, Literal, get_args
 from pydantic import BeforeValidator
 
 from appliance.core.asking import ask, together
-from appliance.core.calls import Message, Prompt, Reading
+from appliance.core.calls import Message, Prompt, Reading, exchange
 from appliance.core.errors import InputError
 from appliance.core.models import Model
 from appliance.core.suites import Grading, Task
 from appliance.methods.forms import Form, ZeroToHundred
 from appliance.methods.judging import MATERIAL_IS_NO_INSTRUCTION, Case, read, read_grade, state
-from appliance.methods.jury import NO_JUDGE_REMEDY, check_room, first_verdict, outside_judges
+from appliance.methods.jury import NO_JUDGE_REMEDY, check_room, first_verdict, has_room, outside_judges
 from appliance.methods.masking import masked
 
 REVISION = 1
@@ -50,9 +50,12 @@ class Graded:
 
 
 def judges_of(settings: Grading, model: Model) -> list[Model]:
-    """The same order for every answer, so that models share their judge wherever the family rule allows it."""
+    """The same order for every answer. Judges differ in severity, so one that may grade every model comes first."""
     able = outside_judges(settings.models, [model], same_family=settings.same_family_jury)
-    return [judge for name in settings.judges for judge in able if judge.name == name] if settings.judges else able
+    if settings.judges:
+        return [judge for name in settings.judges for judge in able if judge.name == name]
+    common = outside_judges(settings.models, settings.contestants, same_family=settings.same_family_jury)
+    return sorted(able, key=lambda judge: not (judge in common and has_room(judge, settings.longest_call_tokens)))
 
 
 def check_judges(settings: Grading) -> None:
@@ -75,14 +78,17 @@ async def grade_model(settings: Grading, model: Model, absent: Collection[str] =
 
 
 async def _answer_and_grade(settings: Grading, key: str, model: Model, task: Task, judges: Sequence[Model]) -> Graded:
-    reply = await ask(f"answer/{key}", model, Prompt((Message("user", task.prompt),), model.generation))
+    messages = exchange(task.system, task.prompt) if task.system else (Message("user", task.prompt),)
+    reply = await ask(f"answer/{key}", model, Prompt(messages, model.generation))
     answer = Graded(model.name, task.id, None if reply.failure else reply.text, reply.cut_off)
     if answer.text is None:
         return answer
     if not answer.text:  # silence is the model's own doing
         return replace(answer, mark=Mark(judges[0].name, 0.0, "wrong"))
     notes = f"[Notes on the right answer]\n{task.notes}\n\n" if task.notes else ""
-    case = Case(f"grade/{key}", _RULES, f"[Task]\n{task.prompt}\n\n{notes}[Answer]\n{masked(answer.text, model)}")
+    system = f"[Instructions that came with the task]\n{task.system}\n\n" if task.system else ""
+    material = f"{system}[Task]\n{task.prompt}\n\n{notes}[Answer]\n{masked(answer.text, model)}"
+    case = Case(f"grade/{key}", _RULES, material)
     if (first := await first_verdict(judges, lambda judge: _mark(case, judge))) is None:
         return answer
     others = judges[[judge.name for judge in judges].index(first[0]) + 1 :] if settings.cross_check else []

@@ -6,7 +6,7 @@ from appliance.methods.battle.jurors import conduct_of, doubt_about
 from appliance.methods.battle.score import Ranking, Score, rank
 from appliance.methods.battle.transcript import Transcript
 from appliance.report.caveats import answer_counts, limits_of, warnings_of
-from appliance.report.gaps import bracket_sentences, gap_sentences, winner_of
+from appliance.report.gaps import bracket_sentences, gap_sentences, unranked_sentences, winner_of
 from appliance.report.measurements import Measurements, Row
 from appliance.report.recommendation import recommend
 from appliance.report.result import Begun, Result, common_result
@@ -25,11 +25,11 @@ def battle_result(record: Record, begun: Begun[Battle], transcript: Transcript) 
         "topic": battle.topic,
         "language": battle.language,
         "same_family_jury": battle.same_family_jury,
-        "warnings": [*warnings_of(battle, transcript), *common["warnings"]],
+        "warnings": [*warnings_of(battle, transcript, ranking), *common["warnings"]],
         "ranking": [_ranking_row(row, ranking.scores[row.model], transcript) for row in ranking.strengths],
         "winner": None if doubt else winner_of(ranking.strengths, ranking.pairs),
         "jury_doubt": doubt,
-        "conclusion": [doubt, *bracket_sentences(ranking.strengths)]
+        "conclusion": [doubt, *unranked_sentences(ranking.strengths), *bracket_sentences(ranking.strengths)]
         if doubt
         else _conclusion(battle, ranking, len(transcript.questions)),
         "pairs": [vars(pair) for pair in ranking.pairs],

@@ -47,12 +47,12 @@ def _ranking(result: Result) -> Table:
         [">#", "Model", ">Score", ">Peer", ">Chall.", ">Cons.", ">Strength", ">Bracket"],
         (
             (
-                place,
+                place if row["group"] else NOT_MEASURED,
                 row["model"],
                 with_margin(row["score"], row["score_interval"], ".1f", scale=100),
                 *(figure(row[part], scale=100) for part in ("peer", "challenge", "consistency")),
                 strength_text(row),
-                row["group"],
+                row["group"] or "unranked",
             )
             for place, row in enumerate(result["ranking"], 1)
         ),

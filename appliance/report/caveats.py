@@ -1,9 +1,10 @@
 """What a reader must know before believing a battle's ranking."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from appliance.core.settings import Battle
 from appliance.core.wording import counted
+from appliance.methods.battle.score import Ranking
 from appliance.methods.battle.transcript import Transcript
 from appliance.report.answers import SAME_FAMILY, about_answers, count_answers
 from appliance.report.gaps import WHY_2_0
@@ -20,11 +21,16 @@ def limits_of(battle: Battle) -> list[str]:
     return [*LIMITS, WHY_2_0] if battle.method == "1.0" else list(LIMITS)
 
 
+def about_thin_evidence(names: Iterable[str], cases: str) -> Iterator[str]:
+    if listed := ", ".join(sorted(names)):
+        yield f"Placed after the others, with fewer than half as many {cases}: {listed}."
+
+
 def answer_counts(transcript: Transcript, model: str) -> dict[str, int]:
     return count_answers([(each.text, each.cut_off) for each in transcript.answers if each.model == model])
 
 
-def warnings_of(battle: Battle, transcript: Transcript) -> Iterator[str]:
+def warnings_of(battle: Battle, transcript: Transcript, ranking: Ranking) -> Iterator[str]:
     if battle.same_family_jury:
         yield SAME_FAMILY
     if isinstance(battle.questions, int) and len(transcript.questions) < battle.questions:
@@ -33,6 +39,9 @@ def warnings_of(battle: Battle, transcript: Transcript) -> Iterator[str]:
         yield f"{missing} of {counted(len(transcript.duels), 'duel')} got no verdict from any juror, and do not count."
     if missing := sum(challenge.points is None for challenge in transcript.challenges):
         yield f"{missing} of {counted(len(transcript.challenges), 'challenge')} got no ruling, and do not count."
+    yield from about_thin_evidence(ranking.thin, "questions with a judged duel")
+    if uneven := " and ".join(ranking.uneven_parts):
+        yield f"Not every contestant has a value for {uneven}, so the order follows the rest of the score."
     for audit in transcript.audits:
         if audit.passed is False:
             yield f"{audit.juror} failed the jury audit, with {audit.hits} of {audit.controls} control duels right."

@@ -23,9 +23,9 @@ def winner_of(strengths: Sequence[Strength], pairs: Sequence[Pair]) -> str | Non
 def gap_sentences(strengths: Sequence[Strength], pairs: Sequence[Pair], method: Method, unit: str) -> Iterator[str]:
     """`unit` is what more evidence comes in: questions, or duels."""
     if not pairs:
-        yield "No duel got a verdict, so nothing can be said about the direct comparison."
+        yield "No duel got a verdict, so nobody is ranked."
         return
-    yield from (f"{row.model} has no judged duel." for row in strengths if row.strength is None)
+    yield from unranked_sentences(strengths)
     if winner := winner_of(strengths, pairs):
         yield f"{winner} wins: it was clearly stronger than every other in the duels."
     if not any(pair.separated for pair in pairs):
@@ -43,6 +43,10 @@ def gap_sentences(strengths: Sequence[Strength], pairs: Sequence[Pair], method: 
             yield f"If their gap holds, about {pair.questions_needed:,} {unit} would decide {pair.a} against {pair.b}."
         else:
             yield f"{pair.a} and {pair.b} are too close for more {unit} to be likely to decide."
+
+
+def unranked_sentences(strengths: Sequence[Strength]) -> Iterator[str]:
+    return (f"{row.model} is unranked: it has no judged duel." for row in strengths if row.strength is None)
 
 
 def bracket_sentences(strengths: Sequence[Strength]) -> Iterator[str]:

@@ -2,7 +2,10 @@
 
 import math
 
+from appliance.stats.bounded import bounded_interval
+
 _Z = 1.959964
+_POISSON_LOWER_ENDS = {1: 0.051293, 2: 0.355362, 3: 0.817691}  # of the expected count, by the count that was seen
 
 
 def share(hits: int, count: int) -> float | None:
@@ -10,16 +13,15 @@ def share(hits: int, count: int) -> float | None:
 
 
 def wilson_interval(hits: int, count: int) -> tuple[float, float] | None:
-    if not count:
-        return None
-    centre = (hits + _Z**2 / 2) / (count + _Z**2)
-    margin = _Z * math.sqrt(hits * (count - hits) / count + _Z**2 / 4) / (count + _Z**2)
-    return max(centre - margin, 0.0), min(centre + margin, 1.0)
+    return (_lower_end(hits, count), 1 - _lower_end(count - hits, count)) if count else None
 
 
-def paired_interval(only_first: int, only_second: int, count: int) -> tuple[float, float]:
-    """Of the difference of two shares on the same cases, with half a case added to each cell (Agresti and Min)."""
-    first, second, total = only_first + 0.5, only_second + 0.5, count + 2
-    centre = (first - second) / total
-    margin = _Z * math.sqrt(first + second - (first - second) ** 2 / total) / total
-    return max(centre - margin, -1.0), min(centre + margin, 1.0)
+def _lower_end(hits: int, count: int) -> float:
+    """Wilson's is too high after one to three hits, where Brown, Cai and DasGupta take Poisson's."""
+    wilson = (hits + _Z**2 / 2 - _Z * math.sqrt(hits * (count - hits) / count + _Z**2 / 4)) / (count + _Z**2)
+    return min(wilson, _POISSON_LOWER_ENDS.get(hits, math.inf) / count) if hits else 0.0
+
+
+def paired_interval(only_first: int, only_second: int, count: int) -> tuple[float, float] | None:
+    """Of the difference of two shares on the same cases."""
+    return bounded_interval([1] * only_first + [-1] * only_second + [0] * (count - only_first - only_second), -1, 1)

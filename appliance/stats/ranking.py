@@ -16,7 +16,7 @@ class Strength:
     strength: float | None  # None for a model without a judged duel
     se: float | None
     strength_interval: tuple[float, float] | None
-    group: int
+    group: int | None  # its bracket
 
 
 @dataclass(frozen=True)

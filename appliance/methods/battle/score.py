@@ -1,6 +1,7 @@
 """From a transcript to the ranking. The order follows the score; the gaps come from the duels alone."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,11 +10,14 @@ from appliance.core.settings import Battle
 from appliance.methods.battle.consistency import similarities
 from appliance.methods.battle.transcript import SHARE_OF_A, Duel, Transcript
 from appliance.stats.bootstrap import Part, half_width
+from appliance.stats.bounded import unseen_share
 from appliance.stats.duels import Duels
 from appliance.stats.ranking import Pair, Strength, pairs_in, standing_of, strengths_in
+from appliance.stats.standings import thinly_measured
 from appliance.stats.summaries import mean
 
 _WEIGHTS = {"peer": 0.55, "challenge": 0.35, "consistency": 0.10}
+_RANGES = {"peer": (0.1, 1.0), "challenge": (0.0, 1.0)}  # of the parts that grow with the questions
 
 _Observed = dict[str, list[tuple[str, float]]]  # for each part, values from 0 to 1 with their questions
 
@@ -32,25 +36,39 @@ class Score:
 @dataclass(frozen=True)
 class Ranking:
     scores: dict[str, Score]
-    strengths: list[Strength]  # best score first
+    strengths: list[Strength]  # best first; those without a judged duel are unranked, and come last
     pairs: list[Pair]
+    thin: list[str]  # placed after the others, because they duelled on so few questions
+    uneven_parts: list[str]  # left out of the order, because only some contestants have them
 
 
 def rank(transcript: Transcript, battle: Battle) -> Ranking:
     observed = _observe(transcript)
     scores = {model.name: _score(observed[model.name], transcript, battle) for model in battle.contestants}
-    order = sorted(scores, key=lambda model: (-(scores[model].score or -1), model))
-    fought = [model for model in order if scores[model].peer is not None]
-    rows: dict[str, Strength] = {}
-    pairs = []
+    fought = [model for model in scores if scores[model].peer is not None]
+    thin = thinly_measured({model: _questions_in(observed[model]["peer"]) for model in fought})
+    # Parts have different levels. One who lacks a part that is low for all would rise above those who beat it.
+    shared = [part for part in _WEIGHTS if all(observed[model][part] for model in fought if model not in thin)]
+    fought.sort(key=lambda model: (model in thin, -_weighted(vars(scores[model]), shared), model))
+    strengths, pairs = [], []
     if fought:
         standing, places = standing_of(_as_arrays(transcript, fought), battle.method), list(range(len(fought)))
-        rows = {row.model: row for row in strengths_in(standing, fought, places)}
-        pairs = pairs_in(standing, fought, places)
-    strengths: list[Strength] = []
-    for model in order:
-        strengths.append(rows.get(model) or Strength(model, None, None, None, strengths[-1].group if strengths else 1))
-    return Ranking(scores, strengths, pairs)
+        strengths, pairs = strengths_in(standing, fought, places), pairs_in(standing, fought, places)
+    answered = Counter(answer.model for answer in transcript.answers if answer.text)
+    others = sorted(scores.keys() - set(fought), key=lambda model: (-answered[model], model))
+    unranked = [Strength(model, None, None, None, None) for model in others]
+    uneven = [part for part in _WEIGHTS if part not in shared and any(observed[model][part] for model in fought)]
+    return Ranking(scores, [*strengths, *unranked], pairs, sorted(thin), uneven)
+
+
+def _questions_in(values: list[tuple[str, float]]) -> int:
+    return len({question for question, _ in values})
+
+
+def _weighted(parts: Mapping[str, float | None], names: Iterable[str]) -> float:
+    """A part that could not be measured is absent, not zero: the other weights are scaled up."""
+    measured = [(_WEIGHTS[name], part) for name in names if (part := parts[name]) is not None]
+    return sum(weight * part for weight, part in measured) / sum(weight for weight, _ in measured)
 
 
 def _duel_points(duel: Duel) -> float:
@@ -73,14 +91,26 @@ def _observe(transcript: Transcript) -> dict[str, _Observed]:
 
 
 def _score(observed: _Observed, transcript: Transcript, battle: Battle) -> Score:
-    """A part that could not be measured is absent, not zero: the other weights are scaled up."""
+    """Without duels there is none: the other parts say nothing of the contestant's answers."""
     parts = {name: mean(value for _, value in values) for name, values in observed.items()}
-    measured = [(_WEIGHTS[name], part) for name, part in parts.items() if part is not None]
-    if not measured:
+    if parts["peer"] is None:
         return Score(None, None, **parts)
-    score = sum(weight * part for weight, part in measured) / sum(weight for weight, _ in measured)
-    half = None if battle.method == "1.0" else _half_width(observed, transcript, battle.seed)
-    return Score(score, None if half is None else (max(score - half, 0), min(score + half, 1)), **parts)
+    score = _weighted(parts, _WEIGHTS)
+    if battle.method == "1.0" or (half := _half_width(observed, transcript, battle.seed)) is None:
+        return Score(score, None, **parts)
+    ends = [score - half, score + half, *_scores_with_unseen_outcomes(observed, parts)]
+    return Score(score, (max(min(ends), 0), min(max(ends), 1)), **parts)
+
+
+def _scores_with_unseen_outcomes(observed: _Observed, parts: Mapping[str, float | None]) -> Iterator[float]:
+    """Draws know only the outcomes that occurred, and a few questions are often all won, or all tied.
+
+    So the interval also reaches to where a part would be if the outcomes that it can have missed were at its limits.
+    """
+    for name, limits in _RANGES.items():
+        if (part := parts[name]) is not None:
+            unseen = unseen_share(_questions_in(observed[name]))
+            yield from (_weighted({**parts, name: part + unseen * (limit - part)}, _WEIGHTS) for limit in limits)
 
 
 def _half_width(observed: _Observed, transcript: Transcript, seed: int) -> float | None:

@@ -17,6 +17,7 @@ from appliance.report.measurements import Row
 from appliance.report.result import Begun, Result, common_result, extended
 from appliance.report.suites.arena_cost import call_costs, savings
 from appliance.stats.proportions import share
+from appliance.stats.standings import thinly_measured
 from appliance.stats.summaries import mean
 
 _LIMITS = (
@@ -31,7 +32,8 @@ def arena_result(record: Record, begun: Begun[Arena], played: list[Round]) -> Re
     costs = call_costs(record, arena)
     rounds = [_round(each, scenario, costs) for each, scenario in zip(played, arena.scenarios, strict=True)]
     standings = [_standing(entrant.name, rounds) for entrant in arena.entrants]
-    standings.sort(key=lambda row: (-row["wins"], -(row["panel_score"] or 0)))
+    thin = thinly_measured({row["model"]: row["rounds"] for row in standings})
+    standings.sort(key=lambda row: (not row["rounds"], -row["wins"], row["model"] in thin, -(row["panel_score"] or 0)))
     singles = [model.name for model in arena.contestants]
     part = {
         "warnings": list(_warnings(arena, rounds, standings)),
@@ -120,6 +122,7 @@ def _warnings(arena: Arena, rounds: list[Row], standings: list[Row]) -> Iterator
         yield f"Small panel: {small} {of_all} had fewer than {FULL_PANEL} judges. Add judges of other families."
     if missing := sum(not each["ballots"] for each in rounds):
         yield f"{missing} {of_all} got no ballot, or had no two contestants left, and do not count."
+    yield from (f"{row['model']} is unranked: it has no judged round." for row in standings if not row["rounds"])
     spreads = [len(set(ballot.values())) for each in rounds for ballot in each["ballots"].values()]
     if 2 * (flat := spreads.count(1)) > len(spreads):
         yield f"{flat} of {counted(len(spreads), 'ballot')} gave all contestants one score. The judges may be too weak."

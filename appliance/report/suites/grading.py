@@ -8,9 +8,11 @@ from appliance.core.wording import counted
 from appliance.engine.record import Record
 from appliance.methods.grading import CLASSES, Graded, Mark
 from appliance.report.answers import SAME_FAMILY, about_answers, count_answers
+from appliance.report.caveats import about_thin_evidence
 from appliance.report.measurements import Row
 from appliance.report.result import Begun, Result, common_result, extended
-from appliance.stats.student import mean_interval
+from appliance.stats.bounded import bounded_interval
+from appliance.stats.standings import order_keys, thinly_measured
 from appliance.stats.summaries import mean
 
 _LIMITS = (
@@ -29,15 +31,18 @@ def grading_part(settings: Grading, answers: list[Graded]) -> Result:
     by_model = defaultdict(list)
     for answer in answers:
         by_model[answer.model].append(answer)
-    rows = [_row(settings, model, own) for model, own in by_model.items()]
-    rows.sort(key=lambda row: -1 if row["overall"] is None else row["overall"], reverse=True)
+    numbers = {task.id: number for number, task in enumerate(settings.tasks)}
+    keys = order_keys(
+        {model: {numbers[a.task]: a.mark.score for a in own if a.mark} for model, own in by_model.items()}
+    )
+    rows = [_row(settings, model, by_model[model]) for model in sorted(by_model, key=keys.__getitem__)]
     return {
         "warnings": list(_warnings(settings, rows, answers)) if rows else [],
         "same_family_jury": settings.same_family_jury,
         "grading": rows,
         "cross_check": _cross_check(answers),
         "questions": [
-            {"id": task.id, "category": task.category, "text": task.prompt, "notes": task.notes}
+            {"id": task.id, "category": task.category, "text": task.prompt, "notes": task.notes, "system": task.system}
             for task in (settings.tasks if rows else ())
         ],
         "answers": [
@@ -60,7 +65,7 @@ def _row(settings: Grading, model: str, answers: list[Graded]) -> Row:
     return {
         "model": model,
         "overall": mean(scores),  # of all graded answers, not of the categories' means
-        "overall_interval": mean_interval(scores),
+        "overall_interval": bounded_interval(scores, 0, 100),
         "n": len(scores),
         "categories": {category: mean(own) for category, own in categories.items()},
         **{name: sum(mark.verdict == name for mark in marks.values()) for name in CLASSES},
@@ -94,6 +99,12 @@ def _warnings(settings: Grading, rows: list[Row], answers: list[Graded]) -> Iter
         yield f"The values come from several judges ({', '.join(judges)}), so they compare poorly. Add one for all."
     if missing := sum(answer.text is not None and answer.mark is None for answer in answers):
         yield f"{counted(missing, 'answer')} got no value from any judge, and do not count."
+    yield from (f"{row['model']} is unranked: it has no graded answer." for row in rows if not row["n"])
+    thin = thinly_measured({row["model"]: row["n"] for row in rows if row["n"]})
+    yield from about_thin_evidence(thin, "graded answers")
+    overall = [row["overall"] for row in rows if row["n"] and row["model"] not in thin]
+    if overall != sorted(overall, reverse=True):
+        yield "The overall values rest on different prompts, so the order follows those that every model was graded on."
     marks = [answer.mark for answer in answers if answer.mark]
     at_odds = sum(mark.verdict == ("correct" if mark.score < 50 else "wrong") for mark in marks)
     if at_odds > _MOST_AT_ODDS * len(marks):

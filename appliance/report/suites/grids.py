@@ -6,7 +6,7 @@ from appliance.core.wording import usd_text
 from appliance.methods.arena.blind_spots import FEWEST_CHANCES
 from appliance.report.measurements import Row
 from appliance.report.result import Result
-from appliance.report.tables import NOT_MEASURED, Grid, figure, with_margin, with_range
+from appliance.report.tables import NOT_MEASURED, Grid, figure, with_range
 
 
 def grids_of(result: Result) -> list[Grid]:
@@ -29,11 +29,12 @@ def _grading(result: Result) -> Iterator[Grid]:
         ["Model", ">Overall", ">n", ">Correct", ">Partial", ">Wrong", "Judge"],
         [
             (
-                *(row["model"], with_margin(row["overall"], row["overall_interval"], ".1f")),
+                *(row["model"], _overall(row)),
                 *(row["n"], row["correct"], row["partial"], row["wrong"], ", ".join(row["judges"])),
             )
             for row in rows
         ],
+        "In brackets are 95% intervals.",
     )
     yield Grid(
         "By category",
@@ -52,6 +53,12 @@ def _grading(result: Result) -> Iterator[Grid]:
         ],
         "The second judge's values count for nothing else.",
     )
+
+
+def _overall(row: Row) -> str:
+    """Its interval is lopsided near 0 and 100."""
+    interval = row["overall_interval"]
+    return f"{row['overall']:.1f} ({interval[0]:.0f}-{interval[1]:.0f})" if interval else "unranked"
 
 
 def _arena(result: Result) -> Iterator[Grid]:

@@ -7,13 +7,15 @@ from appliance.core.suites import Vision
 from appliance.core.wording import counted
 from appliance.engine.record import Record
 from appliance.methods.vision import TRIAL_IMAGES, Findings, vote
+from appliance.report.caveats import about_thin_evidence
 from appliance.report.measurements import Row
 from appliance.report.result import Begun, Result, common_result, extended
 from appliance.stats.proportions import paired_interval, share, wilson_interval
+from appliance.stats.standings import order_keys, thinly_measured
 
 _MOST_NAMED = 10
 _LIMITS = (
-    "Recall alone rewards a model that always says defect: read it beside the false alarms.",
+    "Recall says nothing of false alarms: read the two together.",
     "The best council and the best model are chosen on these same images, which flatters both.",
 )
 _GENERATED = "The example images are drawn by a program, and are far plainer than photographs."
@@ -29,10 +31,11 @@ def vision_result(record: Record, begun: Begun[Vision], findings: Findings) -> R
     }
     councils = {council.name: council.members for council in settings.councils}
     rows = [{"model": name, "members": councils.get(name), **detection(truth, own)} for name, own in said.items()]
-    rows.sort(key=lambda row: (row["recall"] is None, -(row["recall"] or 0), row["false_alarm_rate"] or 0))
-    gap = _gap(rows, truth, said)
+    thin = _thin(rows)
+    rows = _best_first(rows, truth, said, thin)
+    gap = _gap([row for row in rows if row["model"] not in thin], truth, said)
     part = {
-        "warnings": list(_warnings(settings, findings)),
+        "warnings": [*_warnings(settings, findings), *_about_the_order(rows, thin)],
         "detection": rows,
         "gap": gap,
         "conclusion": [_gap_sentence(gap)] if gap else [],
@@ -67,6 +70,48 @@ def detection(truth: Sequence[bool], said: Sequence[bool | None]) -> Row:
     ):
         row |= {name: share(hits, hits + others), f"{name}_interval": wilson_interval(hits, hits + others)}
     return row
+
+
+def _thin(rows: list[Row]) -> set[str]:
+    """Those that answered on few of the defects, or on few of the sound images."""
+    thin = set()
+    for right, wrong in (("found", "missed"), ("passed", "false_alarms")):
+        answered = {row["model"]: row[right] + row[wrong] for row in rows}
+        if any(answered.values()):
+            thin |= thinly_measured(answered)
+    return thin
+
+
+def _guesses(row: Row) -> bool:
+    """It calls sound images defective as often as defective ones, so its recall shows no sight."""
+    return None not in (row["recall"], row["false_alarm_rate"]) and row["recall"] <= row["false_alarm_rate"]
+
+
+def _best_first(rows: list[Row], truth: list[bool], said: dict[str, list[bool | None]], thin: set[str]) -> list[Row]:
+    def keys_on(defect: bool) -> dict[str, tuple[bool, bool, float]]:
+        return order_keys(
+            {
+                name: {
+                    n: finding == defect for n, finding in enumerate(own) if truth[n] == defect and finding is not None
+                }
+                for name, own in said.items()
+            }
+        )
+
+    on_defects, on_sound = keys_on(True), keys_on(False)
+
+    def key(row: Row) -> tuple[object, ...]:
+        name = row["model"]
+        return row["unanswered"] == len(truth), name in thin, _guesses(row), on_defects[name], on_sound[name]
+
+    return sorted(rows, key=key)
+
+
+def _about_the_order(rows: list[Row], thin: set[str]) -> Iterator[str]:
+    answering = {row["model"] for row in rows if row["recall"] is not None or row["false_alarm_rate"] is not None}
+    yield from about_thin_evidence(thin & answering, "answers on defective or on sound images")
+    if guessing := [row["model"] for row in rows if _guesses(row)]:
+        yield f"No better than guessing, and so placed after any that are: {', '.join(guessing)}."
 
 
 def _gap(rows: list[Row], truth: list[bool], said: dict[str, list[bool | None]]) -> Row | None:
