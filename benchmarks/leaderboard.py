@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
+import numpy as np
+
 from appliance.engine.record import Record
-from appliance.report.board.digest import Digest, parse_digest, write_digest
+from appliance.report.board.digest import GRADED_ANSWER, Digest, parse_digest, write_digest
 from appliance.report.folder import DIGEST, RECORD, RESULT
 from appliance.store.layout import ggufs_of
 from appliance.store.progress import silent
@@ -31,7 +33,7 @@ def suite(bench: Bench) -> Iterator[Row]:
 
 
 def _years_of_runs(scratch: Path) -> None:
-    """One real cycle and one real arena, repeated at other times with other latencies and winners."""
+    """One real cycle and one real arena, repeated at other times with other latencies, answers and winners."""
     (made := scratch / "made").mkdir()
     with ChatServer() as server:
         models = [server.model(f"m{n}", role="answeronly") for n in range(_MODELS)]
@@ -51,12 +53,21 @@ def _years_of_runs(scratch: Path) -> None:
 
 def _varied(digest: Digest, number: int, chance: random.Random) -> Digest:
     def shuffled(players: list) -> list:
-        return [each._replace(won=not place) for place, each in enumerate(chance.sample(players, len(players)))]
+        order = enumerate(chance.sample(players, len(players)))
+        return [each._replace(won=not place, said=f"{each.said}{number}") for place, each in order]
+
+    def reworded(packed: bytes) -> bytes:
+        answers = np.frombuffer(packed, GRADED_ANSWER).copy()
+        answers["text"] = number
+        return answers.tobytes()
 
     return digest._replace(
         started_at=digest.started_at + number * _SIX_HOURS_S,
         timings=[each._replace(latencies_s=[chance.gauss(8, 1) for _ in range(3)]) for each in digest.timings],
-        games=[game._replace(players=shuffled(game.players)) for game in digest.games],
+        gradings=[each._replace(answers=reworded(each.answers)) for each in digest.gradings],
+        games=[
+            game._replace(setting=f"{game.setting}{number}", players=shuffled(game.players)) for game in digest.games
+        ],
     )
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from appliance.cli.lineups import speed_lineup
-from appliance.cli.runs import start_run
+from appliance.cli.runs import resume_run, start_run
 from appliance.cli.suite_lineups import arena_lineup, cycle_lineup, ping_lineup
 from appliance.report.board.reading import read_runs
 from appliance.report.board.site import Site
@@ -52,6 +52,7 @@ def file_of(server):
             server.model(id, name=name, role="answeronly") for id, name in zip(("strong", "weak"), names, strict=True)
         ]
         tables = {"arena": {"scenarios": "late-parcel"}, "grade": {"per_category": 1}}
+        tables["speed"] = {"runs": 2, "max_tokens": 10}  # the length that the server reports
         return write_battle([*models, server.model(judge, role="judgeonly")], **tables | settings)
 
     return written
@@ -82,7 +83,7 @@ def test_ratings_carry_across_runs_and_names_and_are_the_same_when_rebuilt(file_
     assert [first["mu"], first["sigma"], second["mu"]] == pytest.approx([29.396, 7.171, 20.604], abs=0.002)
     assert first["conservative"] == pytest.approx(29.396 - 3 * 7.171, abs=0.01)
     assert (first["panel_score"], first["live_score"], first["small_panel_games"]) == (0.09, 0.9, 1)
-    run(arena_lineup(file_of(names=("renamed", "weak"))))
+    run(arena_lineup(file_of(names=("renamed", "weak"), arena={"scenarios": "hot-battery"})))
     before = board()
     assert [(row["name"], row["games"]) for row in before["arena"]] == [("renamed", 2), ("weak", 2)]
 
@@ -97,7 +98,7 @@ def test_only_comparable_runs_are_pooled(file_of):
         {},
         {},
         {"judge": "other"},
-        {"speed": {"runs": 2, "max_tokens": 9}, "generation": {"max_tokens": 9}},
+        {"speed": {"runs": 2, "max_tokens": 10, "location": "attic"}, "generation": {"max_tokens": 9}},
     ):
         cycle(file_of(**settings))
     run(arena_lineup(file_of()))
@@ -108,7 +109,7 @@ def test_only_comparable_runs_are_pooled(file_of):
         if table in ("arena", "grading", "speed")
     }
     assert sorted(row["n"] for row in own["speed"]) == [2, 6]
-    assert sorted(row["n"] for row in own["grading"]) == [6, 6, 12]
+    assert sorted(row["n"] for row in own["grading"]) == [6, 6, 6]
     assert [(row["pool"], row["games"]) for row in own["arena"]] == [("A1", 1), ("A2", 1)]
 
 
@@ -146,6 +147,18 @@ def test_a_damaged_folder_is_named_and_skipped(file_of):
     found = appliance_json("leaderboard")
     assert {each["run"] for each in found["skipped"]} == {*(each.name for each in folders[:3]), "copy", "empty"}
     assert len(found["runs"]) == 3 and f"Skipped {folders[1].name}: its record" in appliance("leaderboard").stdout
+
+
+def test_of_two_copies_the_one_whose_failures_were_asked_again_counts(server, file_of):
+    server.trick = lambda exchange, body: (
+        "agent" in str(body) and body["model"] == "weak" and not exchange.send(400, {})
+    )
+    shutil.copytree(first := run(arena_lineup(file_of())), "runs/mended")
+    server.trick = liking_strong
+    resume_run(Path("runs/mended"), max_cost_usd=None, retry_failed=True, offline=True)
+    found = board()
+    assert found["skipped"] == [{"run": first.name, "reason": "it is a copy of mended"}]
+    assert [row["games"] for row in found["arena"]] == [1, 1]
 
 
 def test_export_keeps_text_as_text_and_overwrites_only_its_own(file_of):

@@ -1,5 +1,6 @@
 """The leaderboard as data: flat tables, which the terminal, the pages, JSON and CSV all show."""
 
+import math
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from statistics import median
@@ -15,7 +16,7 @@ Board = dict[str, Any]
 _HEADLINE = {
     "arena": ("pool", "mu", "sigma", "conservative", "games"),
     "grading": ("pool", "overall", "correct", "partial", "wrong"),
-    "speed": ("pool", "p50_s", "n"),
+    "speed": ("pool", "tokens_per_s", "p50_s", "n"),
     "availability": ("recent_error_rate", "high_error_rate"),
 }
 
@@ -47,9 +48,13 @@ def board_of(runs: Runs) -> Board:
         }
         for model, who in known.items()
     ]
+    places = {
+        table: {row["model"]: place for place, row in enumerate(rows) if row is newest[table][row["model"]]}
+        for table, rows in tables.items()
+    }
     return {
         "format": BOARD_FORMAT,
-        "models": sorted(models, key=_headline_order),
+        "models": sorted(models, key=lambda row: _headline_order(row, places)),
         **{
             table: [{"name": names[row["model"]], **row, "last_at": time_text(row["last_at"])} for row in rows]
             for table, rows in tables.items()
@@ -74,11 +79,10 @@ def history_of(runs: Runs, board: Board) -> Board:
                 "run": run,
                 "at": at,
                 "pool": labels[pool],
-                "p50_s": median(latencies),
+                "p50_s": median(latencies) if latencies else None,
                 "tokens_per_s": pace,
             }
             for model, pool, latencies, _, pace, _ in digest.timings
-            if latencies
         ]
         errors += [
             {
@@ -107,10 +111,6 @@ def _labels(table: str, rows: list[Row]) -> Iterator[tuple[str, str]]:
     return ((pool, f"{table[0].upper()}{number}") for number, pool in enumerate(pools, 1))
 
 
-def _headline_order(row: Row) -> tuple[Any, ...]:
-    """By mu and then by grade, within a pool."""
-    places = [
-        (int((row[f"{table}_pool"] or "P999999")[1:]), sign * (row[f"{table}_{key}"] or 0))
-        for table, key, sign in (("arena", "mu", -1), ("grading", "overall", -1), ("speed", "p50_s", 1))
-    ]
-    return (*places, row["name"])
+def _headline_order(row: Row, places: dict[str, dict[str, int]]) -> tuple[Any, ...]:
+    """By its place in the arena, then in grading, then in speed. One that is missing from a table comes after."""
+    return *(places[table].get(row["model"], math.inf) for table in ("arena", "grading", "speed")), row["name"]

@@ -6,10 +6,14 @@ A `model` is an identity, never a name. A `pool` says how something was measured
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+import numpy as np
 from pydantic import ConfigDict, TypeAdapter
 
 from appliance.core.files import write_atomically
 from appliance.report.folder import DIGEST
+
+# Packed, because years of monitoring hold millions. `text` is a hash, and `verdict` a place in CLASSES.
+GRADED_ANSWER = np.dtype([("prompt", "<u2"), ("text", "<u4"), ("millionths", "<u4"), ("verdict", "u1")])
 
 
 class Who(NamedTuple):
@@ -23,7 +27,7 @@ class Who(NamedTuple):
 class Timed(NamedTuple):
     model: str
     pool: str
-    latencies_s: list[float]
+    latencies_s: list[float]  # of replies that were as long as asked
     ttft_s: float | None
     tokens_per_s: float | None
     marks: list[str]
@@ -40,13 +44,14 @@ class Marked(NamedTuple):
     model: str
     settings: str
     pool: str
-    categories: dict[str, tuple[float, int]]  # the sum of the values, and their number
-    classes: tuple[int, int, int]  # correct, partial, wrong
+    categories: dict[str, int]  # how many prompts each has; prompts are numbered in this order
+    answers: bytes  # an array of GRADED_ANSWER
 
 
 class Player(NamedTuple):
     model: str
     settings: str
+    said: str  # a hash of the scenario and its replies
     won: bool
     panel: float  # 0 to 1
     live: float | None  # 0 to 1
@@ -58,14 +63,16 @@ class Player(NamedTuple):
 
 class Game(NamedTuple):
     pool: str
+    setting: str  # a hash of the scenario and the seed
     small_panel: bool
     players: list[Player]
 
 
 class Digest(NamedTuple):
-    format: Literal[1]
+    format: Literal[2]
     started_at: float
     kind: str
+    calls: int
     result_bytes: int
     models: list[Who]
     timings: list[Timed]
@@ -74,7 +81,7 @@ class Digest(NamedTuple):
     games: list[Game]
 
 
-_ADAPTER = TypeAdapter(Digest, config=ConfigDict(allow_inf_nan=False))
+_ADAPTER = TypeAdapter(Digest, config=ConfigDict(allow_inf_nan=False, ser_json_bytes="base64", val_json_bytes="base64"))
 
 
 def write_digest(folder: Path, digest: Digest) -> None:

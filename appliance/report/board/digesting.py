@@ -2,10 +2,12 @@
 
 import hashlib
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from appliance.core.calls import phase_of
+import numpy as np
+
+from appliance.core.calls import Reply, phase_of
 from appliance.core.models import Model, Weights, recorded_fields
 from appliance.core.settings import Settings
 from appliance.core.suites import Contest, Contestant
@@ -14,11 +16,13 @@ from appliance.engine.record import Record
 from appliance.methods import speed
 from appliance.methods.arena.panel import LIVE_SCALE, PANEL_SCALE
 from appliance.methods.grading import CLASSES
-from appliance.report.board.digest import Digest, Game, Marked, Pinged, Player, Timed, Who
+from appliance.report.board.digest import GRADED_ANSWER, Digest, Game, Marked, Pinged, Player, Timed, Who
 from appliance.report.measurements import Row
 from appliance.report.result import Result
 from appliance.report.tables import figure
 from appliance.stats.summaries import mean
+
+_LENGTH_TOLERANCE = 0.05  # servers count the last tokens of a reply differently
 
 
 def digest_of(record: Record, settings: Settings, result: Result, result_bytes: int) -> Digest:
@@ -26,9 +30,10 @@ def digest_of(record: Record, settings: Settings, result: Result, result_bytes: 
     entrants |= {each.name: each for each in settings.entrants} if isinstance(settings, Contest) else {}
     outcomes = _outcomes(result)
     return Digest(
-        format=1,
+        format=2,
         started_at=record.started_at() or 0.0,
         kind=result["kind"],
+        calls=len(record),
         result_bytes=result_bytes,
         models=[_who(entrant, outcomes[name]) for name, entrant in entrants.items()],
         timings=list(_timings(record, result, entrants)),
@@ -86,7 +91,8 @@ def _outcomes(result: Result) -> dict[str, list[str]]:
     said = defaultdict(list)
     for row in result.get("ranking", []):
         field = f"among {len(result['ranking'])} on {result['topic'][:80]}"
-        said[row["model"]].append(f"score {figure(row['score'], scale=100)}, bracket {row['group']} {field}")
+        place = f"score {figure(row['score'], scale=100)}, bracket {row['group']}" if row["group"] else "unranked"
+        said[row["model"]].append(f"{place} {field}")
     for row in result["fidelity"]:
         said[row["model"]].append(f"KL divergence {figure(row['kld'], '.4f')} from {row['reference']}")
     for row in result.get("detection", []):
@@ -96,7 +102,7 @@ def _outcomes(result: Result) -> dict[str, list[str]]:
     for row in result.get("grading", []):
         said[row["model"]].append(f"graded {figure(row['overall'])}")
     for row in result["speed"]:
-        said[row["model"]] += [f"P50 {row['p50_s']:.2f} s"] if row["n"] else []
+        said[row["model"]] += [f"{row['tokens_per_s']:.0f} tokens/s"] if row["tokens_per_s"] else []
     for row in result.get("availability", []):
         said[row["model"]].append(row["error"] or "answered its ping")
     return said
@@ -104,15 +110,24 @@ def _outcomes(result: Result) -> dict[str, list[str]]:
 
 def _timings(record: Record, result: Result, entrants: dict[str, Contestant]) -> Iterator[Timed]:
     if rows := [row for row in result["speed"] if row["n"]]:
-        timed = (call for call in record.calls() if phase_of(call.key) == speed.PHASE and not call.reply.failure)
+        timed = [call for call in record.calls() if phase_of(call.key) == speed.PHASE and not call.reply.failure]
         last_loads = {call.model: call.load_id for call in timed}
         facts: dict[int | None, Row] = {load.id: load.facts for load in record.loads()}
         for row in rows:
             name = row["model"]
             asked = record.request(f"{speed.PHASE}/1/{name}") or {}
             pool = _speed_pool(result["hardware"], facts.get(last_loads[name], {}), asked)
-            figures = row["latencies_s"], row["ttft_p50_s"], row["tokens_per_s"], row["marks"]
+            # A pool is named for a length, and a shorter reply is over sooner without being faster.
+            equal = all(_has_length(c.reply, asked["generation"]["max_tokens"]) for c in timed if c.model == name)
+            latencies = row["latencies_s"] if equal and row["p50_s"] is not None else []
+            figures = latencies, row["ttft_p50_s"], row["tokens_per_s"], row["marks"]
             yield Timed(_identity(entrants[name]), pool, *figures)
+
+
+def _has_length(reply: Reply, tokens: int) -> bool:
+    if reply.output_tokens is None or reply.estimated:
+        return reply.cut_off
+    return abs(reply.output_tokens - tokens) <= _LENGTH_TOLERANCE * tokens
 
 
 def _speed_pool(hardware: Row, facts: Row, asked: Row) -> str:
@@ -130,24 +145,25 @@ def _speed_pool(hardware: Row, facts: Row, asked: Row) -> str:
 
 
 def _gradings(result: Result, entrants: dict[str, Contestant]) -> Iterator[Marked]:
-    categories = {question["id"]: question["category"] for question in result["questions"]}
-    prompts = _hash(sorted((each["category"], each["text"], each["notes"]) for each in result["questions"]))
+    # By content, so that the order of a file's rows changes nothing.
+    contents = {q["id"]: (q["category"], q["text"], q["notes"], q["system"]) for q in result["questions"]}
+    prompts = sorted(contents.values())
+    numbers = {content: number for number, content in enumerate(prompts)}
+    categories = dict(Counter(category for category, *_ in prompts))
     by_judge = defaultdict(list)
     for answer in result["answers"]:
         if mark := answer["mark"]:
-            by_judge[answer["model"], mark["judge"]].append((categories[answer["question"]], mark))
-    for (name, judge_name), marks in by_judge.items():
+            text, value = int(_hash(answer["text"])[:8], 16), round(mark["score"] * 1e6)
+            graded = numbers[contents[answer["question"]]], text, value, CLASSES.index(mark["verdict"])
+            by_judge[answer["model"], mark["judge"]].append(graded)
+    for (name, judge_name), answers in by_judge.items():
         [judge] = entrants[judge_name].members
-        sums: dict[str, tuple[float, int]] = {}
-        for category, mark in marks:
-            total, count = sums.get(category, (0.0, 0))
-            sums[category] = total + mark["score"], count + 1
-        correct, partial, wrong = (sum(mark["verdict"] == each for _, mark in marks) for each in CLASSES)
         # Not by the name that the file gave it, which may change.
         called = f"the file {judge.identity[:12]}" if isinstance(judge.source, Weights) else judge.source.model
-        description: list[object] = [counted(len(categories), "prompt"), f"judged by {called}", _jury(result)]
+        description: list[object] = [counted(len(prompts), "prompt"), f"judged by {called}", _jury(result)]
         pool = _pool(description, prompts, judge.identity, recorded_fields(judge.judging), result["method_revision"])
-        yield Marked(_identity(entrants[name]), _settings(entrants[name]), pool, sums, (correct, partial, wrong))
+        packed = np.array(answers, GRADED_ANSWER).tobytes()
+        yield Marked(_identity(entrants[name]), _settings(entrants[name]), pool, categories, packed)
 
 
 def _jury(result: Result) -> str:
@@ -155,10 +171,12 @@ def _jury(result: Result) -> str:
 
 
 def _game(result: Result, played: Row, entrants: dict[str, Contestant]) -> Game:
+    scenario = played["briefing"], [turn["customer"] for turn in played["turns"]]
     players = [
         Player(
             model=_identity(entrants[name]),
             settings=_settings(entrants[name]),
+            said=_hash(scenario, [turn["replies"][name]["text"] for turn in played["turns"]])[:16],
             won=played["winner"] == name,
             panel=played["means"][name] / PANEL_SCALE,
             live=mean(turn["live"][name] / LIVE_SCALE for turn in played["turns"] if turn["live"]),
@@ -169,4 +187,5 @@ def _game(result: Result, played: Row, entrants: dict[str, Contestant]) -> Game:
         )
         for name in played["order"]
     ]
-    return Game(_pool([_jury(result)], result["method_revision"]), played["small_panel"], players)
+    pool, setting = _pool([_jury(result)], result["method_revision"]), _hash(scenario, result["seed"])[:16]
+    return Game(pool, setting, played["small_panel"], players)

@@ -37,14 +37,15 @@ def headline(board: Board) -> Grid:
             "/".join(figure(row[f"grading_{name}"], ",") for name in ("correct", "partial", "wrong"))
             if row["grading_pool"]
             else NOT_MEASURED,
-            _in_pool(row, "speed", f"{figure(row['speed_p50_s'], '.2f')} (n={row['speed_n']})"),
+            _in_pool(row, "speed", figure(row["speed_tokens_per_s"], ".0f")),
+            f"{row['speed_p50_s']:.2f} (n={row['speed_n']})" if row["speed_n"] else NOT_MEASURED,
             _errors(row["availability_recent_error_rate"], row["availability_high_error_rate"]),
         )
         for row in board["models"]
     ]
     return Grid(
         f"Models, over {counted(len(board['runs']), 'run')}",
-        ["Model", ">Arena mu ±sigma", ">Grade", ">Correct/partial/wrong", ">P50 s", ">Errors"],
+        ["Model", ">Arena mu ±sigma", ">Grade", ">Correct/partial/wrong", ">Tokens/s", ">P50 s", ">Errors"],
         rows,
         "Each value is from the model's latest pool. Compare only values with the same label, such as A1 or G1.",
     )
@@ -92,7 +93,16 @@ def grading(rows: list[Row]) -> Grid:
     categories = list(dict.fromkeys(category for row in rows for category in row["categories"]))
     return Grid(
         "Grading",
-        ["Model", "Pool", "Settings", ">Overall", ">n", ">Runs", *(f">{name.capitalize()}" for name in categories)],
+        [
+            "Model",
+            "Pool",
+            "Settings",
+            ">Overall",
+            ">Prompts",
+            ">n",
+            ">Runs",
+            *(f">{name.capitalize()}" for name in categories),
+        ],
         [
             (
                 *(
@@ -100,6 +110,7 @@ def grading(rows: list[Row]) -> Grid:
                     row["pool"],
                     row["settings"],
                     figure(row["overall"]),
+                    f"{row['prompts']:,}",
                     f"{row['n']:,}",
                     f"{row['runs']:,}",
                 ),
@@ -107,7 +118,7 @@ def grading(rows: list[Row]) -> Grid:
             )
             for row in rows
         ],
-        "Repeated runs ask the same prompts, so a larger n adds little certainty.",
+        "n counts different answers. The order follows the prompts that all models of a pool were graded on.",
     )
 
 
@@ -123,6 +134,7 @@ def speed(rows: list[Row]) -> Grid:
             )
             for row in rows
         ],
+        "The order follows tokens/s. P50, P95 and n are of runs whose replies were as long as the pool says.",
     )
 
 

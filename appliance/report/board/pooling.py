@@ -4,8 +4,11 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from appliance.report.board.digest import Digest, Marked, Pinged, Timed
-from appliance.stats.summaries import percentile
+import numpy as np
+
+from appliance.report.board.digest import GRADED_ANSWER, Digest, Marked, Pinged, Timed
+from appliance.stats.standings import order_keys
+from appliance.stats.summaries import mean, percentile
 
 Row = dict[str, Any]
 E = TypeVar("E")
@@ -25,17 +28,21 @@ def _pooled(
         for entry in entries(digest):
             groups[own := key(entry)].append(entry)
             last_at[own] = digest.started_at
-    return [row(group) | {"runs": len(group), "last_at": last_at[own]} for own, group in groups.items()]
+    return [row(group) | {"last_at": last_at[own]} for own, group in groups.items()]
 
 
 def grading_rows(digests: Iterable[Digest]) -> list[Row]:
     rows = _pooled(digests, lambda digest: digest.gradings, lambda each: each[:3], _grading)
-    return sorted(rows, key=lambda row: -row["overall"])
+    pools: dict[str, dict[int, dict[int, float]]] = defaultdict(dict)
+    for number, row in enumerate(rows):
+        pools[row["pool"]][number] = row.pop("by_prompt")
+    keys = {number: key for values in pools.values() for number, key in order_keys(values).items()}
+    return [rows[number] for number in sorted(keys, key=keys.__getitem__)]
 
 
 def speed_rows(digests: Iterable[Digest]) -> list[Row]:
     rows = _pooled(digests, lambda digest: digest.timings, lambda each: each[:2], _speed)
-    return sorted(rows, key=lambda row: row["p50_s"] or 0)
+    return sorted(rows, key=lambda row: (-(row["tokens_per_s"] or 0), row["p50_s"] or float("inf")))
 
 
 def availability_rows(digests: Iterable[Digest]) -> list[Row]:
@@ -44,18 +51,26 @@ def availability_rows(digests: Iterable[Digest]) -> list[Row]:
 
 
 def _grading(entries: list[Marked]) -> Row:
-    sums: dict[str, float] = defaultdict(float)
-    counts: dict[str, int] = defaultdict(int)
-    for entry in entries:
-        for category, (total, count) in entry.categories.items():
-            sums[category] += total
-            counts[category] += count
-    correct, partial, wrong = map(sum, zip(*(entry.classes for entry in entries), strict=True))
+    """The same answer to a prompt counts once, with its first grade. Each prompt weighs the same."""
+    packed = list(dict.fromkeys(entry.answers for entry in entries))
+    answers = np.frombuffer(b"".join(packed), GRADED_ANSWER)
+    _, firsts = np.unique(answers["prompt"].astype(np.int64) << 32 | answers["text"], return_index=True)
+    run_ends = np.cumsum([len(each) // GRADED_ANSWER.itemsize for each in packed])
+    answers = answers[firsts]
+    counts, sums = np.bincount(answers["prompt"]), np.bincount(answers["prompt"], answers["millionths"])
+    by_prompt = {int(prompt): float(sums[prompt] / counts[prompt] / 1e6) for prompt in np.flatnonzero(counts)}
+    categories, start = {}, 0
+    for category, size in entries[0].categories.items():
+        categories[category] = mean(value for prompt, value in by_prompt.items() if start <= prompt < start + size)
+        start += size
+    correct, partial, wrong = np.bincount(answers["verdict"], minlength=3)[:3].tolist()
     return {
         **{"model": entries[0].model, "settings": entries[0].settings, "pool": entries[0].pool},
-        **{"overall": sum(sums.values()) / (sum(counts.values()) or 1), "n": sum(counts.values())},
+        **{"overall": mean(by_prompt.values()), "n": len(answers), "prompts": len(by_prompt)},
         **{"correct": correct, "partial": partial, "wrong": wrong},
-        "categories": {category: sums[category] / count for category, count in counts.items() if count},
+        "categories": {category: value for category, value in categories.items() if value is not None},
+        "runs": len(np.unique(np.searchsorted(run_ends, firsts, side="right"))),  # that brought a new answer
+        "by_prompt": by_prompt,
     }
 
 
@@ -67,6 +82,7 @@ def _speed(entries: list[Timed]) -> Row:
         "ttft_p50_s": percentile((entry.ttft_s for entry in entries), 50),
         "tokens_per_s": percentile((entry.tokens_per_s for entry in entries), 50),
         "marked_runs": sum(bool(entry.marks) for entry in entries),
+        "runs": len(entries),
     }
 
 
@@ -79,6 +95,7 @@ def _availability(entries: list[Pinged]) -> Row:
         "high_error_rate": sum(recent) >= FEWEST_ERRORS and sum(recent) / len(recent) >= HIGH_ERROR_RATE,
         "response_p50_s": percentile((entry.response_s for entry in entries if not entry.error), 50),
         "last_error": errors[-1] if errors else None,
+        "runs": len(entries),
     }
 
 

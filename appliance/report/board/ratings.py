@@ -1,4 +1,8 @@
-"""Arena reputation: TrueSkill over every judged round, in the order in which the runs began."""
+"""Arena reputation: TrueSkill over every judged round, in the order in which the runs began.
+
+A rating takes each game for new evidence. So two players count against each other only once for a scenario and a
+seed, and only once for the same replies, which is what another seed brings at temperature 0.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -15,17 +19,49 @@ def arena_rows(digests: Iterable[Digest]) -> list[dict[str, Any]]:
     ratings: dict[Key, Rating] = defaultdict(Rating)
     played: dict[Key, list[tuple[Game, Player]]] = defaultdict(list)
     last_at: dict[Key, float] = {}
-    for digest in digests:
-        for game in digest.games:
-            # One file under two names is one player, and its better place counts.
-            players = {(game.pool, each.model, each.settings): each for each in reversed(game.players)}
-            if len(players) > 1:
-                after = rate([ratings[key] for key in players], [not each.won for each in players.values()])
-                for (key, player), rating in zip(players.items(), after, strict=True):
-                    ratings[key], last_at[key] = rating, digest.started_at
-                    played[key].append((game, player))
+    met: dict[tuple[Key, str], set[tuple[Key, str]]] = defaultdict(set)  # a player in a setting, or with what it said
+    for game, at in _latest_games(digests):
+        players = _players(game)
+        fields = {
+            key: tuple(
+                rival
+                for rival, other in players.items()
+                if rival == key
+                or not ((rival, game.setting) in met[key, game.setting] or (rival, other.said) in met[key, own.said])
+            )
+            for key, own in players.items()
+        }
+        # Unless some have met before, all have the same field.
+        after = {
+            field: rate([ratings[key] for key in field], [not players[key].won for key in field])
+            for field in set(fields.values())
+            if len(field) > 1
+        }
+        for key, field in fields.items():
+            met[key, game.setting].update((rival, game.setting) for rival in players)
+            met[key, players[key].said].update((rival, other.said) for rival, other in players.items())
+            last_at[key] = max(at, last_at.get(key, at))
+            if field in after:
+                ratings[key] = after[field][field.index(key)]
+                played[key].append((game, players[key]))
     rows = [_row(key, rating, played[key]) | {"last_at": last_at[key]} for key, rating in ratings.items()]
     return sorted(rows, key=lambda row: (-row["mu"], row["model"]))
+
+
+def _latest_games(digests: Iterable[Digest]) -> list[tuple[Game, float]]:
+    """A round that is played again, also with more players, replaces the earlier one. An endpoint may have changed."""
+    games: dict[tuple[str, frozenset[Key]], tuple[Game, float]] = {}
+    fields: dict[str, set[frozenset[Key]]] = defaultdict(set)
+    for digest in digests:
+        for game in digest.games:
+            games[game.setting, field := frozenset(_players(game))] = game, digest.started_at
+            fields[game.setting].add(field)
+    return [each for (setting, field), each in games.items() if not any(field < other for other in fields[setting])]
+
+
+def _players(game: Game) -> dict[Key, Player]:
+    """One file under two names is one player, and its better place counts."""
+    return {(game.pool, each.model, each.settings): each for each in reversed(game.players)}
 
 
 def _row(key: Key, rating: Rating, games: list[tuple[Game, Player]]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import json
 import os
 import sqlite3
+from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import Any
 from appliance.core.errors import ApplianceError
 from appliance.core.wording import printable
 from appliance.engine.record import Record, looks_whole
-from appliance.report.board.digest import Digest, parse_digest
+from appliance.report.board.digest import GRADED_ANSWER, Digest, parse_digest
 from appliance.report.folder import DIGEST, RECORD, RESULT
 
 
@@ -28,20 +29,25 @@ class _Skipped(Exception):
 
 def read_runs(runs: Path) -> Runs:
     folders = sorted(entry.name for entry in os.scandir(runs) if entry.is_dir()) if runs.exists() else []
-    by_start: dict[tuple[float, str], tuple[str, Digest]] = {}
+    by_start: dict[tuple[float, str], list[tuple[str, Digest]]] = defaultdict(list)
     skipped = {}
     for name in (name for name in folders if not name.startswith(".")):
         try:
             if printable(name) != name:
                 raise _Skipped("its name is not plain text")
             digest = _digest_in(runs / name)
-            if (first := by_start.setdefault((digest.started_at, digest.kind), (name, digest))[0]) != name:
-                raise _Skipped(f"it is a copy of {first}")
+            by_start[digest.started_at, digest.kind].append((name, digest))
         except _Skipped as reason:
             skipped[printable(name)] = str(reason)
         except OSError as error:
             skipped[name] = f"it cannot be read: {error.strerror}"
-    return Runs(dict(by_start[key] for key in sorted(by_start)), skipped)
+    digests = {}
+    for _, copies in sorted(by_start.items()):
+        # After `--retry-failed`, one of them knows more.
+        kept, digest = max(copies, key=lambda copy: copy[1].calls)
+        digests[kept] = digest
+        skipped |= {name: f"it is a copy of {kept}" for name, _ in copies if name != kept}
+    return Runs(digests, dict(sorted(skipped.items())))
 
 
 def _digest_in(folder: Path) -> Digest:
@@ -69,6 +75,8 @@ def _is_closed(digest: Digest) -> bool:
         digest.gradings,
         *(game.players for game in digest.games),
     )
+    if any(not each.answers or len(each.answers) % GRADED_ANSWER.itemsize for each in digest.gradings):
+        return False
     return 0 <= digest.started_at < 2**36 and all(each.model in known for part in parts for each in part)
 
 

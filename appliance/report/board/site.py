@@ -62,9 +62,9 @@ class Site:
         """By model. Pools are never joined in one line."""
         digests, series = self.runs.digests, defaultdict(list)
         for row in self.document["speed_history"]:
-            series[row["model"], f"P50 in seconds, {row['pool']}"].append(
-                (digests[row["run"]].started_at, row["p50_s"])
-            )
+            key, unit = ("tokens_per_s", "Tokens/s") if row["p50_s"] is None else ("p50_s", "P50 in seconds")
+            if row[key] is not None:
+                series[row["model"], f"{unit}, {row['pool']}"].append((digests[row["run"]].started_at, row[key]))
         for row in self.document["error_history"]:
             series[row["model"], "Errors in %"].append((digests[row["run"]].started_at, 100 * row["error_count"]))
         charts = defaultdict(list)
