@@ -40,9 +40,11 @@ def test_a_released_run_gives_its_result_again_and_joins_the_leaderboard(run):
     before = appliance_json("leaderboard")
     assert len(before["runs"]) == 1 and not before["skipped"]
     released = json.loads((run / RESULT).read_text())
-    # The figures stay. The advice drawn from them follows today's rule.
+    # The figures stay. The advice drawn from them follows today's rule, and so do intervals over two questions.
+    for row in released["ranking"]:
+        del row["score_interval"]
     figures = [{key: each[key] for key in ("model", "kld")} for each in released["recommendation"]["candidates"]]
-    released["fidelity"] = [row | {"kld_interval": None} for row in released["fidelity"]]  # two texts are too few
+    released["fidelity"] = [row | {"kld_interval": None} for row in released["fidelity"]]
     assert holds(appliance_json("report", "runs/old"), released | {"recommendation": {"candidates": figures}})
     assert appliance_json("leaderboard") == before
 

@@ -29,12 +29,13 @@ def test_a_kill_after_any_recorded_call_resumes_without_repeating_one():
 
 
 def test_a_broken_speed_cycle_goes_on_from_a_new_warm_up():
-    battle, record, after = battle_of(field(3), questions=1), Record(None), Scripted()
+    battle = battle_of(field(3), questions=("Why?",), speed=SpeedSettings(runs=9))
+    record, after = Record(None), Scripted()
     with pytest.raises(Killed):
         play(battle, Scripted(kill_after=2), record)
     result = play(battle, after, record)
     assert [call.phase for call in after.asked if call.model.name == "m1"][:3] == ["warm-up", "speed", "speed"]
-    assert [row["n"] for row in result["speed"]] == [3, 3, 3]
+    assert [row["n"] for row in result["speed"]] == [9, 9, 9]
 
 
 def test_resume_refuses_a_key_whose_request_has_changed():
