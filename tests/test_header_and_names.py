@@ -14,12 +14,14 @@ from tests.support.tiny_models import write_tiny_model
 
 QUANTS = "Q2_K Q2_K_S Q3_K_L Q4_0 Q4_0_4_8 Q4_K_S Q4_K_M Q6_K Q6_K_L Q8_0"
 QUANTS += " IQ4_XS IQ2_XXS IQ4_NL UD-Q4_K_M UD-Q4_K_XL F16 BF16 MXFP4"
+QUANTS += " Q6_K_P Q8_K_P IQ4_K IQ4_KS IQ4_KSS IQ4_KS_R4 IQ2_KT IQ1_BN TQ1_0 Q4_K_HIFI MXFP4_MOE MXFP4_MOE_BF16"
 PATTERNS = ["{m}-{q}.gguf", "Org_{m}-{q}.gguf", "{m}.{q}.gguf", "{m}_{q}-it.gguf", "{q}/{m}-{q}.gguf", "{q}/{m}.gguf"]
 DECOYS = [
     "mmproj-{m}-{q}.gguf",
     "mtp-{m}-{q}.gguf",
     "MTP/{m}-{q}.gguf",
     "{m}-DFlash-{q}.gguf",
+    "eagle3-{m}-{q}.gguf",
     "{m}-{q}.gguf.md5",
     "imatrix-{q}.gguf",
 ]
@@ -89,6 +91,15 @@ def test_importance_matrix_quants_answer_to_their_plain_name():
     assert quant_of("M.i1-Q4_K_M.gguf") == "i1-q4_k_m"
     assert files_of_quant(["M.i1-Q4_K_M.gguf", "M.imatrix.gguf"], "q4_k_m", "r") == ["M.i1-Q4_K_M.gguf"]
     assert files_of_quant(["M-Q4_K_M-imatrix.gguf"], "q4_k_m", "r") == ["M-Q4_K_M-imatrix.gguf"]
+
+
+@pytest.mark.parametrize("word", ["it", "imat", "imatrix", "v2", "128k", "instruct", "00001"])
+def test_a_word_after_a_label_is_no_part_of_it(word):
+    assert quant_of(f"M_Q4_K_M_{word}.gguf") == "q4_k_m"
+
+
+def test_a_model_whose_own_name_has_a_drafts_word_is_found():
+    assert files_of_quant(["M-DSpark-Q4_0.gguf", "mmproj-Q4_0.gguf"], "q4_0", "r") == ["M-DSpark-Q4_0.gguf"]
 
 
 def test_every_alias_has_a_family():

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 from gguf import GGUFWriter
 
-from appliance.store import hashing
+from appliance.store import hashing, scan
 from appliance.store.header import read_header
 from tests.support.cli import appliance, appliance_json
-from tests.support.hub import sha256
+from tests.support.hub import run, sha256
 from tests.support.tiny_models import CHATML, save, write_tiny_model
 
 
@@ -75,6 +75,22 @@ def test_a_scan_finds_the_hub_cache_lm_studio_and_ollama_and_skips_what_is_broke
     }
     assert len(found["skipped"]) == 1 and "other bytes" in found["skipped"][0]
     assert appliance_json("add", "--scan") == found and statuses() == ["ok"] * 3
+
+
+def test_a_scan_follows_lm_studios_setting_and_ollamas_service_to_their_folders(gguf, tmp_path, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "hf"))
+    monkeypatch.delenv("OLLAMA_MODELS", raising=False)
+    put(tmp_path / "home/.lmstudio/settings.json", json.dumps({"downloadsFolder": str(tmp_path / "disk")}).encode())
+    put(tmp_path / "home/.cache/lm-studio/settings.json", b"{broken")
+    put(tmp_path / "disk/pub/New-GGUF/New-F16.gguf", gguf(1))
+    put(tmp_path / "home/.lmstudio/models/pub/Old-GGUF/Old-F16.gguf", gguf(2))
+    monkeypatch.setattr(scan, "_OLLAMA_UNIT", tmp_path / "ollama.service")
+    put(tmp_path / "ollama.service.d/override.conf", f'[Service]\nEnvironment="OLLAMA_MODELS={tmp_path}/a b"'.encode())
+    put(tmp_path / f"a b/blobs/sha256-{sha256(gguf(3))}", gguf(3))
+    layer = {"mediaType": "application/vnd.ollama.image.model", "digest": f"sha256:{sha256(gguf(3))}"}
+    put(tmp_path / "a b/manifests/host/library/qwen3/8b", json.dumps({"layers": [layer]}).encode())
+    names = [row["name"] for row in json.loads(run("add", "--scan", "--json"))["models"]]
+    assert names == ["pub/new-gguf:f16", "pub/old-gguf:f16", "ollama/qwen3:8b"]
 
 
 def test_verify_reports_every_file_before_it_fails(gguf):
@@ -157,7 +173,7 @@ def test_inspect_shows_the_contents_and_a_label_that_disagrees(real_models):
     assert appliance_json("inspect", real_models["smollm2-135m:q4_k_m"])["label_problems"] == []
     Path("M-Q8_0.gguf").symlink_to(real_models["smollm2-135m:q2_k"])
     shown = appliance("inspect", "M-Q8_0.gguf").stdout
-    assert "the metadata says Q2_K" in shown and "The label is Q8_0, but the layers are mostly" in shown
+    assert shown.startswith("Warning: The label Q8_0 is false: the file is really Q2_K.")
 
 
 @pytest.mark.parametrize(

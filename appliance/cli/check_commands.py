@@ -65,15 +65,18 @@ def verify(
         known = checks.known_from_lock(lock)
         findings = [f if f.expected else checks.matched(f, known, "the lock") for f in findings]
 
-    rows = [{"status": finding.status, **vars(finding)} for finding in map(checks.with_cause, findings)]
+    findings = [checks.with_label_checked(checks.with_cause(finding)) for finding in findings]
+    rows = [{"status": finding.status, **vars(finding)} for finding in findings]
     show({"files": rows}, finding_lines, json_wanted)
     if failed := [finding for finding in findings if finding.status != "ok"]:
-        unknown = all(finding.status == "unknown" for finding in failed) and not (sums or repo)
-        remedy = (
-            "Say what to compare with: --sha256, --sums or --repo." if unknown else "Download the right bytes again"
-        )
-        by_pull = "" if unknown else "." if sha256 or sums or repo else ": appliance pull"
-        raise ApplianceError(f"{len(failed)} of {counted(len(findings), 'file')} did not pass. {remedy}{by_pull}")
+        statuses = {finding.status for finding in failed}
+        if statuses == {"mislabelled"}:
+            remedy = "Rename what is mislabelled, or download the quant that you wanted."
+        elif statuses == {"unknown"} and not (sums or repo):
+            remedy = "Say what to compare with: --sha256, --sums or --repo."
+        else:
+            remedy = f"Download the right bytes again{'.' if sha256 or sums or repo else ': appliance pull'}"
+        raise ApplianceError(f"{len(failed)} of {counted(len(findings), 'file')} did not pass. {remedy}")
 
 
 @click.command()
@@ -91,7 +94,7 @@ def inspect(model: str, against: str | None, json_wanted: bool) -> None:
     from appliance.store.locate import locate_on_disk
 
     found = locate_on_disk(model)
-    document = {"model": model, **vars(contents_of(found.paths, found.families)), "against": None}
+    document = {"model": model, **vars(contents_of(found.paths, found.families, found.quant)), "against": None}
     if against:
         comparison = compare(found.paths, locate_on_disk(against).paths, byte_progress)
         document["against"] = {"model": against, **vars(comparison)}

@@ -61,7 +61,7 @@ def pull(
 def _names_to_pull(model: str | None, quants: tuple[str, ...], file: str | None) -> list[str]:
     from appliance.store.catalogue import source_of
     from appliance.store.lock import read_lock
-    from appliance.store.quants import quant_of
+    from appliance.store.quants import is_named_as_companion, quant_of
 
     if model is None:
         return list(read_lock())
@@ -71,7 +71,8 @@ def _names_to_pull(model: str | None, quants: tuple[str, ...], file: str | None)
     if ":" in model or model.casefold() in read_lock():
         return [model]
     if file:
-        return [f"{model}:{quant_of(file) or Path(file).stem}"]
+        quant = None if is_named_as_companion(file) else quant_of(file)
+        return [f"{model}:{quant or Path(file).stem}"]
     source_of(model)  # an unknown name is the better thing to hear of
     raise InputError(f"Say which quant: appliance pull {model} --quant q4_k_m")
 

@@ -34,6 +34,7 @@ def _row(offer: Offer, survey: Survey, context: int) -> dict[str, Any]:
     return {
         "quant": offer.quant,
         "file": offer.file,
+        "false_label": offer.false_label,
         "size_bytes": offer.size_bytes,
         "memory_bytes": offer.shape.bytes_in_one_memory(Room(1, context)),
         "fits": bool(offload and offload.fits(survey.machine)),
@@ -53,7 +54,8 @@ def fit_summary(result: dict[str, Any]) -> Group:
     quants = [row["quant"] for row in result["quants"]]
     rows = (
         (
-            row["quant"] if quants.count(row["quant"]) == 1 else row["file"],
+            (row["quant"] if quants.count(row["quant"]) == 1 else row["file"])
+            + (f" (really {row['false_label'].true_label})" if row["false_label"] else ""),
             *(size_text(row["size_bytes"]), size_text(row["memory_bytes"])),
             "yes" if row["fits"] else "partly" if row["device"] == "gpu+cpu" else "no",
             row["placement"] or NOT_MEASURED,
@@ -67,6 +69,7 @@ def fit_summary(result: dict[str, Any]) -> Group:
     if any(size < machine.ram_bytes + sum(card.free_bytes for card in machine.cards) for size in too_large):
         remedy += " A shorter --context needs less."
     return Group(
+        *(plain(f"{row['file']}: {row['false_label'].sentence}") for row in result["quants"] if row["false_label"]),
         plain(f"{result['model']} at a context of {result['context']:,}{cut}, with {result['machine']}"),
         "",
         table(["Quant", ">Size", ">Needs", "Fits", "Runs on", ">Slots"], rows),

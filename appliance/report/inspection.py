@@ -16,6 +16,9 @@ _VERDICTS = {
 
 def inspection_lines(found: dict[str, Any]) -> str:
     types = ", ".join(f"{t.type} {t.share:.1%} ({counted(t.tensors, 'tensor')})" for t in found["tensor_types"])
+    label = (found["label"] or found["stated_quant"] or "").upper()
+    if falsehood := found["false_label"]:
+        label = f"{falsehood.label.upper()}, really {falsehood.true_label.upper()}"
     facts = {
         "Name": found["name"].replace("\n", " "),
         "Architecture": found["architecture"].replace("\n", " "),
@@ -25,11 +28,12 @@ def inspection_lines(found: dict[str, Any]) -> str:
         "Size": f"{size_text(found['size_bytes'])} in {counted(found['shards'], 'file')}",
         "Bits per weight": found["bits_per_weight"] and f"{found['bits_per_weight']:.2f}",
         "Tensor types": types,
-        "Label": (found["label"] or found["stated_quant"] or "").upper(),
+        "Label": label,
         "Template SHA256": found["template_sha256"],
     }
-    lines = [f"{name:17}{value or 'none'}" for name, value in facts.items()]
-    lines += [*(f"Warning: {problem}" for problem in found["label_problems"]), *found["notes"]]
+    lines = [f"Warning: {problem}" for problem in found["label_problems"]]
+    lines += [f"{name:17}{value or 'none'}" for name, value in facts.items()]
+    lines += found["notes"]
     if against := found["against"]:
         lines += ["", f"Against {against['model']}: {_VERDICTS[against['verdict']]}."]
         for kind in ("metadata", "template", "tokenizer", "tensors"):

@@ -1,12 +1,18 @@
 """The lock's entries, for people and programs."""
 
+from contextlib import suppress
 from typing import Any
 
-from rich.console import RenderableType
+from rich.console import Group, RenderableType
 
+from appliance.core.errors import InputError
 from appliance.core.wording import size_text
 from appliance.report.tables import NOT_MEASURED, plain, table
+from appliance.store.companions import companion_kind
+from appliance.store.header import Header, read_model_headers
+from appliance.store.labels import false_label
 from appliance.store.layout import ggufs_of
+from appliance.store.locate import locate
 from appliance.store.lock import Entry
 
 
@@ -17,6 +23,9 @@ def entry_rows(entries: dict[str, Entry]) -> list[dict[str, Any]]:
         present = all(file.present for file in files)
         known = present or not entry.recipe
         size = sum(f.path.stat().st_size for f in files) if present else sum(f.size for f in entry.files)
+        headers: list[Header] = []
+        with suppress(InputError, OSError):  # `verify` says what is wrong with such a file
+            headers = read_model_headers([file.path for file in files])
         rows.append(
             {
                 "name": name,
@@ -28,6 +37,8 @@ def entry_rows(entries: dict[str, Entry]) -> list[dict[str, Any]]:
                 "size_bytes": size if known else None,
                 "sha256": [file.sha256 for file in files] if known else [],
                 "paths": [str(file.path) for file in files] if present else [],
+                "false_label": false_label(headers, locate(name, entries).quant),
+                "companion": companion_kind(headers) if headers else None,
             }
         )
     return rows
@@ -36,7 +47,9 @@ def entry_rows(entries: dict[str, Entry]) -> list[dict[str, Any]]:
 def entries_table(document: dict[str, Any]) -> RenderableType:
     if not document["models"]:
         return plain("Nothing is locked in this folder. Start with: appliance pull qwen-27b --quant q4_k_m")
-    return table(
+    warnings = [f"{row['name']}: {row['false_label'].sentence}" for row in document["models"] if row["false_label"]]
+    warnings += [f"{row['name']} is {row['companion']}, not a model." for row in document["models"] if row["companion"]]
+    entries = table(
         ["Name", "Family", ">Size", "SHA256", "In store"],
         (
             (
@@ -49,6 +62,7 @@ def entries_table(document: dict[str, Any]) -> RenderableType:
             for row in document["models"]
         ),
     )
+    return Group(*map(plain, warnings), entries)
 
 
 def pin_change(name: str, before: Entry, after: Entry) -> str:

@@ -5,10 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 from appliance.core.errors import ApplianceError, InputError
-from appliance.store.contents import stated_quant
+from appliance.store.companions import companion_kind
 from appliance.store.hashing import sha256_of
-from appliance.store.header import read_header, read_model_headers
+from appliance.store.header import Header, read_model_headers
 from appliance.store.identity import families_of
+from appliance.store.labels import false_label, stated_quant
 from appliance.store.layout import downloads_of
 from appliance.store.lock import Entry, HashSource, LockedFile, pin, read_lock, refuse_other
 from appliance.store.progress import Progress
@@ -20,12 +21,19 @@ from appliance.store.shelf import is_intact, point_at
 def add_file(path: Path, name: str | None, sha256: str | None, progress: Progress) -> dict[str, Entry]:
     files = {shard: path.with_name(shard) for shard in shard_names(path.name)}
     if name is None:
-        quant = quant_of(path.name) or (path.is_file() and stated_quant(read_header(path))) or "local"
-        name = f"{stem_of(path.name)}:{quant}"
+        name = _name_for(path, read_model_headers(list(files.values())))
     if not name.strip() or not name.isprintable() or name.casefold().endswith(".gguf"):
         raise InputError(f"{name!r} cannot be a lock name. Choose a --name such as my-model:q4_k_m.")
     found = Found(name.strip().casefold(), files, promised={path.name: sha256} if sha256 else None)
     return {found.name: _add(found, progress, promised_by="user")}
+
+
+def _name_for(path: Path, headers: list[Header]) -> str:
+    if kind := companion_kind(headers):
+        raise InputError(f"{path} is {kind}, not a model. To lock it all the same, give it a --name.")
+    stated = stated_quant(headers[0])
+    falsehood = false_label(headers, stated)
+    return f"{stem_of(path.name)}:{quant_of(path.name) or (falsehood.true_label if falsehood else stated) or 'local'}"
 
 
 def add_scanned(progress: Progress) -> Iterator[tuple[str, Entry | ApplianceError]]:
@@ -36,6 +44,8 @@ def add_scanned(progress: Progress) -> Iterator[tuple[str, Entry | ApplianceErro
             found = replace(found, name=f"{found.name}@{(found.commit or 'other')[:8]}")
         seen.add(found.name)
         try:
+            if kind := companion_kind(read_model_headers(list(found.files.values()))):
+                raise InputError(f"it is {kind}, not a model.")
             yield found.name, _add(found, progress, promised_by="hub" if found.commit else "first-use")
         except (ApplianceError, OSError) as error:
             yield found.name, ApplianceError(error)

@@ -7,9 +7,9 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Literal
 
-from appliance.store.contents import type_name
 from appliance.store.hashing import sha256_of
 from appliance.store.header import SkippedArray, Tensor, array_bytes, array_values, read_model_headers, tensor_bytes
+from appliance.store.labels import type_name
 from appliance.store.progress import Advance, Progress
 
 _TEMPLATE_KEY = "tokenizer.chat_template"

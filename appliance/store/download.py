@@ -9,44 +9,41 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-import httpx
+import httpx2
 
 from appliance.core.errors import ApplianceError
 from appliance.store.hashing import chunks_of
+from appliance.store.hub_requests import get, refusal
 from appliance.store.progress import Advance
 
 _CHUNK_BYTES = 4 * 2**20
-_TIMEOUT_S = 60
+_RANGE_BYTES = 8 * 2**30  # the Hub's file servers answer 400 when one request is for too much, which may be 50 GB
 _PAUSES_S = (0, 0.5, 2, 5, 15)  # between attempts that brought nothing new
 
 
 @dataclass(frozen=True)
 class Download:
     url: str
-    headers: dict[str, str]  # httpx drops Authorization when a redirect leaves the origin
+    repository: str
     size: int
     sha256: str | None
-
-
-class Refused(Exception):
-    """The server will not give the file, and asking again will not help."""
-
-    def __init__(self, status: int) -> None:
-        self.status = status
 
 
 class _Broken(Exception):
     pass
 
 
+class _NoRanges(_Broken):
+    pass
+
+
 def download(wanted: Download, target: Path, advance: Advance) -> str:
     """Goes on from what `target` holds, and returns the SHA256. The caller keeps other processes out."""
     partial = _Partial(target, advance)
-    with httpx.Client(follow_redirects=True, timeout=_TIMEOUT_S) as client:
-        _complete(client, wanted, partial)
-        if wanted.sha256 not in (None, partial.sha256) and partial.pieced_together:
-            partial.restart()  # the part from before, or an odd resume, may be what is wrong
-            _complete(client, wanted, partial)
+    _complete(wanted, partial)
+    if wanted.sha256 not in (None, partial.sha256) and partial.pieced_together:
+        partial.restart()  # the part from before, or an odd resume, may be what is wrong
+        _complete(wanted, partial)
     if wanted.sha256 not in (None, partial.sha256):
         partial.path.unlink()
         raise ApplianceError(
@@ -99,15 +96,16 @@ class _Partial:
         self._advance(length)
 
 
-def _complete(client: httpx.Client, wanted: Download, partial: _Partial) -> None:
+def _complete(wanted: Download, partial: _Partial) -> None:
     if partial.length > wanted.size:
         partial.restart()
     partial.pieced_together = partial.length > 0
-    pauses, furthest = iter(_PAUSES_S), partial.length
+    pauses, furthest, ranged = iter(_PAUSES_S), partial.length, True
     while partial.length < wanted.size:
         try:
-            _attempt(client, wanted, partial)
-        except (httpx.HTTPError, _Broken) as error:
+            _attempt(wanted, partial, ranged=ranged)
+        except (httpx2.HTTPError, _Broken) as error:
+            ranged, partial.pieced_together = not isinstance(error, _NoRanges), partial.length > 0
             if partial.length > furthest:
                 pauses, furthest = iter(_PAUSES_S), partial.length
             if (pause := next(pauses, None)) is None:
@@ -118,31 +116,30 @@ def _complete(client: httpx.Client, wanted: Download, partial: _Partial) -> None
             time.sleep(pause)
 
 
-def _attempt(client: httpx.Client, wanted: Download, partial: _Partial) -> None:
-    headers = {**wanted.headers, "Accept-Encoding": "identity"}
-    if partial.length:
-        headers["Range"] = f"bytes={partial.length}-"
-    with client.stream("GET", wanted.url, headers=headers) as response:
+def _attempt(wanted: Download, partial: _Partial, *, ranged: bool) -> None:
+    """Asks for the next range, or for the whole file."""
+    headers, end = {"Accept-Encoding": "identity"}, min(partial.length + _RANGE_BYTES, wanted.size)
+    if ranged:
+        headers["Range"] = f"bytes={partial.length}-{end - 1}"
+    with get(wanted.url, headers) as response:
         status = response.status_code
-        if status in (401, 402, 403, 404, 410, 451):
-            raise Refused(status)
-        if status not in (200, 206, 416):
+        if status >= 500 or status in (408, 409, 425) or (status == 400 and not ranged):
             raise _Broken(f"HTTP {status}")
+        if status not in (200, 206, 416):
+            raise refusal(response, wanted.repository)
         stated = re.match(r"bytes (\d+)-", response.headers.get("Content-Range", ""))
         start = 0 if status == 200 else int(stated[1]) if stated else None
         if start is None or start > partial.length:
-            partial.restart()
-            raise _Broken("the server does not resume")
+            raise _NoRanges("the server does not resume")
         if status == 200 and response.headers.get("Content-Length", str(wanted.size)) != str(wanted.size):
             # A login or error page in the file's place must not cost the gigabytes that we have.
-            raise _Broken(f"the server offers {response.headers['Content-Length']} bytes, not {wanted.size}")
-        partial.pieced_together = partial.length > 0
+            raise _Broken(f"{response.url.host} offers {response.headers['Content-Length']} bytes, not {wanted.size}")
         partial.append(window_of(response, partial.length - start, wanted.size - partial.length))
-    if partial.length < wanted.size:
+    if partial.length < end:
         raise _Broken("the connection ended early")
 
 
-def window_of(response: httpx.Response, skip: int, length: int) -> Iterator[bytes]:
+def window_of(response: httpx2.Response, skip: int, length: int) -> Iterator[bytes]:
     """A server may start earlier than it was asked to, or send more than the file."""
     pending: list[bytes] = []
     held = 0
@@ -156,7 +153,7 @@ def window_of(response: httpx.Response, skip: int, length: int) -> Iterator[byte
             if held >= _CHUNK_BYTES:
                 yield b"".join(pending)
                 pending, held = [], 0
-    except httpx.HTTPError:
+    except httpx2.HTTPError:
         yield b"".join(pending)  # what arrived before the break is still good
         raise
     yield b"".join(pending)

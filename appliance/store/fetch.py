@@ -9,11 +9,12 @@ from appliance.core.errors import ApplianceError, InputError
 from appliance.core.files import holding
 from appliance.core.wording import size_text
 from appliance.store import hub
-from appliance.store.download import Download, Refused, download
+from appliance.store.download import Download, download
 from appliance.store.hashing import remember
 from appliance.store.header import read_header
 from appliance.store.home import home
 from appliance.store.hub import Listing, PublishedFile
+from appliance.store.hub_requests import NotFound
 from appliance.store.layout import download_path
 from appliance.store.lock import HashSource, LockedFile, stays_inside
 from appliance.store.progress import Progress
@@ -83,18 +84,16 @@ def _download(listing: Listing, file: PublishedFile, arrival: Path, progress: Pr
     url = hub.file_url(listing.repository, listing.commit, file.name)
     try:
         with progress(f"Downloading {arrival.name}", file.size) as advance:
-            return download(Download(url, hub.authorization(), file.size, file.sha256), arrival, advance)
-    except Refused as refusal:
+            return download(Download(url, listing.repository, file.size, file.sha256), arrival, advance)
+    except ApplianceError as error:
         with suppress(OSError):
             if not arrival.stat().st_size:
                 arrival.unlink()
-        if refusal.status in (401, 403):
-            raise hub.no_access(listing.repository) from refusal
-        if refusal.status == 402:
-            raise ApplianceError("The Hub's download allowance is used up (HTTP 402). Pull again later.") from refusal
-        raise NoLongerServed(
-            f"{listing.repository} no longer serves {file.name} at commit {listing.commit[:8]}."
-        ) from refusal
+        if isinstance(error, NotFound) and error.code != "RepoNotFound":
+            raise NoLongerServed(
+                f"{listing.repository} no longer serves {file.name} at commit {listing.commit[:8]}."
+            ) from error
+        raise
 
 
 def _admit(arrival: Path, target: Path, sha256: str, name: str) -> None:

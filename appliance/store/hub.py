@@ -1,16 +1,17 @@
 """Asks the Hugging Face Hub what a repository holds."""
 
+import json
 import re
 from dataclasses import dataclass
+from urllib.parse import quote
 
 import httpx2
-from huggingface_hub import HfApi, constants, errors, get_token, hf_hub_url
+from huggingface_hub import HfApi, constants, errors, hf_hub_url
 from huggingface_hub.hf_api import RepoFile
 
 from appliance.core.errors import ApplianceError, InputError
+from appliance.store.hub_requests import NotFound, get, refusal, token_remedy
 from appliance.store.lock import COMMIT_PATTERN
-
-_TIMEOUT_S = 30
 
 
 @dataclass(frozen=True)
@@ -35,43 +36,39 @@ def file_url(repository: str, commit: str, name: str) -> str:
     return hf_hub_url(repository, name, revision=commit)
 
 
-def authorization() -> dict[str, str]:
-    token = get_token()
-    return {"Authorization": f"Bearer {token}"} if token else {}
-
-
-def no_access(repository: str) -> ApplianceError:
-    return ApplianceError(
-        f"{repository} is gated or private. Accept its terms at {constants.ENDPOINT}/{repository}, "
-        "and set HF_TOKEN to a token of that account."
-    )
-
-
 def list_repository(repository: str, revision: str | None = None) -> Listing:
-    api = HfApi()
     try:
-        commit = api.model_info(repository, revision=revision, timeout=_TIMEOUT_S).sha or ""
-        if not re.fullmatch(COMMIT_PATTERN, commit):
-            raise ApplianceError(f"{constants.ENDPOINT} named no commit for {repository}. Check HF_ENDPOINT.")
-        tree = list(api.list_repo_tree(repository, revision=commit, recursive=True))
-    except errors.GatedRepoError as error:
-        raise no_access(repository) from error
-    except (errors.RepositoryNotFoundError, errors.HFValidationError) as error:
-        raise InputError(
-            f"The Hub has no repository {repository}. Check the spelling; a private one needs HF_TOKEN."
-        ) from error
-    except errors.RevisionNotFoundError as error:
-        raise InputError(f"{repository} has no revision {revision}. Check --revision.") from error
+        commit = _commit_of(repository, revision)
+        tree = list(HfApi().list_repo_tree(repository, revision=commit, recursive=True))
+    except NotFound as error:
+        if error.code == "RevisionNotFound":
+            raise InputError(f"{repository} has no revision {revision}. Check --revision.") from error
+        if error.code == "RepoNotFound":
+            raise InputError(
+                f"The Hub has no repository {repository}. Check the spelling; a private one needs {token_remedy()}."
+            ) from error
+        raise
     except errors.HfHubHTTPError as error:
-        status = error.response.status_code
-        remedy = "Check the name and HF_TOKEN." if status in (401, 403, 404) else "Try again later."
-        raise ApplianceError(f"The Hub answered HTTP {status} for {repository}. {remedy}") from error
+        raise refusal(error.response, repository) from error
     except (httpx2.HTTPError, ValueError) as error:
         raise ApplianceError(
-            f"Could not read from {constants.ENDPOINT} ({error}). Check the connection and HF_ENDPOINT."
+            f"Could not read from {constants.ENDPOINT} ({error}). Check the connection, any proxy and HF_ENDPOINT."
         ) from error
     files = {item.path: _published(item) for item in tree if isinstance(item, RepoFile)}
     return Listing(repository, commit, files)
+
+
+def _commit_of(repository: str, revision: str | None) -> str:
+    """The Hub client's `model_info` asks the same, but gives up at a rate limit."""
+    at = f"/revision/{quote(revision, safe='')}" if revision else ""
+    with get(f"{constants.ENDPOINT}/api/models/{repository}{at}") as response:
+        if not response.is_success:
+            raise refusal(response, repository)
+        about = json.loads(response.read())
+    commit = str(about.get("sha")) if isinstance(about, dict) else ""
+    if not re.fullmatch(COMMIT_PATTERN, commit):
+        raise ApplianceError(f"{constants.ENDPOINT} named no commit for {repository}. Check HF_ENDPOINT.")
+    return commit
 
 
 def _published(file: RepoFile) -> PublishedFile:

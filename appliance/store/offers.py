@@ -7,8 +7,10 @@ from pathlib import Path
 from appliance.core.errors import InputError
 from appliance.store import hub
 from appliance.store.catalogue import source_of
+from appliance.store.companions import companion_kind
 from appliance.store.fetch import check_online
 from appliance.store.header import read_model_headers
+from appliance.store.labels import FalseLabel, false_label
 from appliance.store.locate import Located, locate
 from appliance.store.lock import read_lock
 from appliance.store.published_headers import PublishedHeaders
@@ -22,6 +24,7 @@ class Offer:
     file: str
     size_bytes: int
     shape: Shape
+    false_label: FalseLabel | None = None
 
 
 def offers_for(model: str, *, offline: bool) -> list[Offer]:
@@ -38,13 +41,18 @@ def offers_for(model: str, *, offline: bool) -> list[Offer]:
         if entry.repository == source.repository and (found := locate(name, lock)).present
     ]
     if stored and (offline or hub.hub_is_offline() or source.converter):
-        return sorted(map(_on_disk, stored), key=lambda offer: offer.size_bytes)
+        models = [found for found in stored if not companion_kind(read_model_headers(found.paths))]
+        return sorted(map(_on_disk, models or stored), key=lambda offer: offer.size_bytes)
     return offers_of(model, offline=offline)
 
 
 def _on_disk(found: Located) -> Offer:
     size = sum(path.stat().st_size for path in found.paths if path.exists())
-    return Offer(found.quant or found.paths[0].stem, found.reference, size, shape_of(read_model_headers(found.paths)))
+    headers = read_model_headers(found.paths)
+    if kind := companion_kind(headers):
+        raise InputError(f"{found.reference} is {kind}, not a model. Name the model that it belongs to.")
+    quant = found.quant or found.paths[0].stem
+    return Offer(quant, found.reference, size, shape_of(headers), false_label(headers, found.quant))
 
 
 def offers_of(model: str, *, offline: bool, quant: str | None = None) -> list[Offer]:
@@ -58,13 +66,19 @@ def offers_of(model: str, *, offline: bool, quant: str | None = None) -> list[Of
         for first in firsts
         if set(shard_names(first)) <= published.listing.files.keys()
     ]
-    if not whole:
-        raise InputError(f"{repository} has no GGUF file with a quant label. Pull or build one, and name that.")
-    wanted = sorted([each for each in whole if quant in (each[1], each[1].removeprefix("i1-"))] or whole)
-    models = published.headers([first for _, _, first in wanted])
+    wanted = [each for each in whole if quant in (each[1], each[1].removeprefix("i1-"))]
+    if not (offers := _models_among(wanted, published) or _models_among(whole, published)):
+        raise InputError(f"{repository} has no GGUF model with a quant label. Pull or build one, and name that.")
+    return offers
+
+
+def _models_among(files: list[tuple[int, str, str]], published: PublishedHeaders) -> list[Offer]:
+    """Takes each one's size, label and first file."""
+    files = sorted(files)
     return [
-        Offer(label, first, size, shape_of(headers))
-        for (size, label, first), headers in zip(wanted, models, strict=True)
+        Offer(label, first, size, shape_of(headers), false_label(headers, label))
+        for (size, label, first), headers in zip(files, published.headers([each[2] for each in files]), strict=True)
+        if not companion_kind(headers)
     ]
 
 

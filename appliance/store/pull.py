@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
-from appliance.core.errors import ApplianceError
+from appliance.core.errors import ApplianceError, InputError
 from appliance.store import hub
 from appliance.store.build import SMOLLM2_FILES, build
 from appliance.store.catalogue import Source, source_of
+from appliance.store.companions import companion_kind
 from appliance.store.fetch import NoLongerServed, bytes_to_fetch, check_disk, check_online, fetch
 from appliance.store.header import read_header
 from appliance.store.hub import Listing, PublishedFile
@@ -16,8 +17,10 @@ from appliance.store.identity import families_of
 from appliance.store.layout import downloads_of, ggufs_of
 from appliance.store.lock import Entry, Recipe, editing_lock, pin, read_lock, register_lock
 from appliance.store.progress import Progress
+from appliance.store.published_headers import PublishedHeaders
 from appliance.store.quantizer import check_buildable
 from appliance.store.quants import files_named, files_of_quant
+from appliance.store.remove import delete_unneeded
 from appliance.store.shelf import is_intact
 
 
@@ -54,6 +57,7 @@ class Puller:
         self._offline = offline
         self._lock = read_lock()
         self._listing_of = cache(self._list)
+        self._headers: dict[tuple[str, str], PublishedHeaders] = {}  # by repository and commit
         self._plans: list[_Plan] = []
 
     def want(self, wish: Wish) -> None:
@@ -94,6 +98,10 @@ class Puller:
         check_online(self._offline, f"Pulling from {repository}")
         return hub.list_repository(repository, revision)
 
+    def _companion_kind(self, listing: Listing, first: str) -> str | None:
+        published = self._headers.setdefault((listing.repository, listing.commit), PublishedHeaders(listing))
+        return companion_kind(published.headers([first])[0])
+
     def _plan_restoring(self, wish: Wish, entry: Entry) -> _Plan:
         if all(is_intact(file, self._progress) for file in ggufs_of(entry)):
             return _Plan(wish, None, entry)
@@ -121,7 +129,7 @@ class Puller:
         elif file := wish.file or (locked and (recipe or locked.files[0].name in published) and locked.files[0].name):
             names = files_named(published, file, source.repository)
         else:
-            names = files_of_quant(published, quant, source.repository)
+            names = files_of_quant(published, quant, source.repository, partial(self._companion_kind, listing))
         files = {name: listing.files[name] for name in names}
         if wish.sha256:
             files[names[0]] = _as_the_user_states(files[names[0]], wish.sha256)
@@ -148,8 +156,14 @@ class Puller:
         files = fetch(plan.listing, self._progress, self._offline)
         if plan.wish.sha256:
             files[0] = files[0].model_copy(update={"sha256_from": "user"})
-        repository = plan.listing.repository
-        family = plan.family or families_of(read_header(downloads_of(files)[0].path), repository.partition("/")[2])
+        repository, paths = plan.listing.repository, [file.path for file in downloads_of(files)]
+        if not (plan.recipe or plan.wish.file) and (kind := companion_kind([read_header(path) for path in paths])):
+            delete_unneeded(set(paths))
+            raise InputError(
+                f"{files[0].name} in {repository} is {kind}, not a model, and was not locked. "
+                f"See the models that there are: appliance fit {repository}"
+            )
+        family = plan.family or families_of(read_header(paths[0]), repository.partition("/")[2])
         return Entry(
             repository=repository, commit=plan.listing.commit, family=list(family), recipe=plan.recipe, files=files
         )

@@ -2,18 +2,21 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import PurePosixPath
 
 from appliance.core.errors import ApplianceError, InputError
 
 _SHARD = re.compile(r"-(\d{5})-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
+# Publishers and forks keep adding parts, as in Q6_K_P and IQ4_KS_R4. So any short part counts, but for common words.
+_WORD = r"it|v\d+|\d+[bk]|\d\d+|base|chat|fix|gguf|hf|i1|imat|lora|mtp|new|old|qat|test"
 _QUANT = re.compile(
     r"(?<![a-z0-9])(?:(?:ud|i1)-)?"
-    r"(?:[it]?q\d(?:_(?:\d|k|xxs|xs|s|m|l|xl|xxl|nl))*|bf16|fp?16|fp?32|mxfp4(?:_moe)?|nvfp4)(?![a-z0-9])"
+    rf"(?:(?:[ipt]?q\d|(?:mx|nv)fp\d)(?:_(?!(?:{_WORD})(?![a-z0-9]))[a-z0-9]{{1,4}})*|bf16|fp?16|fp?32)(?![a-z0-9])"
 )
-# Projectors, draft models and calibration data carry quant labels too.
-_NOT_A_MODEL = re.compile(r"mmproj|(^|/)(mtp[-_/]|imatrix[^/]*$)|\.imatrix\.gguf$|(^|[-_./])(dflash|draft)([-_./]|$)")
+# Projectors, calibration data and draft heads carry quant labels too. Their usual names spare reading a header.
+_NOT_A_MODEL = re.compile(r"mmproj|(^|/)imatrix[^/]*$|\.imatrix\.gguf$")
+_DRAFT = re.compile(r"(^|/)mtp[-_/]|(^|[-_./])(dflash\d?|dspark|draft|eagle-?3)([-_./]|$)")
 
 
 def quant_of(name: str) -> str | None:
@@ -21,6 +24,15 @@ def quant_of(name: str) -> str | None:
     path = PurePosixPath(name.casefold())
     labels = _QUANT.findall(path.name) or _QUANT.findall(str(path.parent))
     return labels[-1] if labels else None
+
+
+def plain_label(label: str) -> str:
+    """Without the publisher's prefix, and as llama.cpp spells it."""
+    return re.sub(r"^fp(?=16|32)", "f", re.sub(r"^(ud|i1)-", "", label))
+
+
+def is_named_as_companion(name: str) -> bool:
+    return bool(_NOT_A_MODEL.search(name.casefold()) or _DRAFT.search(name.casefold()))
 
 
 def shard_names(name: str) -> list[str]:
@@ -33,20 +45,31 @@ def shard_names(name: str) -> list[str]:
 def models_by_quant(names: Iterable[str]) -> dict[str, list[str]]:
     """For each label, the first file of every model that carries it."""
     found: dict[str, set[str]] = defaultdict(set)
-    for name in names:
-        lower = name.casefold()
-        if lower.endswith(".gguf") and not _NOT_A_MODEL.search(lower) and (quant := quant_of(name)):
+    ggufs = [name for name in names if name.casefold().endswith(".gguf") and not _NOT_A_MODEL.search(name.casefold())]
+    # Where every file has a draft's word in its name, that is the model's own name.
+    for name in [name for name in ggufs if not is_named_as_companion(name)] or ggufs:
+        if quant := quant_of(name):
             found[quant].add(_SHARD.sub(r"-00001-of-\2", name))
     return {quant: sorted(firsts) for quant, firsts in sorted(found.items())}
 
 
-def files_of_quant(names: list[str], quant: str, repository: str) -> list[str]:
+def files_of_quant(
+    names: list[str], quant: str, repository: str, kind_of: Callable[[str], str | None] = lambda first: None
+) -> list[str]:
+    """`kind_of` reads a header, and says what a file is that is no model. It is asked where names leave a doubt."""
     models = models_by_quant(names)
     # A repository of importance-matrix quants prefixes every label with "i1-".
-    candidates = models.get(quant) or models.get(f"i1-{quant}")
+    labels = (quant, f"i1-{quant}")
+    firsts = [first for label in labels for first in models.get(label, [])]
+    in_doubt = len(firsts) > 1 or len({stem_of(first) for each in models.values() for first in each}) > 1
+    whole = [first for first in firsts if in_doubt and set(shard_names(first)) <= set(names)]
+    companions = {first: kind for first in whole if (kind := kind_of(first))}
+    models = {label: left for label, each in models.items() if (left := [f for f in each if f not in companions])}
+    candidates = models.get(labels[0]) or models.get(labels[1])
     if not candidates:
         offer = f"It has: {', '.join(models)}." if models else "It has no GGUF file with a quant label."
-        if any(re.search(r"\.gguf\.part\d", name) and quant_of(name) in (quant, f"i1-{quant}") for name in names):
+        offer += "".join(f" {first} is {kind}, not a model." for first, kind in companions.items())
+        if any(re.search(r"\.gguf\.part\d", name) and quant_of(name) in labels for name in names):
             offer += " That quant is there in raw parts: join them with cat, and lock the result with `appliance add`."
         raise InputError(f"{repository} has no {quant} file. {offer}")
     if len(candidates) > 1:

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from appliance.core.errors import InputError
 from appliance.store.layout import hash_note, paths_of
-from appliance.store.lock import editing_lock, locked_entry, read_lock, registered_locks
+from appliance.store.lock import LOCK_PATH, editing_lock, locked_entry, read_lock, registered_locks
 
 
 @dataclass(frozen=True)
@@ -21,9 +22,13 @@ def remove(names: Sequence[str]) -> Removed:
         gone = {name.casefold(): locked_entry(name, entries) for name in names}
         for name in gone:
             del entries[name]
-    paths = {path for entry in gone.values() for path in paths_of(entry)}
+    return Removed(list(gone), *delete_unneeded({path for entry in gone.values() for path in paths_of(entry)}))
+
+
+def delete_unneeded(paths: set[Path]) -> tuple[int, list[str]]:
+    """Deletes those of the store's files that no folder's lock names. Returns the bytes freed, and what was kept."""
     try:
-        others = [*entries.values(), *(entry for lock in registered_locks() for entry in read_lock(lock).values())]
+        others = [entry for lock in (LOCK_PATH, *registered_locks()) for entry in read_lock(lock).values()]
         needed = {path for entry in others for path in paths_of(entry)}
     except InputError:
         needed = paths  # a lock that cannot be read might need any of them
@@ -40,4 +45,4 @@ def remove(names: Sequence[str]) -> Removed:
             hash_note(path).unlink(missing_ok=True)
             with suppress(OSError):
                 path.parent.rmdir()
-    return Removed(list(gone), freed, kept)
+    return freed, kept

@@ -3,15 +3,20 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from appliance.core.errors import InputError
+from appliance.store.companions import companion_kind
+from appliance.store.header import read_header
 from appliance.store.lock import COMMIT_PATTERN, REPOSITORY_PATTERN
 from appliance.store.quants import models_by_quant, shard_names
 
 _OLLAMA_MODEL_LAYER = "application/vnd.ollama.image.model"
+_OLLAMA_UNIT = Path("/etc/systemd/system/ollama.service")
 
 
 @dataclass(frozen=True)
@@ -48,16 +53,24 @@ def files_elsewhere() -> Iterator[Path]:
 def _models_in(folder: Path, repository: str, commit: str | None) -> Iterator[Found]:
     names = [str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()]
     for quant, firsts in models_by_quant(names).items():
+        # A draft head with the same label must not cost the model its plain name.
+        models = firsts if len(firsts) == 1 else [first for first in firsts if not _is_companion(folder, first)]
         for first in firsts:
             files = {name: folder / name for name in shard_names(first)}
             blobs = {name: path.readlink().name for name, path in files.items() if path.is_symlink()}
             yield Found(
-                name=f"{repository}:{quant if len(firsts) == 1 else Path(first).stem}".casefold(),
+                name=f"{repository}:{quant if models == [first] else Path(first).stem}".casefold(),
                 files=files,
                 repository=repository if re.fullmatch(REPOSITORY_PATTERN, repository) else None,
                 commit=commit,
                 promised={name: blob for name, blob in blobs.items() if commit and re.fullmatch("[0-9a-f]{64}", blob)},
             )
+
+
+def _is_companion(folder: Path, first: str) -> bool:
+    with suppress(OSError, InputError):  # adding it says what is wrong
+        return bool(companion_kind([read_header(folder / name) for name in shard_names(first)]))
+    return False
 
 
 def _ollama_models(root: Path) -> Iterator[Found]:
@@ -84,10 +97,26 @@ def _lm_studio_folders() -> list[Path]:
     homes = [Path.home() / ".lmstudio", Path.home() / ".cache/lm-studio"]
     with suppress(OSError):
         homes.insert(0, Path((Path.home() / ".lmstudio-home-pointer").read_text().strip()))
-    return [folder / "models" for folder in dict.fromkeys(homes)]
+    moved = []
+    for home in homes:
+        with suppress(OSError, ValueError, KeyError, TypeError, RuntimeError):
+            moved.append(home / Path(json.loads((home / "settings.json").read_bytes())["downloadsFolder"]).expanduser())
+    # Models that were downloaded before the move stay where they were.
+    return _readable([*moved, *(home / "models" for home in homes)])
 
 
 def _ollama_folders() -> list[Path]:
-    chosen = [Path(os.environ["OLLAMA_MODELS"])] if os.environ.get("OLLAMA_MODELS") else []
-    usual = [Path.home() / ".ollama/models", Path("/usr/share/ollama/.ollama/models")]
-    return [folder for folder in chosen or usual if os.access(folder, os.R_OK)]
+    chosen = [os.environ.get("OLLAMA_MODELS", "")]
+    # As a service, Ollama has the variable from its unit, and this process does not.
+    for unit in [_OLLAMA_UNIT, *sorted(Path(f"{_OLLAMA_UNIT}.d").glob("*.conf"))]:
+        with suppress(OSError, ValueError):
+            for line in re.findall(r"(?m)^\s*Environment\s*=(.*)", unit.read_text()):
+                pairs = (pair.partition("=") for pair in shlex.split(line))
+                chosen += [value for name, _, value in pairs if name == "OLLAMA_MODELS"]
+    usual = [Path.home() / ".ollama/models", Path("/usr/share/ollama/.ollama/models"), Path("/var/lib/ollama")]
+    return _readable([Path(folder) for folder in chosen if folder] or usual)
+
+
+def _readable(folders: list[Path]) -> list[Path]:
+    """Each once, under whatever names it was given."""
+    return list(dict.fromkeys(folder.resolve() for folder in folders if os.access(folder, os.R_OK)))

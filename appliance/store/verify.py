@@ -10,14 +10,15 @@ from appliance.core.documents import did_you_mean
 from appliance.core.errors import InputError
 from appliance.store.hashing import sha256_of
 from appliance.store.header import read_header
+from appliance.store.labels import FalseLabel, false_label_of
 from appliance.store.layout import ggufs_of
 from appliance.store.lock import Entry
 from appliance.store.progress import Progress
-from appliance.store.quants import shard_names
+from appliance.store.quants import plain_label, quant_of, shard_names
 
 _MOST_COMMITS = 20
 
-Status = Literal["ok", "mismatch", "missing", "unknown"]
+Status = Literal["ok", "mislabelled", "mismatch", "missing", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,17 @@ class Finding:
     sha256: str | None = None  # None: the file is missing or unreadable
     against: str = ""  # whose hash `expected` is, or where none was found
     cause: str | None = None  # what is plainly wrong with a file that does not match
+    known_label: str | None = None  # in the name under which these bytes are published or locked
+    false_label: FalseLabel | None = None
 
     @property
     def status(self) -> Status:
         if self.sha256 is None:
             return "missing"
-        return "unknown" if self.expected is None else "ok" if self.sha256 == self.expected else "mismatch"
+        if self.sha256 != self.expected:
+            return "unknown" if self.expected is None else "mismatch"
+        # Under the label that its publisher gave it, a file is what it claims to be, even if that label is false.
+        return "mislabelled" if self.false_label and _differ(self.false_label.label, self.known_label) else "ok"
 
 
 @dataclass(frozen=True)
@@ -79,6 +85,7 @@ def known_from_lock(lock: dict[str, Entry]) -> list[Known]:
 def known_from_repository(repository: str, revision: str | None, findings: Sequence[Finding]) -> list[Known]:
     """Looks back through the history for as long as some file is not accounted for."""
     from appliance.store import hub
+    from appliance.store.hub_requests import no_access
 
     def known(listing: hub.Listing, when: str) -> list[Known]:
         return [
@@ -92,7 +99,7 @@ def known_from_repository(repository: str, revision: str | None, findings: Seque
 
     listing = hub.list_repository(repository, revision)
     if not (published := known(listing, "commit")) and any(name.endswith(".gguf") for name in listing.files):
-        raise hub.no_access(repository)
+        raise no_access(repository)
     for commit in [] if revision or settled() else hub.earlier_commits(repository, _MOST_COMMITS):
         published += known(hub.list_repository(repository, commit), "the earlier commit")
         if settled():
@@ -107,9 +114,29 @@ def matched(finding: Finding, known: Sequence[Known], where: str, *, names_bind:
     ]
     eligible = namesakes if names_bind and namesakes else [*namesakes, *known]
     same = next((each for each in eligible if each.sha256 == finding.sha256), None)
-    if match := same or next(iter(namesakes), None):
-        return replace(finding, expected=match.sha256, against=match.label)
+    if same:
+        return replace(finding, expected=same.sha256, against=same.label, known_label=quant_of(same.file_name))
+    if namesakes:
+        return replace(finding, expected=namesakes[0].sha256, against=namesakes[0].label)
     return replace(finding, expected=None, against=where)
+
+
+def with_label_checked(finding: Finding) -> Finding:
+    """Against the tensors, and against the name that the same bytes have elsewhere, which tells closer quants apart."""
+    if finding.sha256 is None:
+        return finding
+    shards = [finding.path.with_name(name) for name in shard_names(finding.path.name)]
+    in_lock_name = quant_of(finding.name.rpartition(":")[2]) if finding.name != str(finding.path) else None
+    label, known = in_lock_name or quant_of(finding.path.name), finding.known_label
+    falsehood = false_label_of(shards, label)
+    if not falsehood and label and known and _differ(label, known) and not false_label_of(shards, known):
+        falsehood = FalseLabel(label, known, f"The label {label.upper()} is false: the file is really {known.upper()}.")
+    return replace(finding, false_label=falsehood)
+
+
+def _differ(label: str, other: str | None) -> bool:
+    """A label may leave out parts of another, as q4_k does of ud-q4_k_xl."""
+    return other is not None and not f"{plain_label(other)}_".startswith(f"{plain_label(label)}_")
 
 
 def with_cause(finding: Finding) -> Finding:

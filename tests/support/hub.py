@@ -7,6 +7,10 @@ from collections import defaultdict
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
+from click.testing import CliRunner
+from huggingface_hub import close_session, constants
+
+from appliance.cli import check_commands, rig_commands, store_commands
 from tests.support.servers import Server
 
 PAGE = 3
@@ -19,12 +23,22 @@ def sha256(content):
     return hashlib.sha256(content).hexdigest()
 
 
+def run(*arguments):
+    """A store command in this process, which is many times quicker. Returns its stdout, and raises its error."""
+    commands = {
+        each.name: each for module in (check_commands, rig_commands, store_commands) for each in module.COMMANDS
+    }
+    return CliRunner().invoke(commands[arguments[0]], list(map(str, arguments[1:])), catch_exceptions=False).stdout
+
+
 class Hub:
     def __init__(self):
         self.commits = defaultdict(dict)  # repository -> commit -> name -> sha256; the last is main
         self.blobs = {}  # sha256 -> bytes, or the path of a large file
         self.gated = {}  # repository -> the token that opens it
         self.tricks = []  # one for each of the next downloads: called with the exchange, the bytes and the start
+        self.api_tricks = []  # one for each of the next requests to the Hub itself: called with the exchange
+        self.most_bytes = None  # that the file server gives to one request
         self.downloads = []  # (sha256, first byte)
         self.tokens = {"hub": set(), "cdn": set()}
         self._api, self._cdn = Server(self._answer), Server(self._serve_bytes)
@@ -36,6 +50,24 @@ class Hub:
     def __exit__(self, *_):
         self._api.__exit__()
         self._cdn.__exit__()
+
+    def serve_this_process(self, monkeypatch, tmp_path):
+        """The Hub client reads its variables once, when it is imported."""
+        monkeypatch.setattr(constants, "ENDPOINT", self.url)
+        monkeypatch.setattr(
+            constants, "HUGGINGFACE_CO_URL_TEMPLATE", self.url + "/{repo_id}/resolve/{revision}/{filename}"
+        )
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hf/hub"))
+        monkeypatch.setattr(constants, "HF_TOKEN_PATH", str(tmp_path / "hf/token"))
+        monkeypatch.setattr(constants, "HF_HUB_DISABLE_TELEMETRY", True)
+        close_session()
+        return self
+
+    def use_tls(self, context):
+        for server in (self._api, self._cdn):
+            server.socket = context.wrap_socket(server.socket, server_side=True)
+            server.url = server.url.replace("http:", "https:")
+        self.url = self._api.url
 
     def publish(self, repository, files, hashed=True):
         """Files of many gigabytes that are never downloaded need not be `hashed`."""
@@ -52,6 +84,8 @@ class Hub:
     def _answer(self, exchange):
         url, token = urlsplit(exchange.path), exchange.headers.get("Authorization")
         self.tokens["hub"].add(token)
+        if self.api_tricks:
+            return self.api_tricks.pop(0)(exchange)
         api = re.fullmatch(r"/api/models/([^/]+/[^/]+)(?:/(revision|tree|commits)/([^/]+))?", url.path)
         file = re.fullmatch(r"/([^/]+/[^/]+)/(resolve)/([^/]+)/(.+)", url.path)
         if not (route := api or file):
@@ -96,6 +130,8 @@ class Hub:
         self.downloads.append((digest, start))
         if self.tricks:
             return self.tricks.pop(0)(exchange, content, start)
+        if self.most_bytes and end - start > self.most_bytes:
+            return exchange.send(400, b"<h1>400</h1>")
         partial = {"Content-Range": f"bytes {start}-{end - 1}/{size}"} if "Range" in exchange.headers else {}
         exchange.begin(206 if partial else 200, {"Content-Length": end - start, "ETag": f'"{"e" * 64}"', **partial})
         if exchange.command == "HEAD":
