@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -114,3 +115,14 @@ def test_the_interval_holds_for_few_texts_whose_divergences_are_skewed():
         low, high = _pooled(texts, texts)["kld_interval"]
         held += 0 < low < 1 < high
     assert held >= 920
+
+
+def test_a_false_label_is_the_first_thing_said_and_the_chart_has_the_true_one(tiny_field):
+    appliance("add", "llama.gguf")
+    shutil.copy(appliance_json("quantize", "llama:f16", "--quant", "q4_0")["models"][0]["paths"][0], "x-Q8_0.gguf")
+    Path("text.txt").write_text("Tides.")
+    run = appliance("fidelity", "--reference", "llama:f16", "x-Q8_0.gguf", "--text", "text.txt", "--out", "run")
+    said = "x-Q8_0: The label Q8_0 is false: the file is really Q4_0"
+    assert run.stderr.startswith(said) and run.stdout.startswith(f"Warning: {said}")
+    assert "is false" in Path("run/summary.md").read_text().splitlines()[2]
+    assert ">Q4_0</text>" in (page := Path("run/report.html").read_text()) and ">Q8_0<" not in page

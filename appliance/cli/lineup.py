@@ -11,10 +11,12 @@ from appliance.core.errors import InputError
 from appliance.core.families import families_in, stated_family
 from appliance.core.models import Endpoint, Model, Price, Weights
 from appliance.core.settings import Battle, FidelitySettings, Settings, SpeedSettings
+from appliance.store.companions import companion_kind
 from appliance.store.contents import bits_per_weight
 from appliance.store.guard import checked_files
 from appliance.store.header import read_model_headers
 from appliance.store.identity import base_of, families_of, vocabulary_of
+from appliance.store.labels import false_label
 from appliance.store.locate import Located, locate
 from appliance.store.lock import read_lock, register_lock
 from appliance.store.progress import Progress
@@ -155,6 +157,10 @@ def _weights(table: ModelTable, stated: tuple[str, ...], found: Located) -> Iden
         if not found.pinned:
             raise
         return families, name, weights  # the check against the lock says what happened to it
+    if kind := companion_kind(headers):
+        raise InputError(f"{table.model} is {kind}, which cannot answer a prompt. Name the model's own file.")
+    if falsehood := false_label(headers, found.quant):
+        weights = replace(weights, quant=falsehood.true_label, false_label=falsehood.sentence)
     if not header.text("tokenizer.chat_template"):
         raise InputError(f"{table.model} has no chat template, and none is guessed. Take an instruct model's file.")
     families = families or families_of(header, found.files[0].path.stem)

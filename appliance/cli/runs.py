@@ -49,7 +49,8 @@ def start_run(lineup: Lineup, *, out: Path | None, pull: bool, fresh: bool, offl
         pull_missing(lineup, asked=pull, offline=offline)
         check_lineup(lineup := lineup.after_pulling(), offline)
     check_placement(lineup, offline)  # a model that does not fit is refused before gigabytes are hashed
-    for note in lineup.settings.notes:  # now, since the user may want to stop the run and change its file
+    # Said now, since the user may want to stop the run and change its file.
+    for note in (*lineup.settings.false_labels, *lineup.settings.notes):
         say(note)
     settings = lineup.verified(byte_progress)
     folder = folder_for(settings, lineup.stem, out, fresh)

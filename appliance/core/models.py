@@ -87,6 +87,7 @@ class Weights:
     vocabulary: str | None = None  # a hash of its tokens
     bits_per_weight: float | None = None
     n_cpu_moe: int | None = None
+    false_label: str | None = field(default=None, compare=False)  # says so, where its name lies; `quant` is the truth
     # HOST:PORT of rpc-servers. A run goes on when one has moved, or is taken out of its file.
     rpc: tuple[str, ...] = field(default=(), compare=False)
 

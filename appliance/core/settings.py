@@ -39,12 +39,17 @@ class Settings:
     speed: SpeedSettings = SpeedSettings()
     fidelity: FidelitySettings = FidelitySettings()
     max_cost_usd: float | None = field(default=None, compare=False)  # a run goes on when it is raised
-    notes: tuple[str, ...] = field(default=(), compare=False)  # on what its files are; they lead its warnings
+    notes: tuple[str, ...] = field(default=(), compare=False)  # on which of its files are one model
     outlasts_outages: ClassVar[bool] = False  # a model that cannot be reached fails its calls, and stops nothing
 
     @property
     def contestants(self) -> list[Model]:
         return [model for model in self.models if model.competes]
+
+    @property
+    def false_labels(self) -> list[str]:
+        sources = {model.name: model.source for model in self.models if isinstance(model.source, Weights)}
+        return [f"{name}: {source.false_label}" for name, source in sources.items() if source.false_label]
 
     def is_timed(self, model: Model) -> bool:
         return model.competes and self.speed.runs > 0

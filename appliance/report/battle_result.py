@@ -9,7 +9,7 @@ from appliance.report.caveats import answer_counts, limits_of, warnings_of
 from appliance.report.gaps import bracket_sentences, gap_sentences, unranked_sentences, winner_of
 from appliance.report.measurements import Measurements, Row
 from appliance.report.recommendation import recommend
-from appliance.report.result import Begun, Result, common_result
+from appliance.report.result import Begun, Result, common_result, extended
 from appliance.stats.duels import FEWEST_QUESTIONS
 from appliance.stats.ranking import Strength
 from appliance.stats.summaries import mean
@@ -20,12 +20,11 @@ def battle_result(record: Record, begun: Begun[Battle], transcript: Transcript) 
     common = common_result(record, begun, "battle", battle.method)
     ranking = rank(transcript, battle)
     doubt = doubt_about(transcript) if battle.method == "2.0" else None
-    result = {
-        **common,
+    own = {
         "topic": battle.topic,
         "language": battle.language,
         "same_family_jury": battle.same_family_jury,
-        "warnings": [*warnings_of(battle, transcript, ranking), *common["warnings"]],
+        "warnings": [*warnings_of(battle, transcript, ranking)],
         "ranking": [_ranking_row(row, ranking.scores[row.model], transcript) for row in ranking.strengths],
         "winner": None if doubt else winner_of(ranking.strengths, ranking.pairs),
         "jury_doubt": doubt,
@@ -41,7 +40,7 @@ def battle_result(record: Record, begun: Begun[Battle], transcript: Transcript) 
             for part in ("questions", "answers", "repeats", "duels", "challenges", "grades")
         },
     }
-    measured = Measurements(record)
+    result, measured = extended(common, own), Measurements(record)
     usage = {model.name: measured.usage_of(model) for model in battle.models}
     return {**result, "recommendation": recommend(battle, result, usage)}
 

@@ -38,7 +38,7 @@ def battle_plan(
     coverage = juror_coverage(battle)
     rehearsal = rehearse(play_battle(battle), battle.seed)
     costs = {model.name: _cost(model, rehearsal) for model in battle.models}
-    plans, loads, seconds, warnings = {}, {}, {}, list(battle.notes)
+    plans, loads, seconds, warnings = {}, {}, {}, [*battle.false_labels, *battle.notes]
     for model in battle.models:
         name, workload = model.name, rehearsal.workloads[model.name]
         loads[name] = workload.loads

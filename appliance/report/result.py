@@ -47,7 +47,9 @@ def common_result(record: Record, begun: Begun[S], kind: str, method: str) -> Re
         "appliance": __version__,
         "seed": settings.seed,
         "date": begun.today.isoformat(),
+        "false_labels": settings.false_labels,
         "warnings": [
+            *settings.false_labels,
             *settings.notes,
             *(line for model in settings.models for line in _about(model, measured)),
             *dict.fromkeys(marked),
@@ -68,8 +70,9 @@ def common_result(record: Record, begun: Begun[S], kind: str, method: str) -> Re
 
 
 def extended(result: Result, *parts: Result) -> Result:
-    """The parts' warnings come before the common ones."""
-    warnings = [line for part in (*parts, result) for line in part["warnings"]]
+    """The parts' warnings come before the common ones, but for a false label, which is the first thing to know."""
+    lines = (line for part in (*parts, result) for line in part["warnings"])
+    warnings = list(dict.fromkeys([*result["false_labels"], *lines]))
     return {key: value for part in (result, *parts) for key, value in part.items()} | {"warnings": warnings}
 
 
