@@ -1,36 +1,43 @@
-"""The entry point. Expected errors become one message here; bugs keep their traceback."""
+"""The command line. Expected errors become one message here; bugs keep their traceback."""
 
-import io
-import signal
-import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import click
 
 from appliance import __version__
 from appliance.cli import board_commands, check_commands, rig_commands, run_commands, store_commands, suite_commands
+from appliance.cli.interrupts import interruptible
 from appliance.cli.output import say
+from appliance.cli.streams import prepare_streams
 from appliance.core.errors import ApplianceError
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        prepare_streams()
+        with _errors_as_messages():  # help, the version and completions are written outside any command
+            return super().main(*args, **kwargs)
+
     def invoke(self, ctx: click.Context) -> Any:
-        # A service manager's stop is handled as Ctrl-C is.
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="replace")  # a model's text may not fit the terminal's encoding
-        try:
+        with _errors_as_messages(), interruptible():
             return super().invoke(ctx)
-        except (KeyboardInterrupt, click.Abort) as stop:
-            _exit("\nStopped.", stop, 130)
-        except ApplianceError as error:
-            _exit(f"Error: {error}", error, error.exit_code)
-        except BrokenPipeError:
-            raise  # click ends quietly, as `| head` expects
-        except OSError as error:
-            where = f": {error.filename}" if error.filename else ""
-            _exit(f"Error: {error.strerror or error}{where}. Check the disk and the permissions.", error, 1)
+
+
+@contextmanager
+def _errors_as_messages() -> Iterator[None]:
+    try:
+        yield
+    except (KeyboardInterrupt, click.Abort) as stop:
+        _exit("\nStopped.", stop, 130)
+    except ApplianceError as error:
+        _exit(f"Error: {error}", error, error.exit_code)
+    except BrokenPipeError:
+        raise  # click ends quietly, as `| head` expects
+    except OSError as error:
+        where = f": {error.filename}" if error.filename else ""
+        _exit(f"Error: {error.strerror or error}{where}. Check the disk and the permissions.", error, 1)
 
 
 def _exit(message: str, cause: BaseException, code: int) -> NoReturn:

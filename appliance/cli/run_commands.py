@@ -19,6 +19,7 @@ from appliance.cli.options import (
     vram_option,
 )
 from appliance.cli.output import say, show
+from appliance.core.errors import ApplianceError
 
 if TYPE_CHECKING:
     from appliance.cli.runs import Finished
@@ -148,7 +149,7 @@ def fidelity(
 @click.command()
 @click.argument("run", type=PATH, required=False)
 @click.option("--max-cost-usd", type=click.FloatRange(0, 1e9), metavar="N", help="A new budget for the whole run.")
-@click.option("--retry-failed", is_flag=True, help="Ask failed calls again, and whatever followed from them.")
+@click.option("--retry-failed", is_flag=True, help="Ask failed and unreadable calls again, and whatever followed.")
 @offline_option
 @json_option
 def resume(run: Path | None, max_cost_usd: float | None, retry_failed: bool, offline: bool, json_wanted: bool) -> None:
@@ -192,7 +193,11 @@ def rank(duels: Path, method: "Method", json_wanted: bool) -> None:
 def show_finished(finished: "Finished", json_wanted: bool) -> None:
     from appliance.report.kinds import KINDS
 
-    show(finished.result, KINDS[finished.result["kind"]].summary, json_wanted)
+    try:
+        show(finished.result, KINDS[finished.result["kind"]].summary, json_wanted)
+    except ApplianceError as error:
+        error.add_note(f"The run is finished, and its result is in {finished.folder}.")
+        raise
     if not json_wanted and (command := (finished.result.get("recommendation") or {}).get("command")):
         show(command, str, json_wanted)  # unwrapped, so that it can be copied
     say(f"\nRun folder: {finished.folder} (open report.html)")
