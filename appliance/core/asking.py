@@ -5,7 +5,7 @@ when everything that can be asked has been asked.
 """
 
 import types
-from collections.abc import Coroutine, Generator, Iterable
+from collections.abc import Callable, Coroutine, Generator, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar, overload
 
@@ -30,6 +30,25 @@ class Fork:
     branches: list[Asking[Any]]
 
 
+@dataclass(frozen=True)
+class Alike:
+    items: Sequence[Any]
+    work: Callable[[Any], Asking[Any]]
+    rehearsed: int
+    kind: Callable[[Any], Hashable]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """From here on, only a sample of what is alike is played."""
+
+    weights: dict[str, int]  # gets the number of calls that a key stands for, where that is more than one
+
+
+class IsRehearsal:
+    pass
+
+
 @dataclass(frozen=True, eq=False)
 class Later(Generic[T]):
     """Work that goes on beside the method. Any number of branches may wait for its result, and one must."""
@@ -51,7 +70,14 @@ class News:
     event: object
 
 
-Request = Ask | Fork | Later[Any] | Join | News
+@dataclass(frozen=True)
+class Unusable:
+    """Told of a reply that came, and that the method can do nothing with. `--retry-failed` asks it again."""
+
+    key: str
+
+
+Request = Ask | Fork | Alike | Sampling | IsRehearsal | Later[Any] | Join | News
 
 
 @types.coroutine
@@ -72,6 +98,29 @@ async def begin(work: Asking[T]) -> Later[T]:
 async def tell(event: object) -> None:
     """For whoever watches. It is not recorded, and a resumed run tells it again."""
     await _suspend(News(event))
+
+
+async def alike(
+    items: Sequence[T], work: Callable[[T], Asking[U]], *, rehearsed: int, kind: Callable[[T], Hashable] = type
+) -> list[U]:
+    """`together`, for items that each cost about the same calls.
+
+    A rehearsal plays about `rehearsed` of them. Each stands for others of its `kind`, which get its result.
+    """
+    results: list[U] = await _suspend(Alike(items, work, rehearsed, kind))
+    return results
+
+
+async def sampled(method: Asking[Any], weights: dict[str, int]) -> None:
+    """The method as it is rehearsed. Its result means nothing."""
+    await _suspend(Sampling(weights))
+    await method
+
+
+async def is_rehearsal() -> bool:
+    """For a method that would draw a conclusion from made-up replies that changes what it asks."""
+    answer: bool = await _suspend(IsRehearsal())
+    return answer
 
 
 @overload

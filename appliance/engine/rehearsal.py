@@ -1,4 +1,8 @@
-"""Runs a method against made-up replies, to count its calls and loads without running a model."""
+"""Runs a method against made-up replies, to count its calls and loads without running a model.
+
+Of a large run it plays a sample, in which each call stands for several. The sample depends only on the settings, so a
+dry run and a run place their models alike.
+"""
 
 import json
 import random
@@ -8,7 +12,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Self
 
-from appliance.core.asking import Asking
+from appliance.core.asking import Asking, sampled
 from appliance.core.calls import Call, Reading, Reply, Schema, Scoring
 from appliance.core.models import Model
 from appliance.core.workload import Wave, Workload
@@ -29,6 +33,7 @@ class Rehearsal(Watcher):
         self.workloads: dict[str, Workload] = defaultdict(Workload)
         self.tokens_in: Counter[str] = Counter()
         self.tokens_out: Counter[str] = Counter()
+        self.weights: dict[str, int] = {}
         self._occupied = False
         self._timing: bool | None = None  # whether the latest wave of this load was timed
         self.facts: dict[str, Any] = {}
@@ -38,12 +43,16 @@ class Rehearsal(Watcher):
         """By model, if one load serves timed and batched calls."""
         return {name: workload.loads for name, workload in self.workloads.items()}
 
+    @property
+    def is_sampled(self) -> bool:
+        return bool(self.weights)
+
     def answered(self, call: Call, *, recalled: bool) -> None:
-        self.calls_by_phase[call.phase] += 1
-        self.calls_by_model[call.model.name] += 1
-        tokens_in, tokens_out = _tokens_of(call)
-        self.tokens_in[call.model.name] += tokens_in
-        self.tokens_out[call.model.name] += tokens_out
+        weight, (tokens_in, tokens_out) = self.weights.get(call.key, 1), _tokens_of(call)
+        self.calls_by_phase[call.phase] += weight
+        self.calls_by_model[call.model.name] += weight
+        self.tokens_in[call.model.name] += weight * tokens_in
+        self.tokens_out[call.model.name] += weight * tokens_out
 
     def loading(self, model: Model) -> None:
         self.workloads[model.name].loads += 1
@@ -66,8 +75,8 @@ class Rehearsal(Watcher):
         return True
 
     async def run(self, calls: Sequence[Call]) -> AsyncIterator[dict[str, Reply]]:
-        workload, wave = self.workloads[calls[0].model.name], _wave_of(calls)
-        workload.waves.append(wave)
+        workload, wave = self.workloads[calls[0].model.name], _wave_of(calls, self.weights)
+        workload.waves += [wave] * (self.weights.get(calls[0].key, 1) if wave.timed else 1)
         workload.switches += self._timing not in (None, wave.timed)
         self._timing = wave.timed
         yield {call.key: made_up_reply(call) for call in calls}
@@ -89,10 +98,16 @@ class Rehearsal(Watcher):
     async def aclose(self) -> None: ...
 
 
+class _Unkept(Record):
+    """Storing the replies would take longer than all the rest."""
+
+    def add_replies(self, answered: Sequence[tuple[Call, Reply]], load_id: int | None) -> None: ...
+
+
 def rehearse(method: Asking[Any], seed: int) -> Rehearsal:
     rehearsal = Rehearsal()
-    with Record(None) as record:
-        run_method(method, seed, record, rehearsal, rehearsal)
+    with _Unkept(None) as record:
+        run_method(sampled(method, rehearsal.weights), seed, record, rehearsal, rehearsal)
     return rehearsal
 
 
@@ -116,16 +131,17 @@ def _tokens_of(call: Call) -> tuple[int, int]:
     return stood_in + sum(map(len, texts)) // _CHARACTERS_PER_TOKEN, written + generation.thinking_tokens
 
 
-def _wave_of(calls: Sequence[Call]) -> Wave:
-    tokens = list(map(_tokens_of, calls))
-    writers = [(prompt, output) for prompt, output in tokens if output]
+def _wave_of(calls: Sequence[Call], weights: dict[str, int]) -> Wave:
+    """A timed call is a wave of its own, however many it stands for."""
+    tokens = [(1 if call.prompt.timed else weights.get(call.key, 1), *_tokens_of(call)) for call in calls]
+    writers = [(weight, prompt, output) for weight, prompt, output in tokens if output]
     return Wave(
         timed=calls[0].prompt.timed,
-        calls=len(calls),
-        prompt_tokens=sum(prompt for prompt, _ in tokens),
-        writers=len(writers),
-        output_tokens=sum(output for _, output in writers),
-        writer_tokens=sum(map(sum, writers)),
+        calls=sum(weight for weight, _, _ in tokens),
+        prompt_tokens=sum(weight * prompt for weight, prompt, _ in tokens),
+        writers=sum(weight for weight, _, _ in writers),
+        output_tokens=sum(weight * output for weight, _, output in writers),
+        writer_tokens=sum(weight * (prompt + output) for weight, prompt, output in writers),
     )
 
 

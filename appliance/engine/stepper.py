@@ -1,11 +1,13 @@
 """Steps a method until every branch of it waits for a reply."""
 
-from collections import deque
-from collections.abc import Callable
+import random
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any, Generic, TypeVar
 
-from appliance.core.asking import Ask, Asking, Fork, Join, Later, News
+from appliance.core.asking import Alike, Ask, Asking, Fork, IsRehearsal, Join, Later, News, Sampling
 from appliance.core.calls import Call, Reply
 from appliance.core.seeds import derive_seed
 
@@ -16,7 +18,8 @@ T = TypeVar("T")
 class _Branch:
     coroutine: Asking[Any]
     parent: "_Branch | None" = None
-    place: int = 0
+    places: Sequence[int] = ()  # of its result among its parent's; several only in a rehearsal
+    weight: int = 1  # the number of branches that it stands for
     results: list[Any] = field(default_factory=list)  # of the branches it waits for
     awaited: int = 0
     joined: list["_Branch"] = field(default_factory=list)  # wait for its result, which then stands in `results`
@@ -42,6 +45,8 @@ class Stepper(Generic[T]):
         self._begun: dict[Later[Any], _Branch] = {}
         self._waiting: dict[str, _Branch] = {}
         self._asked: set[str] = set()
+        self._weights: dict[str, int] | None = None  # None: everything is played
+        self._chance = random.Random(0)
 
     def advance(self, replies: dict[str, Reply]) -> list[Call]:
         """Hands the replies to the method, and returns its new calls that the record cannot answer."""
@@ -57,10 +62,17 @@ class Stepper(Generic[T]):
             match request:
                 case Ask():
                     calls += filter(None, [self._ask(branch, request)])
-                case Fork():
-                    self._fork(branch, request)
+                case Fork(branches):
+                    self._fork(branch, [(child, [place]) for place, child in enumerate(branches)])
+                case Alike(items, work):
+                    self._fork(branch, [(work(items[played]), places) for played, places in self._sample(request)])
+                case Sampling(weights):
+                    self._weights = weights
+                    self._runnable.append((branch, None))
+                case IsRehearsal():
+                    self._runnable.append((branch, self._weights is not None))
                 case Later(work):
-                    self._begun[request] = _Branch(work)
+                    self._begun[request] = _Branch(work, weight=branch.weight)
                     self._runnable += [(self._begun[request], None), (branch, None)]
                 case Join(later) if self._begun[later].finished:
                     self._runnable.append((branch, self._begun[later].results[0]))
@@ -76,15 +88,32 @@ class Stepper(Generic[T]):
         for branch, _ in self._runnable:
             branch.coroutine.close()
 
-    def _fork(self, branch: _Branch, fork: Fork) -> None:
-        branch.results, branch.awaited = [None] * len(fork.branches), len(fork.branches)
-        self._runnable.extend((_Branch(child, branch, place), None) for place, child in enumerate(fork.branches))
-        if not fork.branches:
+    def _fork(self, branch: _Branch, children: list[tuple[Asking[Any], list[int]]]) -> None:
+        branch.results, branch.awaited = [None] * sum(len(places) for _, places in children), len(children)
+        self._runnable.extend(
+            (_Branch(child, branch, places, branch.weight * len(places)), None) for child, places in children
+        )
+        if not children:
             self._runnable.append((branch, []))
+
+    def _sample(self, alike: Alike) -> Iterator[tuple[int, list[int]]]:
+        """The place of each item that is played, with those that it stands for: its neighbours of the same kind."""
+        if self._weights is None or len(alike.items) <= alike.rehearsed:
+            yield from ((place, [place]) for place in range(len(alike.items)))
+            return
+        by_kind = defaultdict(list)
+        for place, item in enumerate(alike.items):
+            by_kind[alike.kind(item)].append(place)
+        for places in by_kind.values():
+            parts = min(len(places), max(1, alike.rehearsed // len(by_kind)))
+            for start, end in pairwise(len(places) * part // parts for part in range(parts + 1)):
+                yield places[self._chance.randrange(start, end)], places[start:end]
 
     def _ask(self, branch: _Branch, ask: Ask) -> Call | None:
         assert ask.key not in self._asked, f"{ask.key} was asked twice"
         self._asked.add(ask.key)
+        if self._weights is not None and branch.weight > 1:
+            self._weights[ask.key] = branch.weight
         call = Call(ask.key, ask.model, ask.prompt, derive_seed(self._seed, ask.key))
         if (reply := self._recall(call)) is not None:
             self._runnable.append((branch, reply))
@@ -101,7 +130,8 @@ class Stepper(Generic[T]):
             branch.finished, branch.results = True, [result]
             self._runnable.extend((waiting, result) for waiting in branch.joined)
             return
-        parent.results[branch.place] = result
+        for place in branch.places:
+            parent.results[place] = result
         parent.awaited -= 1
         if not parent.awaited:
             self._runnable.append((parent, parent.results))

@@ -6,7 +6,9 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, WithJsonSchema
 
-from appliance.core.calls import Reply, Schema
+from appliance.core.asking import Unusable, ask, tell
+from appliance.core.calls import Prompt, Reply, Schema
+from appliance.core.models import Model
 
 _MOST_ATTEMPTS = 200  # opening braces that lead nowhere
 
@@ -38,6 +40,12 @@ def object_schema(properties: dict[str, Schema]) -> Schema:
         "required": list(properties),
         "additionalProperties": False,
     }
+
+
+async def ask_to_fill_in(form: type[F], key: str, model: Model, prompt: Prompt, material: str = "") -> F | None:
+    if (filled := filled_in(form, await ask(key, model, prompt), material)) is None:
+        await tell(Unusable(key))
+    return filled
 
 
 def filled_in(form: type[F], reply: Reply, material: str = "") -> F | None:

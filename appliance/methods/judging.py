@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import TypeVar
 
-from appliance.core.asking import ask
+from appliance.core.asking import Unusable, ask, tell
 from appliance.core.calls import Prompt, Reading, Recurring, exchange
 from appliance.core.models import Model
-from appliance.methods.forms import Form, ZeroToTen, filled_in, schema_of
+from appliance.methods.forms import Form, ZeroToTen, ask_to_fill_in, schema_of
 
 F = TypeVar("F", bound=Form)
 
@@ -29,11 +29,16 @@ class Case:
     task: str = ""  # follows the material, where several things are asked about the same
     stem: int = 0  # characters of the material that this juror will be shown again in a later round
 
+    def key_for(self, juror: Model) -> str:
+        return f"{self.key}/{juror.name}"
+
 
 async def read(case: Case, juror: Model, question: str, reading: Reading) -> tuple[float, ...] | None:
     asked = exchange(case.rules, f"{case.material}\n\n{question}"), juror.judging, reading
     prompt = Recurring(*asked, stem=case.stem) if case.stem else Prompt(*asked)
-    return (await ask(f"{case.key}/{juror.name}", juror, prompt)).probabilities
+    if (chances := (await ask(case.key_for(juror), juror, prompt)).probabilities) is None:
+        await tell(Unusable(case.key_for(juror)))
+    return chances
 
 
 async def state(case: Case, juror: Model, form: type[F], shape: str) -> F | None:
@@ -42,7 +47,7 @@ async def state(case: Case, juror: Model, form: type[F], shape: str) -> F | None
         (case.rules, f"{case.material}\n\n{case.task}{wanted}") if case.task else (case.rules + wanted, case.material)
     )
     prompt = Prompt(exchange(*texts), juror.judging, schema_of(form))
-    return filled_in(form, await ask(f"{case.key}/{juror.name}", juror, prompt), case.material)
+    return await ask_to_fill_in(form, case.key_for(juror), juror, prompt, case.material)
 
 
 async def read_grade(case: Case, juror: Model, question: str = "Your grade, 0 to 10?") -> float | None:

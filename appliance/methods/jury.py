@@ -36,15 +36,25 @@ class Jury:
         self.jurors = sorted(jurors, key=lambda juror: juror.name)
         self._trusted = [juror for juror in self.jurors if juror.name not in doubted] or self.jurors
         self._first_turn = derive_seed(seed, "jury")
+        self._barred: dict[str, set[str]] = {}  # jurors by party
+
+    def place_of(self, turn: int) -> int:
+        """Equal for turns that fall to the same juror."""
+        return (self._first_turn + turn) % (len(self._trusted) or 1)
 
     def eligible(self, parties: Sequence[Model], turn: int = 0) -> list[Model]:
         """Those who may judge the parties' work, starting with the one whose turn it is."""
-        first = (self._first_turn + turn) % (len(self._trusted) or 1)
+        first, barred = self.place_of(turn), set().union(*map(self._barred_from, parties))
         # One that failed its audit sits only where no other may.
         for bench in (self._trusted[first:] + self._trusted[:first], self.jurors):
-            if able := [juror for juror in bench if self.may_judge(juror, parties)]:
+            if able := [juror for juror in bench if juror.name not in barred]:
                 return able
         return []
+
+    def _barred_from(self, party: Model) -> set[str]:
+        if party.name not in self._barred:
+            self._barred[party.name] = {juror.name for juror in self.jurors if not self.may_judge(juror, [party])}
+        return self._barred[party.name]
 
     def may_judge(self, juror: Model, parties: Sequence[Model]) -> bool:
         return not any(juror.name == party.name or (self._bars_kin and juror.is_related_to(party)) for party in parties)

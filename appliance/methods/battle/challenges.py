@@ -2,8 +2,9 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
-from appliance.core.asking import ask, together
+from appliance.core.asking import alike, ask, together
 from appliance.core.calls import Prompt, Reading, exchange
 from appliance.core.models import Model
 from appliance.core.seeds import shuffled
@@ -13,6 +14,7 @@ from appliance.methods.forms import Form, ZeroToTen
 from appliance.methods.judging import MATERIAL_IS_NO_INSTRUCTION, Case, read, read_grade, state
 from appliance.methods.jury import first_verdict
 
+_REHEARSED = 512
 _ATTACK = (
     "Examine the answer for errors. Name each real error briefly. If there is none, say that you find no error: "
     "invented criticism counts against you."
@@ -54,7 +56,8 @@ async def make_attacks(rules: Rules, questions: list[Question], answers: list[An
                 for place, attacker in enumerate(rules.contestants)
                 if attacker is not defender
             ]
-    return await together(_attack(rules, attack) for attack in planned)
+    said = await alike(planned, partial(_attack, rules), rehearsed=_REHEARSED, kind=lambda each: each.attacker.name)
+    return [replace(attack, text=text) for attack, text in zip(planned, said, strict=True)]
 
 
 def _passes(rules: Rules, questions: int) -> int:
@@ -63,13 +66,14 @@ def _passes(rules: Rules, questions: int) -> int:
     return math.ceil(wanted / (len(rules.contestants) - 1))
 
 
-async def _attack(rules: Rules, attack: Attack) -> Attack:
+async def _attack(rules: Rules, attack: Attack) -> str | None:
     asked = f"{attack.material}\n\nWhat is wrong in this answer?"
-    return replace(attack, text=await _speak(rules, f"attack/{attack.key}", attack.attacker, _ATTACK, asked))
+    return await _speak(rules, f"attack/{attack.key}", attack.attacker, _ATTACK, asked)
 
 
 async def settle_challenges(rules: Rules, attacks: list[Attack]) -> list[Challenge]:
-    return await together(_defend_and_rule(rules, attack) for attack in attacks)
+    settle = partial(_defend_and_rule, rules)
+    return await alike(attacks, settle, rehearsed=_REHEARSED, kind=lambda attack: attack.defender.name)
 
 
 async def _defend_and_rule(rules: Rules, attack: Attack) -> Challenge:

@@ -3,11 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import cycle
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from appliance.core.asking import Asking, together
+from appliance.core.asking import alike, is_rehearsal, together
 from appliance.core.calls import Reading
 from appliance.core.models import Model
 from appliance.core.seeds import shuffled
@@ -19,6 +20,7 @@ from appliance.methods.judging import MATERIAL_IS_NO_INSTRUCTION, Case, read, st
 from appliance.methods.jury import first_verdict
 
 TIE_MARGIN = 0.05
+_REHEARSED_TOURNAMENTS, _REHEARSED_DUELS = 64, 36  # the latter in each tournament
 
 # A bare "Answer" as the lead left a small juror stuck on one seat, with margins too thin to count.
 _WHICH = Reading("The better answer is Answer", (" A", " B"))
@@ -35,7 +37,7 @@ class Verdict(Form):
 
 
 @dataclass(frozen=True)
-class _Outcome:
+class Outcome:
     winner: Winner
     confidence: float
     margins: tuple[float, ...]
@@ -47,8 +49,13 @@ async def hold_duels(rules: Rules, questions: list[Question], answers: list[Answ
     for answer in answers:
         if answer.text is not None:
             texts[answer.question][answer.model] = answer.text
-    tournaments = (_Tournament(rules, q, number, texts[q.id]).play() for number, q in enumerate(questions))
-    return [duel for duels in await together(tournaments) for duel in duels]
+    tournaments = await alike(
+        range(len(questions)),
+        lambda number: _Tournament(rules, questions[number], number, texts[questions[number].id]).play(),
+        rehearsed=_REHEARSED_TOURNAMENTS,
+        kind=rules.jury.place_of,
+    )
+    return [duel for duels in tournaments for duel in duels]
 
 
 class _Tournament:
@@ -64,37 +71,48 @@ class _Tournament:
             return []
         field = shuffled(self._texts, self._rules.seed, f"seat/{self._question.id}", str)
         rounds, everyone = swiss_rounds(len(field), self._rules.battle.extra_rounds), round_robin(field)
-        if self._rules.as_published or rounds < len(everyone):
+        if not self._rules.as_published and rounds >= len(everyone):
+            return await self._play_rounds(dict(enumerate(everyone, 1)), _REHEARSED_DUELS)
+        self._recurs = len(self._rules.jury.jurors) == 1  # several take turns, and are unloaded in between
+        if rounds * len(everyone[0]) <= _REHEARSED_DUELS or not await is_rehearsal():
             return await self._play_swiss(field, rounds)
-        return await together(duel for n, pairs in enumerate(everyone, 1) for duel in self._round(n, pairs))
+        # A sample of each round gives no standings to pair by, and the search for late pairings is slow.
+        for number, pairs in zip(range(1, rounds + 1), cycle(everyone)):
+            await self._play_rounds({number: pairs}, _REHEARSED_DUELS // rounds)
+        return []
 
     async def _play_swiss(self, field: list[str], rounds: int) -> list[Duel]:
-        self._recurs = len(self._rules.jury.jurors) == 1  # several take turns, and are unloaded in between
         duels: list[Duel] = []
         record = dict.fromkeys(field, 0.0)
+        played: Counter[str] = Counter()
+        met: set[frozenset[str]] = set()
         # The bye goes on from question to question, so that it falls evenly.
         circle = shuffled(field, self._rules.seed, "bye", str)
         first = self._number * rounds % len(circle)
         circle = circle[first:] + circle[:first]
         for number in range(1, rounds + 1):
-            played = Counter(name for duel in duels for name in (duel.a, duel.b))
+            most = max(played.values(), default=0)
             pairs = pair_round(
                 standing=sorted(field, key=lambda name: -record[name]),
-                met={frozenset((duel.a, duel.b)) for duel in duels},
-                byes=[name for name in circle if played[name] == max(played.values(), default=0)],
+                met=met,
+                byes=[name for name in circle if played[name] == most],
                 rematches=self._rules.as_published,
             )
-            for duel in await together(self._round(number, pairs)):
+            played.update(name for pair in pairs for name in pair)
+            met.update(map(frozenset, pairs))
+            for duel in await self._play_rounds({number: pairs}, len(pairs)):
                 duels.append(duel)
                 if duel.winner:
                     record[duel.a] += SHARE_OF_A[duel.winner]
                     record[duel.b] += 1 - SHARE_OF_A[duel.winner]
         return duels
 
-    def _round(self, number: int, pairs: list[Pair]) -> list[Asking[Duel]]:
-        return [self._duel(Duel(self._question.id, number, *pair), place) for place, pair in enumerate(pairs, 1)]
+    async def _play_rounds(self, rounds: dict[int, list[Pair]], rehearsed: int) -> list[Duel]:
+        matches = [(number, *placed) for number, pairs in rounds.items() for placed in enumerate(pairs, 1)]
+        return await alike(matches, lambda match: self._duel(*match), rehearsed=rehearsed)
 
-    async def _duel(self, duel: Duel, place: int) -> Duel:
+    async def _duel(self, number: int, place: int, pair: Pair) -> Duel:
+        duel = Duel(self._question.id, number, *pair)
         first, second = self._texts[duel.a], self._texts[duel.b]
         if not first or not second:
             return replace(duel, winner="a" if first else "b" if second else "tie", confidence=1.0, forfeit=True)
@@ -129,19 +147,19 @@ async def _stated_verdict(case: Case, juror: Model) -> Verdict | None:
     return await state(case, juror, Verdict, '{"winner": "A", "B" or "tie", "confidence": 0 to 1}')
 
 
-async def _judge_once(rules: Rules, key: str, juror: Model, question: Question, a: str, b: str) -> _Outcome | None:
+async def _judge_once(rules: Rules, key: str, juror: Model, question: Question, a: str, b: str) -> Outcome | None:
     if (verdict := await _stated_verdict(_case(rules, key, question, a, b), juror)) is None:
         return None
     winners: dict[str, Winner] = {"A": "a", "B": "b", "tie": "tie"}
-    return _Outcome(winners[verdict.winner], verdict.confidence, (verdict.margin,))
+    return Outcome(winners[verdict.winner], verdict.confidence, (verdict.margin,))
 
 
 async def judge_both_ways(
     rules: Rules, key: str, juror: Model, question: Question, a: str, b: str, *, recurs: bool = False
-) -> _Outcome | None:
+) -> Outcome | None:
     recurs = recurs and rules.spares(juror)
     if a == b and rules.spares(juror):  # both orders are one prompt, so their margins would cancel exactly
-        return _Outcome("tie", 0.0, ())
+        return Outcome("tie", 0.0, ())
     forward, backward = await together(
         _margin(rules, _case(rules, f"{key}/ab", question, a, b, recurs=recurs), juror),
         _margin(rules, _case(rules, f"{key}/ba", question, b, a, recurs=recurs), juror),
@@ -150,7 +168,7 @@ async def judge_both_ways(
         return None
     margin = round((forward - backward) / 2, 12)  # so that stated confidences of 0.9 and 0.8 make 0.05
     winner: Winner = "tie" if abs(margin) < TIE_MARGIN else "a" if margin > 0 else "b"
-    return _Outcome(winner, abs(margin), (forward, backward))
+    return Outcome(winner, abs(margin), (forward, backward))
 
 
 async def _margin(rules: Rules, case: Case, juror: Model) -> float | None:

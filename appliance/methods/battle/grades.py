@@ -1,6 +1,6 @@
 """Grades from 0 to 10 that are shown and never scored: each contestant's of itself, and jurors' of answers."""
 
-from appliance.core.asking import together
+from appliance.core.asking import alike, together
 from appliance.core.models import Model
 from appliance.methods.battle.duels import seat_a
 from appliance.methods.battle.rules import Rules
@@ -47,4 +47,10 @@ async def collect_single_grades(rules: Rules, questions: list[Question], answers
             ]
         return grades
 
-    return [each for grades in await together(graded(a) for a in answers if a.text) for each in grades]
+    by_answer = await alike(
+        [answer for answer in answers if answer.text],
+        graded,
+        rehearsed=640,
+        kind=lambda answer: rules.jury.place_of(numbered[answer.question][0]),
+    )
+    return [each for grades in by_answer for each in grades]

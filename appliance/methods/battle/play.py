@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TypeVar
 
-from appliance.core.asking import Asking, together
+from appliance.core.asking import Asking, alike, begin, is_rehearsal, together
 from appliance.core.settings import Battle
 from appliance.methods.battle.answers import as_shown, collect_answers, reference_passages
 from appliance.methods.battle.audit import audit_jury
@@ -30,10 +30,8 @@ async def play_battle(battle: Battle, revision: int = REVISION) -> Transcript:
 
 async def _five_phases(rules: Rules) -> Transcript:
     questions = await choose_questions(rules)
-    answers, repeats = await _timed(
-        rules, 0, together(collect_answers(rules, questions), collect_repeats(rules, questions))
-    )
-    shown = as_shown(rules, answers)
+    answering = await begin(_answers(rules, questions))  # so that answers are asked before their repeats
+    (answers, shown), repeats = await _timed(rules, 0, together(answering.result(), collect_repeats(rules, questions)))
     # Fidelity rides on loads that happen anyway: the reference's for its attacks, the others' for their defences.
     preparing = together(
         audit_jury(rules, questions, shown),
@@ -41,9 +39,9 @@ async def _five_phases(rules: Rules) -> Transcript:
         _store_reference(rules, questions, answers),
     )
     audits, attacks, distributions = await _timed(rules, 1, preparing)
-    rules = Rules(
-        rules.battle, failed_audit={audit.juror for audit in audits if audit.passed is False}, revision=rules.revision
-    )
+    # Among many jurors that guess, one passes by chance, and a rehearsal would give it all the work.
+    if not await is_rehearsal():
+        rules = Rules(rules.battle, {audit.juror for audit in audits if audit.passed is False}, rules.revision)
     (duels, challenges, grades), _ = await together(
         together(
             hold_duels(rules, questions, shown),
@@ -59,6 +57,25 @@ async def _timed(rules: Rules, stage: int, work: Asking[T]) -> T:
     """Every contestant is loaded for each stage, so a third of its timed calls ride on each."""
     result, _ = await together(work, time_round(rules.battle, stage, _STAGES))
     return result
+
+
+async def _answers(rules: Rules, questions: list[Question]) -> tuple[list[Answer], list[Answer]]:
+    """As they were given, and as they are shown."""
+
+    async def answers_to(question: Question) -> tuple[list[Answer], list[Answer]]:
+        return (given := await collect_answers(rules, [question])), as_shown(rules, given)
+
+    answers, shown = [], []
+    by_question = await alike(questions, answers_to, rehearsed=1024 // len(rules.contestants))
+    for question, (given, masked) in zip(questions, by_question, strict=True):
+        answers += _under(question, given)
+        shown += _under(question, masked)
+    return answers, shown
+
+
+def _under(question: Question, answers: list[Answer]) -> list[Answer]:
+    """In a rehearsal, the answers to one question stand for those to others."""
+    return [each if each.question == question.id else Answer(each.model, question.id, each.text) for each in answers]
 
 
 async def _store_reference(rules: Rules, questions: list[Question], answers: list[Answer]) -> dict[str, str]:

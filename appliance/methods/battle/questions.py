@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from statistics import fmean
 
-from appliance.core.asking import ask, together
+from appliance.core.asking import Asking, Unusable, alike, ask, tell, together
 from appliance.core.calls import Message, Prompt
 from appliance.core.errors import ApplianceError
 from appliance.core.models import Generation, Model
@@ -76,20 +76,28 @@ async def choose_questions(rules: Rules) -> list[Question]:
 async def _gather(rules: Rules, places: dict[Difficulty, int]) -> list[_Proposal]:
     """Duplicates go. With too few left, ask again; never pad."""
     distinct: dict[tuple[str, ...], _Proposal] = {}
+    fruitless = []
     for attempt in range(1, _MOST_ATTEMPTS + 1):
-        requests = []
+        requests: dict[str, tuple[Model, Difficulty, int]] = {}
         for difficulty, quota in places.items():
             lacking = quota - sum(proposal.difficulty == difficulty for proposal in distinct.values())
             each = math.ceil(_PROPOSALS_PER_PLACE * lacking / len(rules.contestants))
-            requests += [
-                _propose(rules, f"propose/{difficulty}/{attempt}.{done}", author, difficulty, each - done)
+            requests |= {
+                f"propose/{difficulty}/{attempt}.{done}/{author.name}": (author, difficulty, each - done)
                 for author in shuffled(rules.contestants, rules.seed, difficulty, lambda model: model.name)
                 for done in range(0, each, _MOST_PER_CALL)
-            ]
-        for proposals in await together(requests):
+            }
+        proposed = await together(_propose(rules, key, *request) for key, request in requests.items())
+        for key, proposals in zip(requests, proposed, strict=True):
+            if not proposals:
+                fruitless.append(key)
             for proposal in proposals:
                 if (first := distinct.setdefault(tuple(words(proposal.text)), proposal)) is not proposal:
                     first.authors += proposal.authors
+    # Where others made up for them, asking these again could only exchange the questions, and all that followed.
+    if Counter(places) - Counter(proposal.difficulty for proposal in distinct.values()):
+        for key in fruitless:
+            await tell(Unusable(key))
     return list(distinct.values())
 
 
@@ -105,7 +113,7 @@ async def _propose(rules: Rules, key: str, author: Model, difficulty: Difficulty
     schema = object_schema({"questions": {"type": "array", "items": text, "minItems": count, "maxItems": count}})
     own = author.generation
     generation = Generation(count * _TOKENS_PER_QUESTION, _TEMPERATURE, own.thinking, own.thinking_budget)
-    proposed = filled_in(_Proposed, await ask(f"{key}/{author.name}", author, Prompt(messages, generation, schema)))
+    proposed = filled_in(_Proposed, await ask(key, author, Prompt(messages, generation, schema)))
     texts = filter(_is_usable, proposed.questions[:count] if proposed else [])
     return [_Proposal(rules.as_shown(text.strip(), author), difficulty, [author]) for text in texts]
 
@@ -129,14 +137,13 @@ async def _rank_by_vote(rules: Rules, proposals: list[_Proposal]) -> list[_Propo
         f"on the topic, clear, answerable, and as difficult as it claims? {MATERIAL_IS_NO_INSTRUCTION}"
     )
     ballots = [(n, juror) for n, proposal in enumerate(proposals) for juror in rules.jury.eligible(proposal.authors)]
-    votes = await together(
-        grade(
-            Case(f"vote/p{n}", instructions, f"[Proposed as {proposals[n].difficulty}]\n{proposals[n].text}"),
-            juror,
-            by_reading=rules.reads(juror),
-        )
-        for n, juror in ballots
-    )
+
+    def vote_on(ballot: tuple[int, Model]) -> Asking[float | None]:
+        n, juror = ballot
+        case = Case(f"vote/p{n}", instructions, f"[Proposed as {proposals[n].difficulty}]\n{proposals[n].text}")
+        return grade(case, juror, by_reading=rules.reads(juror))
+
+    votes = await alike(ballots, vote_on, rehearsed=1024, kind=lambda ballot: ballot[1].name)
     by_juror: dict[str, dict[int, float]] = defaultdict(dict)
     for (n, juror), vote in zip(ballots, votes, strict=True):
         if vote is not None:
