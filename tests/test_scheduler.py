@@ -8,7 +8,8 @@ from appliance.core.backend import WorkerDied
 from appliance.core.errors import ApplianceError, OperatorError
 from appliance.core.settings import FidelitySettings, SpeedSettings
 from appliance.engine.record import Record
-from appliance.engine.rehearsal import rehearse
+from appliance.engine.rehearsal import Rehearsal, rehearse
+from appliance.engine.scheduler import run_method
 from appliance.methods.battle.play import play_battle
 from tests.support.scripted import Killed, Scripted, battle_of, field, local, outcome, passes_audit, play, remote
 
@@ -65,6 +66,26 @@ def test_a_rehearsal_counts_what_a_run_asks():
     result, rehearsal = play(battle, backend), rehearse(play_battle(battle), battle.seed)
     assert rehearsal.calls_by_phase == Counter(key.split("/")[0] for key in keys(backend))
     assert rehearsal.loads == result["model_loads"]
+
+
+def test_a_sampled_rehearsal_counts_as_the_whole_one_does():
+    battle, whole = battle_of(field(11), questions=tuple(f"Why {n}?" for n in range(70))), Rehearsal()
+    sample = rehearse(play_battle(battle), battle.seed)
+    run_method(play_battle(battle), battle.seed, Record(None), backend := Scripted(passes_audit), whole)
+    assert sample.is_sampled and sample.calls_by_phase == whole.calls_by_phase
+    assert sample.calls_by_model == pytest.approx(whole.calls_by_model, rel=0.1)
+    assert sample.tokens_in == pytest.approx(whole.tokens_in, rel=0.1) and sample.tokens_out == whole.tokens_out
+    assert sample.loads == pytest.approx(whole.loads, abs=1)
+    assert sum(wave.calls for each in sample.workloads.values() for wave in each.waves) == len(keys(backend)) + 11
+
+
+def test_a_rehearsal_at_the_limits_plays_a_fiftieth_of_the_calls_and_shares_them_evenly(monkeypatch):
+    played, answered = [], Rehearsal.answered
+    monkeypatch.setattr(Rehearsal, "answered", lambda *given, **how: played.append(answered(*given, **how)))
+    rehearsal = rehearse(play_battle(battle_of(field(64), questions=1000)), 1)
+    counts = [rehearsal.calls_by_phase[phase] for phase in ("answer", "duel", "grade")]
+    assert counts == [64 * 1000, 1000 * 8 * 32 * 2, 64 * 1000 * 3] and len(played) < 20_000
+    assert max(rehearsal.calls_by_model.values()) < 1.3 * min(rehearsal.calls_by_model.values())
 
 
 class Overlapping(Scripted):
@@ -125,6 +146,31 @@ def test_a_worker_that_always_dies_stops_the_run_and_spoils_nothing():
     with pytest.raises(OperatorError, match="m2 dies whatever"):
         play(battle, Dying(lambda call: call.model.name == "m2" and call.phase in ("answer", "consistency")), record)
     assert outcome(play(battle, record=record)) == outcome(play(battle))
+
+
+@pytest.mark.parametrize(("questions", "deadly"), [(1, [1]), (4, [1]), (4, [1, 2]), (6, [1, 2, 3]), (6, [4, 5, 6])])
+def test_questions_that_kill_the_worker_fail_with_their_repeats_and_the_run_ends(questions, deadly):
+    battle = battle_of(field(3), questions=tuple(f"Why {n}?" for n in range(1, questions + 1)))
+    texts = [f"Why {n}?" for n in deadly]
+    result = play(battle, Dying(lambda call: call.model.name == "m1" and call.prompt.messages[-1].text in texts))
+    failed = Counter((a["model"], a["question"]) for a in result["answers"] + result["repeats"] if a["text"] is None)
+    assert failed == {("m1", f"q{n:02}"): 4 if n <= 2 else 1 for n in deadly}
+
+
+def test_a_whole_phase_that_kills_the_worker_stops_the_run_only_once():
+    battle, record = battle_of(field(3), questions=12), Record(None)
+    with pytest.raises(OperatorError, match="answers a very short call"):
+        play(battle, Dying(lambda call: call.model.name == "m2" and call.phase == "attack"), record)
+    result = play(battle, Dying(lambda call: call.model.name == "m2" and call.phase == "attack"), record)
+    assert {c["attacker"] for c in result["challenges"] if c["attack"] is None} == {"m2"}
+
+
+def test_a_worker_that_answers_nothing_stops_every_sitting_and_fails_no_call():
+    battle, record = battle_of(field(3), questions=1), Record(None)
+    for _ in range(2):
+        with pytest.raises(OperatorError, match="m2 dies whatever it is asked"):
+            play(battle, Dying(lambda call: call.model.name == "m2"), record)
+    assert not any(call.reply.failure for call in record.calls())
 
 
 def test_the_next_model_is_read_ahead_but_never_during_a_timed_call():
