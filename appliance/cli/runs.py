@@ -1,8 +1,8 @@
 """Wires a run of any kind: its checks, its folder, the engine and the report."""
 
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from datetime import date
 from pathlib import Path
@@ -15,18 +15,28 @@ from appliance.cli.lineup import Lineup
 from appliance.cli.output import as_json, say
 from appliance.cli.preflight import check_keys, check_lineup, check_offline, check_placement, pull_missing
 from appliance.cli.progress import byte_progress
-from appliance.cli.run_folders import existing_run, folder_for, recorded_runs, writing_run
+from appliance.cli.run_folders import (
+    existing_run,
+    folder_for,
+    reading_run,
+    remove_derived,
+    resume_command,
+    run_to_resume,
+    writing_run,
+)
 from appliance.cli.run_progress import RunProgress
 from appliance.cli.trust import check_trust
+from appliance.core.asking import Asking
 from appliance.core.errors import ApplianceError, InputError, OperatorError
-from appliance.core.files import write_atomically
+from appliance.core.files import holding, write_atomically
 from appliance.core.wording import counted
 from appliance.engine.record import Record
 from appliance.engine.rehearsal import rehearse
+from appliance.engine.replay import failed_keys, replay
 from appliance.engine.scheduler import run_method
 from appliance.report.board.digest import write_digest
 from appliance.report.board.digesting import digest_of
-from appliance.report.folder import PAGE, RECORD, RESULT, SUMMARY
+from appliance.report.folder import PAGE, RESULT, SUMMARY
 from appliance.report.kinds import kind_of
 from appliance.report.observed import beginning, note_beginning, note_outcome, note_settings, result_of
 from appliance.report.page.render import html_page, markdown_summary
@@ -66,34 +76,71 @@ def start_run(lineup: Lineup, *, out: Path | None, pull: bool, fresh: bool, offl
 
 
 def resume_run(run: Path | None, *, max_cost_usd: float | None, retry_failed: bool, offline: bool) -> Finished:
-    newest = (folder for folder, _ in recorded_runs(finished_too=retry_failed))
-    if (folder := existing_run(run) if run else next(newest, None)) is None:
-        raise InputError("There is no unfinished run in runs/. Name the folder of one that lies elsewhere.")
+    folder = existing_run(run) if run else run_to_resume(finished_too=retry_failed)
     with writing_run(folder) as record:
         begun = _beginning(folder, record)
         if retry_failed and begun.settings.outlasts_outages:
             raise InputError(f"The failures in {folder} are what it measured. Start a new run, or name another one.")
         if max_cost_usd is not None:
             note_settings(record, replace(begun.settings, max_cost_usd=max_cost_usd))
-        if retry_failed and kind_of(begun.settings).method_of(begun.revision):
-            say(f"Asking {counted(record.forget_failures(), 'failed call')} again.")
+        if retry_failed:
+            _reopen_failed(folder, record, begun, offline)
         return _play(folder, record, offline, Nvml().read())
 
 
 def report_run(run: Path) -> Finished:
-    folder = existing_run(run)
-    with Record(folder / RECORD, write=False) as record:
-        return _report(folder, record)
+    """Gives the result also where the folder cannot be written."""
+    folder, obstacle = existing_run(run), None
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(holding(folder, wait=False))  # or a retry could begin between reading and writing
+        except BlockingIOError:
+            obstacle = "another process holds the folder"
+        record = stack.enter_context(reading_run(folder))
+        result = _result(folder, record)
+        try:
+            if not obstacle:
+                _write_derived(folder, record, result)
+        except OSError as error:
+            obstacle = error.strerror
+    if obstacle:
+        say(f"The files in {folder} were not written again: {obstacle}.")
+    return Finished(folder, result)
+
+
+def _reopen_failed(folder: Path, record: Record, begun: Begun[Any], offline: bool) -> None:
+    settings = begun.settings
+    if failed := failed_keys(_method(folder, begun)(settings), settings.seed, record):
+        # What can be refused is refused while the run still has its result.
+        check_offline(settings, offline)
+        check_keys(settings)
+        check_unchanged(settings.models, byte_progress)
+        remove_derived(folder)
+        record.reopen(failed)
+    say(f"Asking {counted(len(failed), 'failed call')} again.")
+
+
+def _finish_if_complete(folder: Path, record: Record, begun: Begun[Any]) -> None:
+    """Damage that took no call must not need the models, which may be gone by now."""
+    replayed = replay(_method(folder, begun)(begun.settings), begun.settings.seed, record)
+    if replayed.done and record.sittings() and record.note("usage") is not None:
+        note_outcome(record, begun.settings, replayed.result)
+
+
+def _method(folder: Path, begun: Begun[Any]) -> Callable[[Any], Asking[Any]]:
+    if (method := kind_of(begun.settings).method_of(begun.revision)) is None:
+        raise ApplianceError(f"{folder} was begun by a later revision of the method. Upgrade appliance.")
+    return method
 
 
 def _play(folder: Path, record: Record, offline: bool, idle: list[GpuReading]) -> Finished:
-    if record.note("finished") and not record.note("retrying"):
+    begun = _beginning(folder, record)
+    if record.note("salvaged") and not record.finished:
+        _finish_if_complete(folder, record, begun)
+    if record.finished:
         say(f"{folder} is finished; nothing is left to ask.")
         return _report(folder, record)
-    begun = _beginning(folder, record)
-    settings = begun.settings
-    if (method := kind_of(settings).method_of(begun.revision)) is None:
-        raise ApplianceError(f"{folder} was begun by a later revision of the method. Upgrade appliance.")
+    settings, method = begun.settings, _method(folder, begun)
     check_offline(settings, offline)
     check_trust(settings)
     if len(record):
@@ -120,26 +167,39 @@ def _play(folder: Path, record: Record, offline: bool, idle: list[GpuReading]) -
 
 
 def _report(folder: Path, record: Record) -> Finished:
-    begun = _beginning(folder, record)
-    if not record.note("finished"):
-        raise ApplianceError(f"{folder} is unfinished after {counted(len(record), 'call')}. {_resume_hint(folder)}")
-    result = result_of(record, begun)
-    write_atomically(folder / PAGE, html_page(result))
-    write_atomically(folder / SUMMARY, markdown_summary(result))
-    # result.json comes last, because it marks the run as finished.
-    write_digest(folder, digest_of(record, begun.settings, result, len(document := as_json(result))))
-    write_atomically(folder / RESULT, document)
+    _write_derived(folder, record, result := _result(folder, record))
+    record.add_notes(reported=True)
     return Finished(folder, result)
 
 
+def _result(folder: Path, record: Record) -> Result:
+    begun = _beginning(folder, record)
+    if not record.finished:
+        raise ApplianceError(f"{folder} is unfinished after {counted(len(record), 'call')}. {_resume_hint(folder)}")
+    return result_of(record, begun)
+
+
+def _write_derived(folder: Path, record: Record, result: Result) -> None:
+    write_atomically(folder / PAGE, html_page(result))
+    write_atomically(folder / SUMMARY, markdown_summary(result))
+    settings, document = _beginning(folder, record).settings, as_json(result)
+    write_digest(folder, digest_of(record, settings, result, len(document)))
+    write_atomically(folder / RESULT, document)  # last, so that whoever finds it finds the others too
+
+
 def _beginning(folder: Path, record: Record) -> Begun[Any]:
-    if (begun := beginning(record)) is None:
+    if (begun := beginning(record)) is None and record.note("salvaged"):
+        raise ApplianceError(
+            f"The settings of {folder} were lost with the damage. To use its saved calls, repeat the command that "
+            f"began it, with the same files and with: --out {shlex.quote(str(folder))}"
+        )
+    if begun is None:
         raise ApplianceError(f"{folder} was stopped before it began. Start it again.")
     return begun
 
 
 def _resume_hint(folder: Path) -> str:
-    return f"Go on with: appliance resume {shlex.quote(str(folder))}"
+    return f"Go on with: {resume_command(folder)}"
 
 
 @contextmanager

@@ -7,14 +7,17 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
-from appliance.core.calls import OWN_PHASES, RETRY, Call, Reply, phase_of
+from appliance.core.calls import RETRY, Call, Reply
 from appliance.core.errors import ApplianceError, InputError, OperatorError
 from appliance.core.models import recorded_fields
+from appliance.engine.sqlite_pages import PAGE_BYTES, log_of
 
 RECORD_FORMAT = 1
+SPARE = "spare:"  # begins the name of a note's second copy
 
 _SCHEMA = f"""
 BEGIN;
@@ -29,6 +32,13 @@ CREATE TABLE samples (at REAL NOT NULL, model TEXT, phase TEXT, readings TEXT NO
 PRAGMA user_version = {RECORD_FORMAT};
 COMMIT;
 """
+# A table has pages of its own, so no single lost page takes the settings with it, without which no call can be used.
+_SPARE_NOTES = "CREATE TABLE IF NOT EXISTS spare_notes (name TEXT PRIMARY KEY, value TEXT NOT NULL)"
+
+
+class DamagedRecord(ApplianceError):
+    def __init__(self, path: Path | None) -> None:
+        super().__init__(f"{path} is damaged.")
 
 
 @dataclass(frozen=True)
@@ -62,48 +72,85 @@ class Record:
         self._path = path
         self._write = write
         try:
-            address = f"{path.absolute().as_uri()}?mode={'rwc' if write else 'ro'}" if path else ":memory:"
+            address = ":memory:" if not path else path.absolute().as_uri() if write else reading_address(path)
             self._database = sqlite3.connect(address, uri=True)
             [version] = self._database.execute("PRAGMA user_version").fetchone()
             if version > RECORD_FORMAT:
                 raise InputError(f"{path} has format {version}; this release reads {RECORD_FORMAT}. Upgrade appliance.")
             if write:
-                self._database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;")
+                self._database.executescript(
+                    f"PRAGMA page_size = {PAGE_BYTES}; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+                )
                 if not version:
                     self._database.executescript(_SCHEMA)
-            self._keys = {key for (key,) in self._database.execute("SELECT key FROM calls")}
-            self._length = len(self._keys)
+                self._database.execute(_SPARE_NOTES)
+            self._is_empty = not (version or write)  # its writer was stopped before it made the tables
         except sqlite3.Error as error:
-            raise ApplianceError(f"{path} cannot be opened as a record: {error}.") from error
+            if _shows_damage(error):
+                raise DamagedRecord(path) from error
+            raise ApplianceError(
+                f"{path} cannot be opened as a record: {error}. Check the disk and the permissions."
+            ) from error
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         if self._write:
             # Back to one file, which can be copied alone and read from a read-only disk.
-            with suppress(sqlite3.OperationalError):
+            with suppress(sqlite3.DatabaseError):
                 self._database.execute("PRAGMA journal_mode = DELETE")
         self._database.close()
+        if _shows_damage(error):
+            raise DamagedRecord(self._path) from error
 
     def __len__(self) -> int:
-        return self._length
+        return 0 if self._is_empty else int(self._database.execute("SELECT count(*) FROM calls").fetchone()[0])
+
+    @cached_property
+    def _keys(self) -> set[str]:
+        return {key for (key,) in self._database.execute("SELECT key FROM calls")}
+
+    @property
+    def finished(self) -> bool:
+        """No file beside the record has a say in this."""
+        return bool(self.note("finished")) and not self.note("retrying")
+
+    def finish(self, outcome: Any) -> None:
+        self.add_notes(outcome=outcome, finished=True, retrying=False, reported=False)
+
+    def reopen(self, keys: Sequence[str]) -> None:
+        """These calls will be asked again, and so will any whose request then changes. All stay, under other keys."""
+        self.add_notes(finished=False, retrying=True)
+        self._set_aside(keys)
 
     def note(self, name: str) -> Any:
-        row = self._database.execute("SELECT value FROM notes WHERE name = ?", (name,)).fetchone()
-        return json.loads(row[0]) if row else None
+        if self._is_empty:
+            return None
+        row = self._database.execute("SELECT CAST(value AS BLOB) FROM notes WHERE name = ?", (name,)).fetchone()
+        try:
+            return json.loads(row[0]) if row else None
+        except (ValueError, TypeError) as error:
+            raise DamagedRecord(self._path) from error
 
     def add_notes(self, **notes: Any) -> None:
+        rows = [(name, _json(value)) for name, value in notes.items()]
+        spares = [(SPARE + name, value) for name, value in rows if name != "outcome"]  # a replay gives that again
         with self._writing() as database:
-            database.executemany("REPLACE INTO notes VALUES (?, ?)", [(k, _json(v)) for k, v in notes.items()])
+            database.executemany("REPLACE INTO notes VALUES (?, ?)", rows)
+            database.executemany("REPLACE INTO spare_notes VALUES (?, ?)", spares)
 
-    def recall(self, call: Call) -> Reply | None:
+    def reply_to(self, call: Call) -> Reply | None:
+        """None too where the key was recorded with another request."""
         if call.key not in self._keys:
             return None
         request, reply = self._database.execute(
             "SELECT request, reply FROM calls WHERE key = ?", (call.key,)
         ).fetchone()
-        if request != _request(call):
+        return _reply(reply) if request == _request(call) else None
+
+    def recall(self, call: Call) -> Reply | None:
+        if (reply := self.reply_to(call)) is None and call.key in self._keys:
             if self.note("retrying"):  # it followed from a failure that is now asked again
                 self._set_aside([call.key])
                 return None
@@ -111,7 +158,7 @@ class Record:
                 f"The request {call.key} is not the one in the record, so its reply would not belong to it. "
                 "Finish this run with the release that began it, or start again with --fresh."
             )
-        return _reply(reply)
+        return reply
 
     def request(self, key: str) -> dict[str, Any] | None:
         row = self._database.execute("SELECT request FROM calls WHERE key = ?", (key,)).fetchone()
@@ -122,21 +169,13 @@ class Record:
         with self._writing() as database:
             database.executemany("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?)", rows)
         self._keys.update(call.key for call, _ in answered)
-        self._length += len(answered)
 
     def add_own(self, phase: str, call: Call, reply: Reply, load_id: int | None = None) -> None:
         """A call that no method asked for, or an attempt that does not count."""
-        self.add_replies([(replace(call, key=f"{phase}/{len(self)}/{call.key}"), reply)], load_id)
+        [last_row] = self._database.execute("SELECT max(rowid) FROM calls").fetchone()
+        self.add_replies([(replace(call, key=f"{phase}/{last_row or 0}/{call.key}"), reply)], load_id)
 
-    def forget_failures(self) -> int:
-        """So that they are asked again. They stay in the record, under other keys."""
-        failed = [c.key for c in self.calls() if c.reply.failure and phase_of(c.key) not in OWN_PHASES]
-        if failed:
-            self.add_notes(retrying=True)
-            self._set_aside(failed)
-        return len(failed)
-
-    def _set_aside(self, keys: list[str]) -> None:
+    def _set_aside(self, keys: Sequence[str]) -> None:
         with self._writing() as database:
             database.executemany(
                 f"UPDATE calls SET key = '{RETRY}/row' || rowid || '/' || key WHERE key = ?", [(key,) for key in keys]
@@ -186,6 +225,16 @@ class Record:
                 yield self._database
         except sqlite3.OperationalError as error:
             raise OperatorError(f"Cannot write {self._path}: {error}. Check that the disk has room.") from error
+
+
+def reading_address(path: Path) -> str:
+    """SQLite wants to make a log beside a record that was not closed, which a read-only folder does not allow."""
+    immutable = not log_of(path).exists() and not os.access(path.parent, os.W_OK)
+    return f"{path.absolute().as_uri()}?mode=ro&immutable={immutable:d}"
+
+
+def _shows_damage(error: BaseException | None) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 
 
 def _json(value: Any) -> str:

@@ -34,12 +34,15 @@ def beginning(record: Record) -> Begun[Any] | None:
 def note_outcome(record: Record, settings: Settings, outcome: object) -> None:
     """Stored, so that a later change of pairing or prompts never rewrites a finished run."""
     stored = TypeAdapter[Any](kind_of(settings).outcome).dump_python(outcome, mode="json")
-    record.add_notes(outcome=stored, finished=True, retrying=False)
+    record.finish(stored)
 
 
 def result_of(record: Record, begun: Begun[Any]) -> Result:
     kind = kind_of(begun.settings)
-    return kind.result(record, begun, TypeAdapter(kind.outcome).validate_python(record.note("outcome")))
+    result = kind.result(record, begun, TypeAdapter(kind.outcome).validate_python(record.note("outcome")))
+    if record.note("salvaged"):
+        result["warnings"].append("The record was damaged once. Cost, loads and telemetry lack whatever was lost then.")
+    return result
 
 
 def _stored(value: Settings) -> Any:
