@@ -76,7 +76,8 @@ def test_a_sampled_rehearsal_counts_as_the_whole_one_does():
     assert sample.calls_by_model == pytest.approx(whole.calls_by_model, rel=0.1)
     assert sample.tokens_in == pytest.approx(whole.tokens_in, rel=0.1) and sample.tokens_out == whole.tokens_out
     assert sample.loads == pytest.approx(whole.loads, abs=1)
-    assert sum(wave.calls for each in sample.workloads.values() for wave in each.waves) == len(keys(backend)) + 11
+    batched = [wave for workload in sample.workloads.values() for wave in workload.waves if not wave.timed]
+    assert sum(wave.calls for wave in batched) == sum(not call.prompt.timed for call in backend.asked)
 
 
 def test_a_rehearsal_at_the_limits_plays_a_fiftieth_of_the_calls_and_shares_them_evenly(monkeypatch):

@@ -113,6 +113,7 @@ def _reopen_failed(folder: Path, record: Record, begun: Begun[Any], offline: boo
     if failed := failed_keys(_method(folder, begun)(settings), settings.seed, record):
         # What can be refused is refused while the run still has its result.
         check_offline(settings, offline)
+        check_trust(settings)
         check_keys(settings)
         check_unchanged(settings.models, byte_progress)
         remove_derived(folder)
