@@ -69,7 +69,7 @@ class _Scheduler(Generic[T]):
         self._this_machine = Gate()
         self._endpoints = Endpoints(backend, record, budget, self._this_machine)
         self._ready: dict[str, OrderedDict[str, Call]] = {}  # local calls by model
-        self._deaths = Deaths()
+        self._deaths = Deaths(record)
         self._phases: dict[str, str] = {}  # of each model that is loaded or loading
         self._phase: str | None = None  # of the latest reply
         self._last_loaded = ""
@@ -195,6 +195,10 @@ class _Scheduler(Generic[T]):
                         break
                     timed = wave[0].prompt.timed
                     async with gate.alone() if timed else gate.shared():
+                        if self._deaths.awaits_control(wave[0]):
+                            await self._deaths.examine(wave[0], ready, loaded, load_id)
+                            self._settle_deaths(name)
+                            continue
                         if timed and not warm:
                             warm = True
                             async for replies in loaded.run([warm_up := warm_up_for(wave[0])]):
@@ -205,8 +209,6 @@ class _Scheduler(Generic[T]):
             self._to_reload.add(name)
         except WorkerDied as death:
             self._deaths.note(model, wave, ready, death)
-            if not ready:
-                self._settle_deaths(name)
 
     async def _next_wave(self, ready: dict[str, Call]) -> list[Call]:
         # While no other model wants its place, it stays: an endpoint's reply may bring it more work.

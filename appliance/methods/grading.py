@@ -6,7 +6,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import BeforeValidator
 
-from appliance.core.asking import ask, together
+from appliance.core.asking import Asking, alike, ask, together
 from appliance.core.calls import Message, Prompt, Reading, exchange
 from appliance.core.errors import InputError
 from appliance.core.models import Model
@@ -73,8 +73,11 @@ async def grade_models(settings: Grading) -> list[Graded]:
 
 async def grade_model(settings: Grading, model: Model, absent: Collection[str] = ()) -> list[Graded]:
     judges = [judge for judge in judges_of(settings, model) if judge.name not in absent]
-    tasks = enumerate(settings.tasks if judges else [], 1)
-    return await together(_answer_and_grade(settings, f"t{n}/{model.name}", model, task, judges) for n, task in tasks)
+
+    def graded(place: int) -> Asking[Graded]:
+        return _answer_and_grade(settings, f"t{place + 1}/{model.name}", model, settings.tasks[place], judges)
+
+    return await alike(range(len(settings.tasks) if judges else 0), graded, rehearsed=4096 // len(settings.models))
 
 
 async def _answer_and_grade(settings: Grading, key: str, model: Model, task: Task, judges: Sequence[Model]) -> Graded:

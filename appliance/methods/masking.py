@@ -34,9 +34,14 @@ _UNSPACED_FILLERS = (
 )
 _GAP = r"[ ,:*\"'’()，、—–-]*"
 _START, _END = r"(?<![a-z0-9])", r"(?![a-z0-9])"
+_ROLES = "as|als|en tant que|como"
+_SIGN_OFF = "^[—–]|^--|regards,|sincerely,"
+_ANY_OPENING = re.compile(rf"{_LEADS}|\b(?:{_ROLES})|作为|{_SIGN_OFF}", re.IGNORECASE | re.MULTILINE)
 
 
 def masked(text: str, author: Model) -> str:
+    if not _ANY_OPENING.search(text):  # an author's patterns are slow to compile, and a rehearsal needs none
+        return text
     name, claim = _patterns((author.name, *author.families))
     return claim.sub(lambda found: name.sub(MASK, found[0]), text)
 
@@ -50,7 +55,7 @@ def _patterns(own_names: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[s
     run = rf"(?:{_GAP}(?>{name}|{_START}(?:{_FILLERS})\b|{_UNSPACED_FILLERS}|['’]s\b)){{1,24}}+"
     claims = (
         rf"(?:{_LEADS}){run}",
-        rf"\b(?:as|als|en tant que|como){run}(?={_GAP}(?:i|my|je|yo|(?:\w+ )?ich)\b)|作为{run}(?={_GAP}我)",
-        rf"(?:^[—–]|^--|regards,|sincerely,)\s{{0,4}}(?:{own}){version}\.?\Z",  # a signature
+        rf"\b(?:{_ROLES}){run}(?={_GAP}(?:i|my|je|yo|(?:\w+ )?ich)\b)|作为{run}(?={_GAP}我)",
+        rf"(?:{_SIGN_OFF})\s{{0,4}}(?:{own}){version}\.?\Z",  # a signature
     )
     return re.compile(name, re.IGNORECASE), re.compile("|".join(claims), re.IGNORECASE | re.MULTILINE)

@@ -3,8 +3,8 @@
 import random
 from collections.abc import Callable
 
-from appliance.core.asking import Asking, ask, together
-from appliance.core.calls import Prompt, exchange
+from appliance.core.asking import Asking, alike, ask, together
+from appliance.core.calls import Prompt, Reply, exchange
 from appliance.core.models import Generation, Model
 from appliance.core.settings import Settings
 
@@ -42,12 +42,14 @@ async def time_round(
         # The number comes first, so that a server's prompt cache has nothing to reuse.
         return Prompt(exchange(f"{run}. You write essays.", task), Generation(speed.max_tokens), timed=True)
 
+    calls = [(phase, run) for run in range(1 + number, 1 + speed.runs, rounds) for phase in tasks]
+
     async def time(model: Model) -> None:
+        def timed(call: tuple[str, int]) -> Asking[Reply]:
+            phase, run = call
+            return ask(f"{phase}/{run}/{model.name}", model, prompt(run, tasks[phase]))
+
         if takes_part is None or await takes_part(model):
-            await together(
-                ask(f"{phase}/{run}/{model.name}", model, prompt(run, task))
-                for run in range(1 + number, 1 + speed.runs, rounds)
-                for phase, task in tasks.items()
-            )
+            await alike(calls, timed, rehearsed=8, kind=lambda call: call[0])
 
     await together(map(time, settings.contestants))

@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from appliance.core.asking import ask, together
+from appliance.core.asking import together
 from appliance.core.calls import Image, ImageMessage, Message, Prompt
 from appliance.core.errors import InputError
 from appliance.core.models import Model
 from appliance.core.suites import Vision
-from appliance.methods.forms import Form, filled_in, schema_of
+from appliance.methods.forms import Form, ask_to_fill_in, schema_of
 
 REVISION = 1
 TRIAL_IMAGES = 5  # a model that answers none of these takes no images, and is spared the rest
@@ -49,8 +49,8 @@ async def _inspect(settings: Vision, model: Model, number: int, image: Image) ->
     """The file's name is never sent: it often gives the label away."""
     rules = f'You do visual quality control. {settings.inspect}\nReply with JSON only: {{"defect": true or false}}'
     messages = (Message("system", rules), ImageMessage("user", "Does this image show a defect?", image))
-    reply = await ask(f"image/i{number}/{model.name}", model, Prompt(messages, model.generation, schema_of(_Finding)))
-    finding = filled_in(_Finding, reply)
+    prompt = Prompt(messages, model.generation, schema_of(_Finding))
+    finding = await ask_to_fill_in(_Finding, f"image/i{number}/{model.name}", model, prompt)
     return None if finding is None else finding.defect
 
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, WithJsonSchema
 
-from appliance.core.asking import together
+from appliance.core.asking import Unusable, tell, together
 from appliance.core.models import Model
 from appliance.methods.arena.rounds import Round
 from appliance.methods.arena.viewing import Viewing
@@ -52,9 +52,12 @@ async def fill_matrices(viewing: Viewing, panel: Sequence[Model]) -> tuple[list[
 
 
 async def _propose(viewing: Viewing, judge: Model) -> list[str] | None:
-    proposed = await state(viewing.case("aspects", judge, _PROPOSE), judge, _Proposed, '{"aspects": [...]}')
+    case = viewing.case("aspects", judge, _PROPOSE)
+    proposed = await state(case, judge, _Proposed, '{"aspects": [...]}')
     texts = [each.strip()[:200] for each in proposed.aspects] if proposed else []
     distinct = {text.casefold(): text for text in texts if text}
+    if not distinct:
+        await tell(Unusable(case.key_for(judge)))
     return list(distinct.values())[:_MOST_ASPECTS] or None
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from appliance.core.asking import Later, begin, tell, together
+from appliance.core.asking import Later, alike, begin, tell, together
 from appliance.core.suites import Arena, Scenario
 from appliance.methods.arena.bench import live_judges, panel_of
 from appliance.methods.arena.blind_spots import fill_matrices
@@ -20,7 +20,8 @@ _FINAL = "Score each agent's whole conversation from 0 to 100. Give the best age
 
 
 async def play_arena(arena: Arena) -> list[Round]:
-    return await together(_Match(arena, f"s{n}", scenario).play() for n, scenario in enumerate(arena.scenarios, 1))
+    matches = [_Match(arena, f"s{n}", scenario) for n, scenario in enumerate(arena.scenarios, 1)]
+    return await alike(matches, _Match.play, rehearsed=32, kind=lambda match: len(match.scenario.turns))
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ import json
 import os
 import sqlite3
 from collections import defaultdict
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,6 +58,9 @@ def _digest_in(folder: Path) -> Digest:
         raise _Skipped(f"it has no {RESULT}; `appliance resume` finishes it")
     if not looks_whole(record):
         raise _Skipped(f"its {RECORD} is damaged")
+    with _opened(record) as opened:
+        if not opened.finished:
+            raise _Skipped("it is unfinished; `appliance resume` finishes it")
     with suppress(OSError, ValueError):
         digest = parse_digest((folder / DIGEST).read_bytes())
         if digest.result_bytes == result.stat().st_size and _is_closed(digest):
@@ -89,14 +92,20 @@ def _from_record(folder: Path) -> Digest:
         json.loads((folder / RESULT).read_bytes())["kind"]
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise _Skipped(f"its {RESULT} is damaged; `appliance report` writes it again") from error
-    try:
-        with Record(folder / RECORD, write=False) as record:
-            if (begun := beginning(record)) and record.note("finished"):
-                digest = digest_of(record, begun.settings, result_of(record, begun), 0)
-                if _is_closed(digest):
-                    return digest
-    except ApplianceError as error:
-        raise _Skipped(str(error).replace(str(folder / RECORD), f"its {RECORD}").rstrip(".")) from error
-    except (sqlite3.Error, ValueError, LookupError, TypeError):
-        pass
+    with _opened(folder / RECORD) as record:
+        if begun := beginning(record):
+            digest = digest_of(record, begun.settings, result_of(record, begun), 0)
+            if _is_closed(digest):
+                return digest
     raise _Skipped(f"its {RECORD} is damaged")
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Record]:
+    try:
+        with Record(path, write=False) as record:
+            yield record
+    except ApplianceError as error:
+        raise _Skipped(str(error).replace(str(path), f"its {RECORD}").rstrip(".")) from error
+    except (sqlite3.Error, ValueError, LookupError, TypeError) as error:
+        raise _Skipped(f"its {RECORD} is damaged") from error
