@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from itertools import combinations
 
 from appliance.core.battle_file import ModelTable
@@ -38,6 +39,7 @@ def with_bases(
     }
     origins = {model.name: _origin(located[model.name], lock) for model in files}
 
+    @cache
     def likeness(first: Model, second: Model) -> Likeness:
         if first.name in samples and second.name in samples:
             return samples[first.name].likeness(samples[second.name])

@@ -198,8 +198,8 @@ def show_finished(finished: "Finished", json_wanted: bool) -> None:
     except ApplianceError as error:
         error.add_note(f"The run is finished, and its result is in {finished.folder}.")
         raise
-    if not json_wanted and (command := (finished.result.get("recommendation") or {}).get("command")):
-        show(command, str, json_wanted)  # unwrapped, so that it can be copied
+    if not json_wanted and finished.command:
+        show(finished.command, str, json_wanted)  # unwrapped, so that it can be copied
     say(f"\nRun folder: {finished.folder} (open report.html)")
 
 

@@ -41,6 +41,7 @@ from appliance.report.kinds import kind_of
 from appliance.report.observed import beginning, note_beginning, note_outcome, note_settings, result_of
 from appliance.report.page.render import html_page, markdown_summary
 from appliance.report.result import Begun, Result
+from appliance.report.server_command import with_whole_path
 from appliance.store.guard import check_unchanged
 
 
@@ -48,6 +49,7 @@ from appliance.store.guard import check_unchanged
 class Finished:
     folder: Path
     result: Result
+    command: str | None  # the recommended one, with the file's whole path
 
 
 def start_run(lineup: Lineup, *, out: Path | None, pull: bool, fresh: bool, offline: bool) -> Finished:
@@ -97,15 +99,15 @@ def report_run(run: Path) -> Finished:
         except BlockingIOError:
             obstacle = "another process holds the folder"
         record = stack.enter_context(reading_run(folder))
-        result = _result(folder, record)
+        finished = _finished(folder, record)
         try:
             if not obstacle:
-                _write_derived(folder, record, result)
+                _write_derived(folder, record, finished.result)
         except OSError as error:
             obstacle = error.strerror
     if obstacle:
         say(f"The files in {folder} were not written again: {obstacle}.")
-    return Finished(folder, result)
+    return finished
 
 
 def _reopen_failed(folder: Path, record: Record, begun: Begun[Any], offline: bool) -> None:
@@ -168,16 +170,20 @@ def _play(folder: Path, record: Record, offline: bool, idle: list[GpuReading]) -
 
 
 def _report(folder: Path, record: Record) -> Finished:
-    _write_derived(folder, record, result := _result(folder, record))
+    _write_derived(folder, record, (finished := _finished(folder, record)).result)
     record.add_notes(reported=True)
-    return Finished(folder, result)
+    return finished
 
 
-def _result(folder: Path, record: Record) -> Result:
+def _finished(folder: Path, record: Record) -> Finished:
     begun = _beginning(folder, record)
     if not record.finished:
         raise ApplianceError(f"{folder} is unfinished after {counted(len(record), 'call')}. {_resume_hint(folder)}")
-    return result_of(record, begun)
+    result, command = result_of(record, begun), None
+    if (advice := result.get("recommendation")) and advice["command"]:
+        [model] = [model for model in begun.settings.models if model.name == advice["model"]]
+        command = with_whole_path(advice["command"], model, record.note("usage")[model.name]["path"])
+    return Finished(folder, result, command)
 
 
 def _write_derived(folder: Path, record: Record, result: Result) -> None:

@@ -15,7 +15,12 @@ def server_command(model: Model, usage: Row) -> str:
         samplers = {"temp": own.temperature} | {name.replace("_", "-"): getattr(own, name) for name in SAMPLERS}
         flags = [*flags, *(part for name, value in samplers.items() for part in (f"--{name}", f"{value:g}"))]
     arguments = ["-c", str(usage["context"]), "-np", "1", *flags]
-    return f"llama-server -m {public_path(model, usage['path'])} {shlex.join(map(printable, arguments))}"
+    return f"llama-server -m {_public_path(model, usage['path'])} {shlex.join(map(printable, arguments))}"
+
+
+def with_whole_path(command: str, model: Model, path: str) -> str:
+    """For the user's own terminal."""
+    return command.replace(f"-m {_public_path(model, path)} ", f"-m {_for_a_shell(path)} ", 1)
 
 
 def public_name(model: Model) -> str:
@@ -26,12 +31,15 @@ def public_name(model: Model) -> str:
     return typed.name if leads_out else model.source.reference
 
 
-def public_path(model: Model, path: str) -> str:
+def _public_path(model: Model, path: str) -> str:
     """For a shell. `path` is where the file lay during the run, with ~ for the home folder."""
     assert isinstance(model.source, Weights)
     stored = model.source.files[0].path
     if not stored.startswith("/"):
-        start, rest = ("~/", path[2:]) if path.startswith("~/") else ('"$APPLIANCE_HOME"/', stored)
-        return start + shlex.quote(printable(rest))
+        return _for_a_shell(path) if path.startswith("~/") else f'"$APPLIANCE_HOME"/{_for_a_shell(stored)}'
     folder = PurePosixPath() if model.source.pinned else PurePosixPath(public_name(model)).parent
-    return shlex.quote(printable(str(folder / PurePosixPath(stored).name)))
+    return _for_a_shell(str(folder / PurePosixPath(stored).name))
+
+
+def _for_a_shell(path: str) -> str:
+    return "~/" * path.startswith("~/") + shlex.quote(printable(path.removeprefix("~/")))

@@ -9,6 +9,7 @@ import statistics
 from collections.abc import Sequence
 from enum import Enum, auto
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -20,13 +21,14 @@ from appliance.store.header import Header, Tensor, tensor_bytes
 Values = NDArray[np.float32]
 
 _VECTOR_VALUES, _MATRIX_VALUES = 4096, 32_768  # read from the start of each
+_TRIAL_MATRICES = 5  # are enough to tell that two files have nothing in common
 _BLOCK = 32
 # Rounding to b bits leaves an error of about this share of a block's largest weight, over 2**b.
 _ERROR_SCALE = 0.83
 _FLOAT_ERROR = 0.002  # of BF16, which a checkpoint may have passed through
 # Below 8 bits, an importance matrix lets the unimportant weights stray much further.
 _PLAIN_SLACK, _WEIGHTED_SLACK = 1.5, 3.0
-_UNRELATED = 0.7  # weights that have nothing in common differ by 1.4 times their size
+_UNRELATED = 0.3  # beyond the rounding; weights that have nothing in common differ by 1.4 times their size
 
 
 class Likeness(Enum):
@@ -58,16 +60,17 @@ class WeightSample:
             self._places[name][0].shape != other._places[name][0].shape for name in common if name.startswith("blk.")
         ):
             return Likeness.UNRELATED
-        gaps = [_gap(mine, other._matrices[name]) for name, mine in self._matrices.items() if name in other._matrices]
-        explained = all(gap <= allowed for gap, allowed in gaps)
-        if not explained and statistics.median(gap for gap, _ in gaps) > _UNRELATED:
+        names = [name for name in self._matrices if name in other._matrices]
+        gaps = (_gap(self._matrices[name], other._matrices[name]) for name in names)
+        first = list(islice(gaps, _TRIAL_MATRICES))
+        if first and statistics.median(gap - allowed for gap, allowed in first) > _UNRELATED:
             return Likeness.UNRELATED
         pairs = [
             (mine, theirs) for name, mine in self._vectors.items() if (theirs := other._vectors.get(name)) is not None
         ]
         if not _agree(pairs):
             return Likeness.FINE_TUNED
-        return Likeness.ALIKE if explained else Likeness.CHANGED
+        return Likeness.ALIKE if all(gap <= allowed for gap, allowed in (*first, *gaps)) else Likeness.CHANGED
 
     @cached_property
     def _vectors(self) -> dict[str, Values]:
