@@ -53,7 +53,31 @@ def test_a_reply_that_was_cut_off_has_no_final_word():
         ("opened by the template\n</think>\n\nYes.", "Yes."),
         ("<|channel|>analysis<|message|>hm<|end|><|start|>assistant<|channel|>final<|message|>Yes.", "Yes."),
         ("Close it with </think> and go on.", "Close it with </think> and go on."),
+        ("hm, 41?</think>42", "42"),
+        ("hm[/THINK]42", "42"),
+        ("hm<channel|>42", "42"),
+        ("<thought>hm</thought>42", "42"),
+        ("<|channel|>final<|message|>42", "42"),
+        ("<|start|>assistant<|channel|>final <|constrain|>json<|message|>42<|return|>", "42"),
+        ("hm<|end|><|start|>assistant<|channel|>final<|message|>42", "42"),
+        ("<|channel|>analysis<|message|>hm, and never done", ""),
+        ("analysisWe add.assistantfinal42", "42"),
+        ("hm</think>Like this:\n```\n</think>\n```", "Like this:\n```\n</think>\n```"),
     ],
 )
 def test_only_the_final_answer_is_kept(text, answer):
     assert split_reasoning(text)[1] == answer
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Like this:\n```xml\n</think>\n```\nDone.",
+        "Like this:\n~~~\n</think>\nand cut off",
+        "Like this:\n\n    </think>\n\nDone.",
+        "Write `</think>`, or `<|channel|>final<|message|>`.",
+        "It writes <think>hm</think> first.",
+    ],
+)
+def test_an_answer_that_shows_a_marker_stays_whole(text):
+    assert split_reasoning(text) == ("", text)

@@ -46,6 +46,20 @@ _LISTED = {
     ),
 }
 
+_TAG_NAME = r"[\w:|]*think[\w:|]*|thought"
+_CHANNEL_STARTS = ("<|channel|>", "<|start|>assistant")
+_FINAL_CHANNEL = re.compile(r"(?:<\|end\|>)?(?:<\|start\|>assistant)?<\|channel\|>final[^\n]{0,40}?<\|message\|>")
+_CLOSER = re.compile(
+    "|".join(
+        [
+            _FINAL_CHANNEL.pattern,
+            f"</(?:{_TAG_NAME})>",
+            *(re.escape(style.closer) for style in _LISTED.values() if not style.opener.startswith(_CHANNEL_STARTS)),
+        ]
+    )
+)
+_CODE = re.compile(r"(?P<fence>`{3,}|~{3,})(?:.*?(?P=fence)|(?P<open>.*))|`[^`\n]+`", re.DOTALL)
+
 
 def style_named_in(template: str) -> ReasoningStyle | None:
     for sign, style in _LISTED.items():
@@ -57,16 +71,50 @@ def style_named_in(template: str) -> ReasoningStyle | None:
     return tags_named(tag[1]) if tag else None
 
 
-def split_reasoning(text: str) -> tuple[str, str]:
-    """Reasoning and final answer, from a server that hands over both as one text."""
-    text = text.lstrip()
-    tag = re.match(f"<{_THINK_NAME}>", text)
+def split_reasoning(text: str, *, expected: bool = False, separated: bool = False) -> tuple[str, str]:
+    """Reasoning and final answer, from a server that may hand over both as one text.
+
+    `expected` says that the text should begin with reasoning, and `separated` that the server sent that apart.
+    """
+    text = text.strip()
+    if final := _FINAL_CHANNEL.match(text) or (text.startswith(_CHANNEL_STARTS) and _FINAL_CHANNEL.search(text)):
+        return _around_final_channel(text, final)
+    if text.startswith(_CHANNEL_STARTS):
+        return text, ""
+    if bare := re.fullmatch(r"analysis(\S.*?)assistantfinal(.*)", text, re.DOTALL):  # the server dropped the markers
+        return bare[1].strip(), bare[2].strip()
+    tag = re.match(f"<({_TAG_NAME})>", text)
     for style in (*_LISTED.values(), *([tags_named(tag[1])] if tag else [])):
         if text.startswith(opener := style.opener.strip()):
             reasoning, _, answer = text.removeprefix(opener).partition(style.closer)
-            answer = answer.strip().removeprefix(style.before_answer)
-            return reasoning.strip(), answer.removesuffix(style.after_answer).strip()
-    # The server's template opened the reasoning, so only the closer shows: alone on its line.
-    if THINK_TAGS.opener not in text and (closer := re.search(r"^</think>$", text, re.MULTILINE)):
-        return text[: closer.start()].strip(), text[closer.end() :].strip()
-    return "", text.strip()
+            return reasoning.strip(), _unwrapped(answer, style)
+    if separated or not (closer := _lone_closer(text, expected)):
+        return "", text
+    if _FINAL_CHANNEL.fullmatch(closer[0]):
+        return _around_final_channel(text, closer)
+    style = next((each for each in _LISTED.values() if each.closer == closer[0]), THINK_TAGS)
+    return text[: closer.start()].strip(), _unwrapped(text[closer.end() :], style)
+
+
+def _lone_closer(text: str, expected: bool) -> re.Match[str] | None:
+    """Where the server's template opened the reasoning, only its end shows. An answer may also talk about markers."""
+    closers = list(_CLOSER.finditer(text))
+    # Reasoning may leave a code block open, and so may an answer that was cut off.
+    code = [match.span() for match in _CODE.finditer(text) if not (expected and match["open"])] if closers else []
+    for closer in closers:
+        before, after = text[: closer.start()], text[closer.end() :]
+        in_code = any(start <= closer.start() < end for start, end in code)
+        in_sentence = not expected and before.endswith((" ", "\t", '"', "'", "(")) and not after[:1].isalnum()
+        has_opener = closer[0].replace("/", "") in before
+        if not (in_code or in_sentence or has_opener):
+            return closer
+    return None
+
+
+def _around_final_channel(text: str, marker: re.Match[str]) -> tuple[str, str]:
+    reasoning = text[: marker.start()].rpartition("<|message|>")[2]
+    return reasoning.strip(), text[marker.end() :].removesuffix("<|return|>").removesuffix("<|end|>").strip()
+
+
+def _unwrapped(answer: str, style: ReasoningStyle) -> str:
+    return answer.strip().removeprefix(style.before_answer).removesuffix(style.after_answer).strip()
