@@ -37,6 +37,17 @@ class PassingFault(Exception):
         self.strikes = strikes
 
 
+class RateLimited(PassingFault):
+    """The endpoint works, and wants fewer requests."""
+
+
+class AskAgain(Exception):
+    """The attempt showed how this endpoint must be asked, and the next one will differ. `reply` is what was billed."""
+
+    def __init__(self, reply: Reply) -> None:
+        self.reply = reply
+
+
 class LoadedModel(Protocol):
     @property
     def facts(self) -> dict[str, Any]:
@@ -63,7 +74,10 @@ class Backend(Protocol):
         """What an earlier run got for a reusable call."""
 
     async def request(self, call: Call) -> Reply:
-        """One attempt at an endpoint. A final failure is a reply; others raise PassingFault or OperatorError."""
+        """One attempt at an endpoint. A final failure is a reply.
+
+        Raises AskAgain, PassingFault, OperatorError, or InputError for a setting that the endpoint does not take.
+        """
 
     def most_tokens(self, call: Call) -> tuple[int, int]:
         """The most prompt and output tokens that one attempt can be billed for."""

@@ -6,7 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 
-from appliance.core.backend import Backend, PassingFault
+from appliance.core.backend import AskAgain, Backend, PassingFault, RateLimited
 from appliance.core.calls import CHECK, RETRY, WARM_UP, Call, Probe, Reply
 from appliance.core.errors import OperatorError
 from appliance.core.models import Endpoint, Model
@@ -14,11 +14,13 @@ from appliance.engine.budget import Budget
 from appliance.engine.gate import Gate
 from appliance.engine.own_calls import checks_for, warm_up_for
 from appliance.engine.record import Record
+from appliance.engine.served import ServedModels
 
 OUTAGE_PAUSES_S: tuple[float, ...] = (0.25, 0.5, 1, 2, 4, 8, 16)
 STRIKE_PAUSE_S = 0.1
 _MOST_STRIKES = 8  # faults of one call while its endpoint answers others
 _LONGEST_WAIT_S = 600
+_FURTHER_PAUSES = 8  # of the longest, at a rate limit: together they outlast a window of two minutes
 
 
 class _Line:
@@ -27,6 +29,7 @@ class _Line:
     def __init__(self, concurrency: int) -> None:
         self.seats = asyncio.Semaphore(concurrency)
         self.closed_until = 0.0  # by Retry-After
+        self.at_limit = asyncio.Lock()  # held by the one call that waits out a rate limit for all
 
 
 class Endpoints:
@@ -40,6 +43,7 @@ class Endpoints:
         self._warm: set[str] = set()
         self._checks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._checked: set[str] = set()
+        self._served = ServedModels()
         self._given_up: dict[str, OperatorError] = {}
 
     async def check(self, model: Model) -> None:
@@ -47,7 +51,8 @@ class Endpoints:
         async with self._checks[model.name]:
             for call in [] if model.is_local or model.name in self._checked else checks_for(model):
                 async with self._line(call).seats:
-                    await self._confirm_health(call, iter(OUTAGE_PAUSES_S))
+                    reply, _ = await self._confirm_health(call, iter(OUTAGE_PAUSES_S))
+                self._served.add(model, reply)
             self._checked.add(model.name)
 
     def give_up(self, model: Model, outage: OperatorError) -> None:
@@ -74,61 +79,101 @@ class Endpoints:
         return self._lines[endpoint.base_url]
 
     async def _persist(self, call: Call) -> Reply:
-        """A failure is returned only when the endpoint has just shown that it answers other calls."""
+        """A failure or an empty reply is returned only when the endpoint has just shown that it answers other calls."""
         pauses, strikes = iter(OUTAGE_PAUSES_S), 0
         while True:
             try:
-                if (reply := await self._attempt(call)).failure:
-                    await self._confirm_health(checks_for(call.model)[0], pauses)
-                return reply
+                reply = await self._attempt(call)
             except PassingFault as fault:
-                strikes += 0 if fault.busy else fault.strikes
-                if strikes >= _MOST_STRIKES:
-                    return fault.reply
-                self._record.add_own(RETRY, call, fault.reply)
                 if fault.busy:
+                    self._set_aside(call, fault.reply)
                     await self._back_off(call, fault, pauses)
                     continue
-                if (
-                    strikes > 1
-                    and fault.reply.failure
-                    and await self._confirm_health(checks_for(call.model)[0], pauses)
-                ):
+                reply, strikes = fault.reply, strikes + fault.strikes
+            else:
+                if reply.text:
+                    return reply
+                strikes = _MOST_STRIKES
+            stands = False
+            try:
+                if strikes > 1 and (await self._confirm_health(checks_for(call.model)[0], pauses))[1]:
                     strikes = 0  # it was an outage, and is over
-                await asyncio.sleep(STRIKE_PAUSE_S * strikes)
+                stands = strikes >= _MOST_STRIKES
+            finally:
+                if not stands:  # it was billed, also if the run stops here
+                    self._set_aside(call, reply)
+            if stands:
+                return reply
+            await asyncio.sleep(STRIKE_PAUSE_S * strikes)
 
-    async def _confirm_health(self, check: Call, pauses: Iterator[float]) -> bool:
-        """Waits until the endpoint answers, and says whether that took more than one try."""
+    async def _confirm_health(self, check: Call, pauses: Iterator[float]) -> tuple[Reply, bool]:
+        """Waits until the endpoint answers. Returns its reply, and whether that took more than one try."""
         waited = False
         while True:
             try:
                 reply = await self._attempt(check)
             except PassingFault as fault:
-                if fault.reply.failure:
-                    self._record.add_own(CHECK, check, fault.reply)
-                    await self._back_off(check, fault, pauses)
-                    waited = True
-                    continue
-                reply = fault.reply
-            self._record.add_own(CHECK, check, reply)
+                self._set_aside(check, fault.reply)
+                await self._back_off(check, fault, pauses)
+                waited = True
+                continue
+            self._set_aside(check, reply)
             if reply.failure:
                 raise _outage(check, reply.failure)
-            return waited
+            return reply, waited
 
     async def _attempt(self, call: Call) -> Reply:
-        if outage := self._given_up.get(call.model.name):
-            raise outage
+        """Under a rate limit one call keeps asking, ever more slowly, and the others wait until it gets through."""
+        at_limit = self._line(call).at_limit
+        while True:
+            async with at_limit:
+                pass
+            try:
+                return await self._send(call)
+            except RateLimited as limit:
+                self._set_aside(call, limit.reply)
+                if not at_limit.locked():
+                    async with at_limit:
+                        return await self._outwait(call, limit)
+
+    async def _outwait(self, call: Call, limit: RateLimited) -> Reply:
+        pauses = iter(OUTAGE_PAUSES_S + OUTAGE_PAUSES_S[-1:] * _FURTHER_PAUSES)
+        deadline = time.monotonic() + _LONGEST_WAIT_S
+        while time.monotonic() < deadline:
+            await self._back_off(call, limit, pauses)
+            try:
+                return await self._send(call)
+            except RateLimited as again:
+                self._set_aside(call, (limit := again).reply)
+        raise _outage(call, str(limit))
+
+    async def _send(self, call: Call) -> Reply:
         line = self._line(call)
-        while (wait_s := line.closed_until - time.monotonic()) > 0:
-            await asyncio.sleep(wait_s)
-        async with self._budget.reserving(call.model.name, self._backend.most_tokens(call)):
+        while True:
+            if outage := self._given_up.get(call.model.name):
+                raise outage
+            while (wait_s := line.closed_until - time.monotonic()) > 0:
+                await asyncio.sleep(wait_s)
+            try:
+                return await self._billed(call)
+            except AskAgain as again:
+                self._set_aside(call, again.reply)
+
+    async def _billed(self, call: Call) -> Reply:
+        most_tokens = self._backend.most_tokens(call)
+        async with self._budget.reserving(call.model.name, most_tokens):
+            if self._backend.most_tokens(call) != most_tokens:  # the model got room to think while this call waited
+                raise AskAgain(Reply())
             try:
                 reply = await self._backend.request(call)
-            except PassingFault as fault:
+            except (PassingFault, AskAgain) as fault:
                 self._budget.charge(call.model.name, fault.reply)
                 raise
             self._budget.charge(call.model.name, reply)
             return reply
+
+    def _set_aside(self, call: Call, reply: Reply) -> None:
+        self._record.add_own(CHECK if call.phase == CHECK else RETRY, call, reply)
 
     async def _back_off(self, call: Call, fault: PassingFault, pauses: Iterator[float]) -> None:
         if fault.retry_after_s > _LONGEST_WAIT_S:

@@ -18,11 +18,11 @@ def warm_up_for(timed: Call) -> Call:
 def checks_for(model: Model) -> list[Call]:
     """Tiny calls that between them use every request field that the run will."""
     messages = exchange('Reply with JSON only: {"ok": true}', "Are you there?")
-    used = [*([model.generation, Generation()] if model.competes else []), model.judging]
-    by_thinking = {generation.thinking: generation for generation in used}
-    return [
-        Call(
-            f"{CHECK}/{model.name}", model, Prompt(messages, replace(each, max_tokens=_FEW_TOKENS), _OK, timed=True), 0
-        )
-        for _, each in sorted(by_thinking.items())
-    ]
+    # A schema can keep a model from reasoning, so a contestant is also heard without one.
+    as_contestant = [(model.generation, None), (model.generation, _OK), (Generation(), _OK)] if model.competes else []
+    prompts: list[Prompt] = []
+    for generation, form in (*as_contestant, (model.judging, _OK)):
+        prompt = Prompt(messages, replace(generation, max_tokens=_FEW_TOKENS, system=None), form, timed=True)
+        if prompt not in prompts:
+            prompts.append(prompt)
+    return [Call(f"{CHECK}/{model.name}", model, prompt, 0) for prompt in prompts]

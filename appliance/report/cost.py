@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from appliance.core.billing import cost_usd
 from appliance.core.calls import phase_of
 from appliance.core.models import Endpoint, Model
 from appliance.engine.record import RecordedCall
@@ -19,12 +20,11 @@ def cost_of(calls: Sequence[RecordedCall], models: Sequence[Model]) -> dict[str,
     billed = [call for call in calls if call.model in prices]
 
     def summed(group: Sequence[RecordedCall]) -> dict[str, Any]:
-        tokens = [(prices[c.model], c.reply.prompt_tokens or 0, c.reply.output_tokens or 0) for c in group]
         return {
             "calls": len(group),
-            "prompt_tokens": sum(prompt for _, prompt, _ in tokens),
-            "output_tokens": sum(output for _, _, output in tokens),
-            "usd": total_usd(price.of(prompt, output) if price else None for price, prompt, output in tokens),
+            "prompt_tokens": sum(call.reply.prompt_tokens or 0 for call in group),
+            "output_tokens": sum(call.reply.output_tokens or 0 for call in group),
+            "usd": total_usd(cost_usd(prices[call.model], call.reply) for call in group),
             "estimated": any(call.reply.estimated for call in group),
         }
 

@@ -1,4 +1,7 @@
-"""Tells what an error means: wait, try again, give up this call, or fetch the operator."""
+"""Tells what an error means: wait, try again, give up this call, or fetch the operator.
+
+In a cause, the server's own words follow one of the phrases that report/redaction.py knows, which leaves them out.
+"""
 
 import json
 import math
@@ -10,7 +13,7 @@ from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 from typing import Any, Literal
 
-Kind = Literal["busy", "passing", "final", "key", "credit", "address"]
+Kind = Literal["limited", "busy", "passing", "final", "too long", "key", "credit", "address", "price"]
 
 _NO_CREDIT = re.compile(
     r"insufficient_quota|credit_balance_exhausted|spend_limit|"
@@ -18,6 +21,14 @@ _NO_CREDIT = re.compile(
     re.IGNORECASE,
 )
 _BAD_KEY = re.compile(r"api_key_invalid|api key (is )?not valid|pass a valid api key|api key expired", re.IGNORECASE)
+_TOO_LONG = re.compile(
+    r"exceed_context_size|context_length_exceeded|maximum context length|prompt is too long|"
+    r"(exceeds|longer than) the (available )?context",
+    re.IGNORECASE,
+)
+_NEVER_WITHIN_LIMIT = re.compile(r"request too large", re.IGNORECASE)  # for a whole minute's tokens
+_NO_HOST_FOR_FIELDS = re.compile(r"no endpoints found that can handle", re.IGNORECASE)
+_NO_HOST_FOR_PRICE = re.compile(r"no endpoints found.*price", re.IGNORECASE)
 _STATUS_OF_TYPE = {"overloaded_error": 529, "rate_limit_error": 429, "exceed_context_size_error": 400}
 
 
@@ -26,6 +37,7 @@ class Fault:
     kind: Kind
     cause: str
     retry_after_s: float = 0
+    strikes: int = 1  # more for a fault that is worth fewer attempts
 
 
 def fault_of_response(status: int, headers: Mapping[str, str], body: str) -> Fault:
@@ -46,21 +58,37 @@ def fault_within_reply(error: Any) -> Fault:
 
 
 def _classify(status: int, error: Any, retry_after_s: float | None, source: str) -> Fault:
-    message, param = (error.get("message"), error.get("param")) if isinstance(error, dict) else (None, None)
-    cause = " ".join(f"{source}: {message or error}{f' ({param})' if param else ''}".split())
+    cause = " ".join(f"{source}: {_words_of(error)}".split())
     kind: Kind = "final"
     # OpenRouter's 402 with Retry-After only means that too much is in flight.
     if _NO_CREDIT.search(str(error)) or (status == 402 and retry_after_s is None):
         kind = "credit"
     elif status in (401, 403, 407) or _BAD_KEY.search(str(error)):
         kind = "key"
+    elif _NO_HOST_FOR_PRICE.search(cause):
+        kind = "price"
+    elif _NO_HOST_FOR_FIELDS.search(cause) or _NEVER_WITHIN_LIMIT.search(cause):
+        kind = "final"
     elif status in (404, 405) or status < 400:
         kind = "address"
-    elif status in (402, 429, 503, 529) or retry_after_s:
+    elif status in (402, 429):
+        kind = "limited"
+    elif _TOO_LONG.search(str(error)):
+        kind = "too long"
+    elif status in (503, 529) or retry_after_s:
         kind = "busy"
     elif status in (408, 409, 425) or status >= 500:
         kind = "passing"
     return Fault(kind, cause, retry_after_s or 0)
+
+
+def _words_of(error: Any) -> str:
+    if not isinstance(error, dict) or not error.get("message"):
+        return str(error)
+    # OpenRouter's message is a stock phrase, with the host's own error beside it. Gemini names fields in its details.
+    raw = metadata.get("raw") if isinstance(metadata := error.get("metadata"), dict) else None
+    further = (error.get("param"), raw, error.get("details"))
+    return " ".join([str(error["message"]), *(f"({each})" for each in further if each)])
 
 
 def _retry_after(headers: Mapping[str, str], body: str) -> float | None:

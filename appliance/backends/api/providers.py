@@ -1,10 +1,10 @@
 """How the providers differ, as data.
 
-A ladder lists ways to say one thing, best first. When an endpoint's first check is rejected with a message
-that names a field of one rung, the next rung is tried, and the run keeps to what was accepted.
+A ladder lists ways to say one thing, best first. When an endpoint rejects one rung, the next is tried, and the run
+keeps to what was accepted.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from appliance.core.models import ProviderName
@@ -12,8 +12,9 @@ from appliance.core.models import ProviderName
 Fields = dict[str, Any]
 Ladder = tuple[Fields, ...]
 
-# Stand for the call's own values.
-SCHEMA, BUDGET, TEMPERATURE, SEED = "<schema>", "<budget>", "<temperature>", "<seed>"
+# Stand for the call's own values. So does the name of a sampler in angle brackets.
+SCHEMA, SEED, LIMIT, BUDGET, EFFORT = "<schema>", "<seed>", "<limit>", "<budget>", "<effort>"
+TOP_K_OR_MINUS_ONE = "<top_k or -1>"
 
 _NOTHING: Ladder = ({},)
 _JSON_OBJECT: Ladder = ({"response_format": {"type": "json_object"}}, {})
@@ -21,44 +22,60 @@ _JSON_SCHEMA: Ladder = (
     {"response_format": {"type": "json_schema", "json_schema": {"name": "reply", "strict": True, "schema": SCHEMA}}},
     *_JSON_OBJECT,
 )
-_TEMPERATURE: Ladder = ({"temperature": TEMPERATURE}, {})
+_PENALTY_WINDOW = 64  # tokens, as in the local engine
 
 
-def _efforts(*levels: str) -> Ladder:
-    return (*({"reasoning_effort": level} for level in levels), {})
+def _one_of(key: str, *values: object) -> Ladder:
+    return (*({key: value} for value in values), {})
+
+
+def _samplers(*names: str) -> dict[str, Ladder]:
+    return {name: _one_of(name, f"<{name}>") for name in names}
+
+
+def _adaptive(effort: str) -> Fields:
+    return {"thinking": {"type": "adaptive"}, "output_config": {"effort": effort}}
 
 
 @dataclass(frozen=True)
 class Provider:
     base_url: str = ""
     key_env: str | None = None
-    wire: Literal["chat", "messages"] = "chat"
+    wire: Literal["chat", "messages", "ollama"] = "chat"
     headers: dict[str, str] = field(default_factory=dict)
     concurrency: int = 8
-    limit_field: str = "max_tokens"
+    limit: Ladder = ({"max_tokens": LIMIT},)
     structured: Ladder = _JSON_SCHEMA
     schema_drops: tuple[str, ...] = ()  # keywords that it rejects; the prompt states the bounds as well
     thinking_on: Ladder = _NOTHING
-    thinking_off: Ladder = _NOTHING  # past the first rung the model may think anyway, and gets room to
+    thinking_off: Ladder = _NOTHING  # later rungs ask for the least thinking
+    thinking_cap: Ladder = _NOTHING  # for a model that thinks, asked or not
     least_thinking_budget: int = 1
-    temperature: Ladder = _TEMPERATURE
-    temperature_when_thinking: Ladder = _TEMPERATURE
+    separates_reasoning: bool = False  # it never comes in the answer's text
+    samplers: dict[str, Ladder] = field(default_factory=dict)  # those that it has, temperature included
+    own_samplers_off: tuple[Ladder, ...] = ()  # those that a battle file cannot set
+    neutral_by_default: bool = False  # so a sampler that is off need not be sent; some models reject the very field
+    samples_while_thinking: bool = True
+    takes_greedy: bool = True
     seed: Ladder = ({"seed": SEED}, {})
     usage: Ladder = ({"stream_options": {"include_usage": True}}, {})
     uncached: Ladder = _NOTHING  # for timed calls
     per_call_statuses: tuple[int, ...] = ()  # elsewhere the operator's problem, here about one prompt
-    truncates_silently: bool = False
+    picks_a_host: bool = False  # among several, each with its own price and quant
 
 
 PROVIDERS: dict[ProviderName, Provider] = {
     "openai": Provider(
         "https://api.openai.com/v1",
         "OPENAI_API_KEY",
-        limit_field="max_completion_tokens",
+        limit=({"max_completion_tokens": LIMIT},),
         schema_drops=("minLength", "maxLength"),
-        thinking_on=_efforts("medium"),
-        thinking_off=_efforts("none", "minimal", "low"),
-        temperature_when_thinking=_NOTHING,
+        thinking_on=_one_of("reasoning_effort", EFFORT),
+        thinking_off=_one_of("reasoning_effort", "none", "minimal", "low"),
+        separates_reasoning=True,
+        samplers=_samplers("temperature", "top_p", "presence_penalty"),
+        neutral_by_default=True,
+        samples_while_thinking=False,
     ),
     "anthropic": Provider(
         "https://api.anthropic.com/v1",
@@ -69,13 +86,16 @@ PROVIDERS: dict[ProviderName, Provider] = {
         schema_drops=("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"),
         thinking_on=(
             {"thinking": {"type": "enabled", "budget_tokens": BUDGET}},
+            _adaptive(EFFORT),
             {"thinking": {"type": "adaptive"}},
             {},
         ),
-        thinking_off=({"thinking": {"type": "disabled"}}, {}),
+        thinking_off=({"thinking": {"type": "disabled"}}, _adaptive("low"), {}),
         least_thinking_budget=1024,
-        temperature=_NOTHING,  # newer models reject any but their own
-        temperature_when_thinking=_NOTHING,
+        separates_reasoning=True,
+        samplers=_samplers("temperature", "top_k", "top_p"),
+        neutral_by_default=True,
+        samples_while_thinking=False,
         seed=_NOTHING,
         usage=_NOTHING,
     ),
@@ -85,7 +105,10 @@ PROVIDERS: dict[ProviderName, Provider] = {
         structured=_JSON_OBJECT,
         thinking_on=({"thinking": {"type": "enabled"}}, {}),
         thinking_off=({"thinking": {"type": "disabled"}}, {}),
-        temperature_when_thinking=_NOTHING,  # it would be ignored in silence
+        separates_reasoning=True,
+        samplers=_samplers("temperature", "top_p", "presence_penalty"),
+        neutral_by_default=True,
+        samples_while_thinking=False,  # they would be ignored in silence
         seed=_NOTHING,
     ),
     "gemini": Provider(
@@ -93,33 +116,81 @@ PROVIDERS: dict[ProviderName, Provider] = {
         "GEMINI_API_KEY",
         concurrency=4,
         schema_drops=("minLength", "maxLength"),
-        thinking_on=_efforts("medium"),
-        thinking_off=_efforts("none", "minimal", "low"),
-        temperature=_NOTHING,  # Gemini 3 may loop below its default
-        temperature_when_thinking=_NOTHING,
+        thinking_on=_one_of("reasoning_effort", EFFORT, "low"),  # some models have no "medium"
+        thinking_off=_one_of("reasoning_effort", "none", "minimal", "low"),
+        least_thinking_budget=1024,
+        separates_reasoning=True,
+        samplers=_samplers("temperature", "top_p", "presence_penalty"),
+        takes_greedy=False,  # Gemini 3 may loop
         seed=_NOTHING,
     ),
     "openrouter": Provider(
         "https://openrouter.ai/api/v1",
         "OPENROUTER_API_KEY",
         schema_drops=("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"),
-        thinking_on=({"reasoning": {"max_tokens": BUDGET}}, {}),
-        thinking_off=({"reasoning": {"effort": "none"}}, {"reasoning": {"effort": "low"}}, {}),
+        thinking_on=_one_of("reasoning", {"max_tokens": BUDGET}, {"effort": EFFORT}),
+        thinking_off=_one_of("reasoning", {"effort": "none"}, {"effort": "low"}),
         least_thinking_budget=1024,
+        samplers={
+            **_samplers("temperature", "top_k", "top_p", "min_p", "presence_penalty"),
+            "repeat_penalty": _one_of("repetition_penalty", "<repeat_penalty>"),
+        },
         usage=_NOTHING,  # always in the last chunk
         per_call_statuses=(403,),  # moderation
+        picks_a_host=True,
     ),
+    # Its /v1 route, which ignores the other samplers. See OLLAMA_NATIVE.
     "ollama": Provider(
         "http://localhost:11434/v1",
         concurrency=2,
-        thinking_on=_efforts("medium"),
-        thinking_off=_efforts("none"),
-        truncates_silently=True,
+        thinking_on=_one_of("reasoning_effort", EFFORT),
+        thinking_off=_one_of("reasoning_effort", "none", "low"),
+        samplers=_samplers("temperature", "top_p", "presence_penalty"),
+        own_samplers_off=(_one_of("frequency_penalty", 0),),
     ),
     "openai-compatible": Provider(
         concurrency=4,
-        thinking_on=({"chat_template_kwargs": {"enable_thinking": True}}, {}),
-        thinking_off=({"chat_template_kwargs": {"enable_thinking": False}}, {}),
-        uncached=({"cache_prompt": False}, {}),
+        limit=({"max_tokens": LIMIT}, {"max_completion_tokens": LIMIT}),
+        thinking_on=_one_of("chat_template_kwargs", {"enable_thinking": True}),
+        thinking_off=_one_of("chat_template_kwargs", {"enable_thinking": False}),
+        thinking_cap=_one_of("thinking_budget_tokens", BUDGET),
+        samplers={
+            **_samplers("temperature", "top_p", "min_p", "presence_penalty"),
+            "top_k": _one_of("top_k", "<top_k>", TOP_K_OR_MINUS_ONE),  # some servers write "off" as -1
+            # llama.cpp's name and vLLM's. Each ignores the other's.
+            "repeat_penalty": (
+                {"repeat_penalty": "<repeat_penalty>", "repetition_penalty": "<repeat_penalty>"},
+                {"repetition_penalty": "<repeat_penalty>"},
+                {"repeat_penalty": "<repeat_penalty>"},
+                {},
+            ),
+        },
+        own_samplers_off=(
+            _one_of("frequency_penalty", 0),
+            # llama-server takes defaults from its command line and the file. This list leaves out DRY, XTC and others.
+            (
+                {
+                    "samplers": ["penalties", "top_k", "top_p", "min_p", "temperature"],
+                    "repeat_last_n": _PENALTY_WINDOW,
+                    "mirostat": 0,
+                    "dynatemp_range": 0,
+                },
+                {},
+            ),
+        ),
+        uncached=_one_of("cache_prompt", False),
     ),
 }
+
+OLLAMA_NATIVE = replace(
+    PROVIDERS["ollama"],
+    wire="ollama",
+    limit=({"num_predict": LIMIT, "truncate": False, "shift": False},),
+    structured=_one_of("format", SCHEMA, "json"),
+    thinking_on=_one_of("think", EFFORT, True),
+    thinking_off=_one_of("think", False, "low"),
+    separates_reasoning=True,
+    samplers=_samplers("temperature", "top_k", "top_p", "min_p", "presence_penalty", "repeat_penalty"),
+    own_samplers_off=(({"frequency_penalty": 0, "repeat_last_n": _PENALTY_WINDOW}, {}), _one_of("typical_p", 1)),
+    usage=_NOTHING,
+)

@@ -27,6 +27,7 @@ class Exchange:
         self.collected = Collected()
         self.status: int | None = None
         self.first_token_s: float | None = None
+        self.timed_out = False  # the server may finish the call, and bill it
         self._wire = wire
         self._most_bytes = most_bytes
         self._started_at = time.perf_counter()
@@ -47,14 +48,25 @@ class Exchange:
             if not response.is_success:
                 await response.aread()
                 raise Rejected(fault_of_response(response.status_code, response.headers, response.text))
-            if "text/event-stream" not in response.headers.get("Content-Type", ""):
+            kind = response.headers.get("Content-Type", "")
+            if "text/event-stream" in kind:
+                async for event in EventSource(response).aiter_sse():
+                    self._read_piece(event.data)
+            elif "ndjson" in kind:
+                rest = b""
+                async for chunk in response.aiter_bytes():  # aiter_lines also breaks at U+0085, within a string
+                    *lines, rest = (rest + chunk).split(b"\n")
+                    for line in lines:
+                        self._read_piece(line.decode())
+                self._read_piece(rest.decode())
+            else:
                 self._wire.read(self.collected, json.loads(await response.aread()))
-                return
-            async for event in EventSource(response).aiter_sse():
-                if event.data.strip() not in ("", "[DONE]"):
-                    self._wire.read(self.collected, event.json())
-                if self.first_token_s is None and (self.collected.text or self.collected.reasoning):
-                    self.first_token_s = self.elapsed_s
+
+    def _read_piece(self, data: str) -> None:
+        if data.strip() not in ("", "[DONE]"):
+            self._wire.read(self.collected, json.loads(data))
+        if self.first_token_s is None and (self.collected.text or self.collected.reasoning):
+            self.first_token_s = self.elapsed_s
 
 
 class _Bounded(httpx.AsyncByteStream):

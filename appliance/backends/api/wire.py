@@ -1,5 +1,6 @@
-"""The two wire formats: OpenAI's chat completions, and Anthropic's messages."""
+"""The wire formats: OpenAI's chat completions, Anthropic's messages, and Ollama's own."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -11,11 +12,12 @@ Json = dict[str, Any]
 Ending = Literal["complete", "cut off", "refused", "broken", "failed"]
 
 _ENDINGS: dict[str, Ending] = {
-    **dict.fromkeys(("length", "max_tokens", "model_context_window_exceeded"), "cut off"),
+    **dict.fromkeys(("length", "max_tokens", "model_length", "model_context_window_exceeded"), "cut off"),
     **dict.fromkeys(("content_filter", "refusal"), "refused"),
     **dict.fromkeys(("error", "insufficient_system_resource", "aborted", "abort"), "broken"),
     "schema_enforcement_failed": "failed",
 }
+_BESIDE_OLLAMA_OPTIONS = ("think", "format", "truncate", "shift")
 
 
 @dataclass
@@ -29,7 +31,18 @@ class Collected:
     prompt_tokens: int | None = None
     output_tokens: int | None = None
     cached_tokens: int | None = None
+    cache_write_tokens: int = 0
+    reasoning_tokens: int = 0  # of the output, where the server counts them apart
+    hides_reasoning: bool = False  # it reasoned, and shows at most a summary
+    billed_usd: float | None = None
     served_by: str = ""
+    host: str = ""  # to which a router passed the call
+    is_ollama: bool = False
+
+    @property
+    def has_reasoning(self) -> bool:
+        """Apart from the text."""
+        return bool(self.reasoning_tokens or self.hides_reasoning or "".join(self.reasoning).strip())
 
     @property
     def ending(self) -> Ending:
@@ -38,9 +51,15 @@ class Collected:
         return _ENDINGS.get(self.finish.partition(":")[0], "complete")
 
     def add_text(self, text: object, reasoning: object) -> None:
-        if text:
+        if isinstance(text, list):  # Mistral sends chunks, and its thinking as chunks within one
+            for chunk in text:
+                self.add_text(chunk.get("text"), chunk.get("thinking"))
+        elif text:
             self.text.append(_typed(text, str))
-        if reasoning:
+        if isinstance(reasoning, list):
+            for chunk in reasoning:
+                self.add_text(None, chunk.get("text"))
+        elif reasoning:
             self.reasoning.append(_typed(reasoning, str))
 
 
@@ -48,7 +67,7 @@ class Collected:
 class Wire:
     path: str
     key_header: tuple[str, str]  # its name, and what stands before the key
-    conversation: Callable[[Sequence[Message]], Json]
+    body: Callable[[Sequence[Message], Json], Json]  # from the messages and the settings
     read: Callable[[Collected, Json], None]  # one event of a stream, or a whole reply
 
 
@@ -71,8 +90,8 @@ def _listed(messages: Sequence[Message], image_part: Callable[[str, str], Json])
     return {"messages": [{"role": message.role, "content": content(message)} for message in messages]}
 
 
-def _chat_conversation(messages: Sequence[Message]) -> Json:
-    return _listed(
+def _chat_body(messages: Sequence[Message], settings: Json) -> Json:
+    return settings | _listed(
         messages, lambda kind, data: {"type": "image_url", "image_url": {"url": f"data:{kind};base64,{data}"}}
     )
 
@@ -80,12 +99,10 @@ def _chat_conversation(messages: Sequence[Message]) -> Json:
 def _read_chat(collected: Collected, chunk: Json) -> None:
     collected.error = chunk.get("error") or collected.error
     collected.served_by = str(chunk.get("model") or collected.served_by)
+    collected.host = str(chunk.get("provider") or collected.host)
+    collected.is_ollama |= chunk.get("system_fingerprint") == "fp_ollama"
     if (usage := chunk.get("usage")) and _count(usage, "prompt_tokens"):
-        collected.prompt_tokens = _count(usage, "prompt_tokens")
-        # Gemini leaves thinking out of the completion, and bills it all the same.
-        beyond_prompt = _count(usage, "total_tokens") - collected.prompt_tokens
-        collected.output_tokens = max(_count(usage, "completion_tokens"), beyond_prompt)
-        collected.cached_tokens = _count(usage.get("prompt_tokens_details") or {}, "cached_tokens")
+        _read_chat_usage(collected, usage)
     for choice in (chunk.get("choices") or [])[:1]:
         delta = choice.get("delta") or choice.get("message") or {}
         collected.error = choice.get("error") or collected.error
@@ -96,13 +113,26 @@ def _read_chat(collected: Collected, chunk: Json) -> None:
             collected.finish = str(choice["finish_reason"])
 
 
-def _messages_conversation(messages: Sequence[Message]) -> Json:
+def _read_chat_usage(collected: Collected, usage: Json) -> None:
+    collected.prompt_tokens, completion = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
+    # Gemini leaves thinking out of the completion, and bills it all the same.
+    collected.output_tokens = max(completion, _count(usage, "total_tokens") - collected.prompt_tokens)
+    reasoning = _count(usage.get("completion_tokens_details") or {}, "reasoning_tokens")
+    collected.reasoning_tokens = max(reasoning, collected.output_tokens - completion)
+    collected.cached_tokens = _count(prompt := usage.get("prompt_tokens_details") or {}, "cached_tokens")
+    collected.cache_write_tokens = _count(prompt, "cache_write_tokens")
+    # With the user's own key for the host, OpenRouter's cost is only its fee.
+    if isinstance(cost := usage.get("cost"), int | float) and 0 <= cost < math.inf and not usage.get("is_byok"):
+        collected.billed_usd = cost
+
+
+def _messages_body(messages: Sequence[Message], settings: Json) -> Json:
     system = "\n\n".join(message.text for message in messages if message.role == "system")
     others = [message for message in messages if message.role != "system"]
     listed = _listed(
         others, lambda kind, data: {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}}
     )
-    return {**({"system": system} if system else {}), **listed}
+    return {**({"system": system} if system else {}), **listed, **settings}
 
 
 def _read_messages(collected: Collected, event: Json) -> None:
@@ -112,15 +142,43 @@ def _read_messages(collected: Collected, event: Json) -> None:
     collected.finish = str(delta.get("stop_reason") or message.get("stop_reason") or "") or collected.finish
     for block in [*(message.get("content") or []), event.get("content_block") or {}, delta]:
         collected.add_text(block.get("text"), block.get("thinking"))
+        collected.hides_reasoning |= block.get("type") in ("thinking", "redacted_thinking")
     if usage := message.get("usage"):
         inputs = sum(_count(usage, f"{kind}input_tokens") for kind in ("", "cache_creation_", "cache_read_"))
         collected.prompt_tokens = max(inputs, collected.prompt_tokens or 0)
         collected.cached_tokens = max(_count(usage, "cache_read_input_tokens"), collected.cached_tokens or 0)
+        collected.cache_write_tokens = max(_count(usage, "cache_creation_input_tokens"), collected.cache_write_tokens)
         if collected.finish:  # before that, the count is only a beginning
             collected.output_tokens = _count(usage, "output_tokens")
 
 
+def _ollama_body(messages: Sequence[Message], settings: Json) -> Json:
+    listed = [
+        {"role": message.role, "content": message.text}
+        | ({"images": [encoded(message.image)[1]]} if isinstance(message, ImageMessage) else {})
+        for message in messages
+    ]
+    return {
+        "messages": listed,
+        **{key: value for key, value in settings.items() if key in _BESIDE_OLLAMA_OPTIONS},
+        "options": {key: value for key, value in settings.items() if key not in _BESIDE_OLLAMA_OPTIONS},
+    }
+
+
+def _read_ollama(collected: Collected, line: Json) -> None:
+    collected.error = line.get("error") or collected.error
+    collected.served_by = str(line.get("model") or collected.served_by)
+    message = line.get("message") or {}
+    collected.add_text(message.get("content"), message.get("thinking"))
+    if line.get("done"):
+        collected.finish = str(line.get("done_reason") or "")
+        if _count(line, "prompt_eval_count"):
+            collected.prompt_tokens = _count(line, "prompt_eval_count")
+            collected.output_tokens = _count(line, "eval_count")
+
+
 WIRES = {
-    "chat": Wire("/chat/completions", ("Authorization", "Bearer "), _chat_conversation, _read_chat),
-    "messages": Wire("/messages", ("x-api-key", ""), _messages_conversation, _read_messages),
+    "chat": Wire("/chat/completions", ("Authorization", "Bearer "), _chat_body, _read_chat),
+    "messages": Wire("/messages", ("x-api-key", ""), _messages_body, _read_messages),
+    "ollama": Wire("/api/chat", ("Authorization", "Bearer "), _ollama_body, _read_ollama),
 }

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
+from appliance.core.billing import cost_usd
 from appliance.core.models import Endpoint
 from appliance.core.suites import Arena
 from appliance.engine.record import Record
@@ -24,7 +25,7 @@ def call_costs(record: Record, arena: Arena) -> dict[str, float | None]:
         reply, source, joules = call.reply, sources[call.model], energy_j.get(call.load_id)
         if isinstance(source, Endpoint):
             # Where the server counted no tokens, the counts are upper bounds, and would make up a saving.
-            usd = source.price.of(reply.prompt_tokens or 0, reply.output_tokens or 0) if source.price else None
+            usd = cost_usd(source.price, reply)
             costs[call.key] = None if usd and reply.estimated else usd
         elif joules is None:
             costs[call.key] = None
