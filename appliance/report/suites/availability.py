@@ -5,6 +5,7 @@ from appliance.core.suites import Cycle, Ping
 from appliance.engine.record import Record
 from appliance.methods.grading import Graded, judges_of
 from appliance.methods.ping import PHASE, WORD
+from appliance.report.redaction import public_failure
 from appliance.report.result import Begun, Result, common_result, extended
 from appliance.report.suites.grading import grading_part
 
@@ -27,7 +28,7 @@ def _availability(record: Record, settings: Ping) -> Result:
         {
             "model": call.model,
             "status": call.reply.details.get("status"),
-            "error": call.reply.failure,
+            "error": call.reply.failure and public_failure(call.reply.failure),
             "error_count": int(call.reply.failure is not None),
             "response_s": call.reply.latency_s,
             "echoed": None if call.reply.failure else WORD in call.reply.text.casefold(),
@@ -36,5 +37,5 @@ def _availability(record: Record, settings: Ping) -> Result:
         if phase_of(call.key) == PHASE
     ]
     errors = sum(row["error"] is not None for row in rows)
-    left_out = list(settings.left_out)
+    left_out = [public_failure(line) for line in settings.left_out]
     return {"availability": rows, "error_count": errors, "left_out": left_out, "warnings": left_out}
