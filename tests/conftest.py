@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 from playwright.sync_api import sync_playwright
 
+from appliance.engine import endpoints
 from tests.support.chat import ChatServer
 from tests.support.cli import appliance_json
 from tests.support.gpus import build_simulated_gpu
@@ -95,6 +96,13 @@ def hub(monkeypatch):
 def server():
     with ChatServer() as stand_in:
         yield stand_in
+
+
+@pytest.fixture
+def short_pauses(monkeypatch):
+    """Before an endpoint is asked again: a thousandth of the real ones."""
+    monkeypatch.setattr(endpoints, "OUTAGE_PAUSES_S", tuple(pause_s / 1000 for pause_s in endpoints.OUTAGE_PAUSES_S))
+    monkeypatch.setattr(endpoints, "STRIKE_PAUSE_S", 0)
 
 
 @pytest.fixture

@@ -98,7 +98,7 @@ def test_every_form_of_every_method_and_the_engines_check_have_a_grammar():
         forms += form.__subclasses__()
     assert {"Verdict", "Grade", "_Ruling", "_Stated", "_Finding"} <= {form.__name__ for form in forms}
     assert all(holds(schema_of(form)) for form in forms)
-    assert all(holds(call.prompt.form) for call in checks_for(remote("it")))
+    assert all(holds(call.prompt.form) for call in checks_for(remote("it")) if call.prompt.form)
 
 
 def test_no_schema_is_made_where_the_tests_above_do_not_look():

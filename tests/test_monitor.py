@@ -39,7 +39,7 @@ def test_ping_records_status_error_and_time_and_never_retries(server):
     rows = {row["model"]: row for row in result["availability"]}
     assert [row["status"] for row in rows.values()] == [None, 401, 429, 500, 200]
     assert len(server.requests) == 4 and result["error_count"] == 4 and rows["up"]["echoed"]
-    assert "not today" in rows["http-500"]["error"] and "no connection" in rows["gone"]["error"]
+    assert (rows["http-500"]["error"], rows["gone"]["error"]) == ("HTTP 500", "no connection")
     assert rows["http-500"]["response_s"] >= 0.02
     assert "what it measured" in appliance("resume", "--retry-failed", code=2).stderr
     assert "answered" in appliance("ping", write_battle([server.model("up")])).stdout

@@ -12,51 +12,14 @@ import pytest
 
 from appliance.backends.api.faults import fault_of_response
 from appliance.cli.lineups import battle_lineup
-from appliance.cli.runs import resume_run, start_run
 from appliance.core.errors import InputError, OperatorError
-from appliance.engine import endpoints
 from tests.support.chat import ChatServer, completion, delta, is_own, stream
 from tests.support.cli import write_battle
+from tests.support.endpoints import PRICE, battle, is_answer_of_a, resume, sending, streaming, trio, when
 from tests.support.providers import RULES, HostedProvider, message_events
 from tests.support.scripted import outcome
 
-PRICE = {"input": 1.0, "output": 10.0}  # a stand-in's reply of 100 and 10 tokens costs 0.0002
-
-
-@pytest.fixture(autouse=True)
-def short_pauses(monkeypatch):
-    monkeypatch.setattr(endpoints, "OUTAGE_PAUSES_S", (0.001,) * len(endpoints.OUTAGE_PAUSES_S))
-    monkeypatch.setattr(endpoints, "STRIKE_PAUSE_S", 0)
-
-
-def battle(models, **settings):
-    return start_run(
-        battle_lineup(write_battle(models, **settings)), out=None, pull=False, fresh=False, offline=True
-    ).result
-
-
-def resume(**options):
-    return resume_run(None, **{"max_cost_usd": None, "retry_failed": False, "offline": True} | options).result
-
-
-def trio(server, **keys):
-    return [server.model(name, **keys) for name in "abc"]
-
-
-def sending(status, body, headers=None):
-    return lambda exchange: exchange.send(status, body, headers)
-
-
-def streaming(*events):
-    return lambda exchange: stream(exchange, events)
-
-
-def when(condition, answer):
-    return lambda exchange, body: bool(condition(body)) and (answer(exchange) or True)
-
-
-def is_answer_of_a(body):
-    return body["model"] == "a" and "Answer the question" in body["messages"][0]["content"]
+pytestmark = pytest.mark.usefixtures("short_pauses")
 
 
 def hang_up(exchange):
@@ -88,9 +51,10 @@ def test_every_provider_gets_through_a_battle_in_its_own_dialect(provider, think
         result = battle(trio(host, provider=provider, api_key_env="THE_KEY", price=PRICE, thinking=thinking))
     assert all(duel["winner"] for duel in result["duels"]) and all(answer["text"] for answer in result["answers"])
     assert all(map(is_own, host.rejected)) and bool(host.rejected) == (provider == "openai-compatible")
-    assert result["cost_usd"] == pytest.approx(0.0002 * (len(host.requests) - len(host.rejected)))
+    each_usd = 0.000205 if provider == "anthropic" else 0.0002  # its stand-in reports 20 tokens written to the cache
+    assert result["cost_usd"] == pytest.approx(each_usd * (len(host.requests) - len(host.rejected)))
     [model, *_] = result["models"]
-    assert model["served_by"] == ["served-1"]
+    assert model["served_by"] == ["a-1"]
     sent = {key for body in host.asked() for key in body} - {"model", "messages", "system", "stream"}
     assert {key for settings in model["sent"] for key in settings} == sent
 
@@ -118,8 +82,12 @@ def test_with_a_fifth_of_all_replies_failing_in_passing_the_result_is_the_clean_
 @pytest.mark.parametrize(
     ("answer", "text", "warning"),
     [
-        (sending(400, {"error": {"type": "exceed_context_size_error", "message": "9000 > 4096"}}), None, "9000 > 4096"),
-        (sending(500, {"error": {"message": "this one always"}}), None, "this one always"),
+        (
+            sending(400, {"error": {"type": "exceed_context_size_error", "message": "9000 > 4096"}}),
+            None,
+            "does not fit",
+        ),
+        (sending(500, {"error": {"message": "this one always"}}), None, "HTTP 500"),
         (streaming(delta(content="x" * 2_000_000)), None, "larger than the limit"),
         (lambda exchange: stream(exchange, itertools.repeat(b"x" * 65536)), None, "larger than the limit"),
         (lambda exchange: stream(exchange, itertools.repeat(b": alive\n\n"), 0.01), None, "timeout_s"),
@@ -152,6 +120,7 @@ def test_anthropics_non_answers_are_not_taken_for_whole_answers(stop, text):
         (hang_up, "does not answer"),
         (sending(500, {}), "does not answer"),
         (sending(503, {}), "does not answer"),
+        (streaming(*completion("")), "the reply is empty"),
         (sending(400, {"error": {"message": "account closed"}}), "account closed"),
         (sending(429, {"error": {}}, {"Retry-After": "86400"}), "wait 1440 minutes"),
         (sending(429, {"error": {"type": "insufficient_quota"}}), "Add credit"),
@@ -265,7 +234,7 @@ def test_a_key_that_a_server_echoes_in_an_answer_or_an_error_is_kept_out_of_the_
         if is_answer_of_a(body):
             exchange.send(400, {"error": {"message": key}})
         else:
-            stream(exchange, [{**delta(reasoning=key), "model": key}, *completion(f"{key} {key}")])
+            stream(exchange, [*completion(f"{key} {key}"), {**delta(reasoning=key), "model": key + body["model"]}])
         return True
 
     monkeypatch.setenv("THE_KEY", "sk-0123456789")

@@ -1,4 +1,7 @@
-"""A real llama-server and a real Ollama, serving the demo's files on loopback."""
+"""A real llama-server and a real Ollama, serving the demo's files on loopback.
+
+Each has one thread, because several crawl on a busy machine.
+"""
 
 import os
 import shutil
@@ -11,7 +14,8 @@ import httpx
 import psutil
 import pytest
 
-from tests.support.cli import appliance_json, wait_until, write_battle
+from tests.support.cli import appliance, appliance_json, wait_until, write_battle
+from tests.support.endpoints import answer_of
 
 ABSENT = [program for program in ("llama-server", "ollama") if not shutil.which(program)]
 pytestmark = pytest.mark.skipif(bool(ABSENT), reason=f"not on PATH: {', '.join(ABSENT)}; .ci/run installs them")
@@ -44,7 +48,7 @@ def serving(command, health_url, environment=None):
 def llama_server(real_models):
     port = free_port()
     command = ["llama-server", "-m", real_models["smollm2-135m:q8_0"], "--port", str(port), "-c", "4096", "--offline"]
-    with serving(command, f"http://127.0.0.1:{port}/health"):
+    with serving([*command, "--threads", "1"], f"http://127.0.0.1:{port}/health"):
         yield {"provider": "openai-compatible", "base_url": f"http://127.0.0.1:{port}/v1", "model": "smollm2-juror"}
 
 
@@ -53,7 +57,7 @@ def ollama(real_models):
     host = f"127.0.0.1:{free_port()}"
     environment = {**os.environ, "OLLAMA_HOST": host, "OLLAMA_NO_CLOUD": "1", "OLLAMA_CONTEXT_LENGTH": "512"}
     environment["OLLAMA_MODELS"] = str(Path.home() / ".ollama/models")
-    Path("Modelfile").write_text(f"FROM {real_models['smollm2-135m:q8_0']}")
+    Path("Modelfile").write_text(f"FROM {real_models['smollm2-135m:q8_0']}\nPARAMETER num_thread 1")
     with serving(["ollama", "serve"], f"http://{host}", environment):
         subprocess.run(["ollama", "create", "smollm2-135m"], env=environment, check=True, capture_output=True)
         yield {"provider": "ollama", "base_url": f"http://{host}", "model": "smollm2-135m", "concurrency": 1}
@@ -76,6 +80,20 @@ def test_a_prompt_that_ollama_cuts_short_gives_no_answer(server, ollama):
     file = write_battle([ollama, server.model("b"), server.model("c")], questions=["Why? " * 600], speed={"runs": 0})
     result = appliance_json("battle", file)
     assert result["answers"][-1]["text"] is None and "context of 512" in " ".join(result["warnings"])
+
+
+def test_two_names_for_the_file_of_one_llama_server_are_refused(server, llama_server):
+    file = write_battle([llama_server, {**llama_server, "model": "qwen-27b"}, server.model("c")])
+    assert "q8_0.gguf for both" in appliance("battle", file, code=2).stderr
+
+
+@pytest.mark.parametrize("kind", ["llama_server", "ollama"])
+def test_a_real_server_obeys_the_samplers(kind, request):
+    """Hot sampling gives the greedy text if a sampler leaves one token, and words of its own if none applies."""
+    model, hot = request.getfixturevalue(kind), {"temperature": 2.0}
+    settings = [{}, hot | {"top_k": 1}, hot | {"min_p": 1.0}, hot]
+    greedy, top_k, min_p, free = (answer_of(model | each, "Name a city.", max_tokens=8).text for each in settings)
+    assert greedy == top_k == min_p != free
 
 
 def test_a_scan_finds_what_a_real_ollama_stores(ollama):

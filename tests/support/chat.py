@@ -12,6 +12,8 @@ from tests.support.servers import Server
 def stream(exchange, events, pause_s=0):
     exchange.begin(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
     for event in events:
+        if isinstance(event, dict) and "choices" in event:
+            event = {"model": f"{exchange.body['model']}-1", **event}
         data = event if isinstance(event, bytes) else f"data: {json.dumps(event)}\n\n".encode()
         exchange.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
         time.sleep(pause_s)
@@ -19,7 +21,7 @@ def stream(exchange, events, pause_s=0):
 
 
 def delta(finish=None, **fields):
-    return {"model": "served-1", "choices": [{"index": 0, "delta": fields, "finish_reason": finish}]}
+    return {"choices": [{"index": 0, "delta": fields, "finish_reason": finish}]}
 
 
 def completion(text, finish="stop"):
@@ -49,6 +51,7 @@ class ChatServer(Server):
 
     def __init__(self, trick=lambda exchange, body: False, delay_s=0):
         super().__init__(self._answer)
+        self.pages = {}  # what a GET finds, by path
         self.trick, self.delay_s = trick, delay_s
         self.requests, self.keys = [], set()
         self.in_flight = self.most_in_flight = 0
@@ -59,9 +62,9 @@ class ChatServer(Server):
 
     def _answer(self, exchange):
         if exchange.command != "POST":
-            exchange.send(404, {})
+            exchange.send(200 if exchange.path in self.pages else 404, self.pages.get(exchange.path, {}))
             return
-        body = exchange.read_json()
+        body = exchange.body = exchange.read_json()
         with self._counting:
             self.requests.append(body)
             self.keys.add(exchange.headers.get("Authorization"))

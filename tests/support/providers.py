@@ -36,8 +36,12 @@ def anthropic(body, headers):
     thinking = body.get("thinking", {})
     if "anthropic-version" not in headers or "max_tokens" not in body:
         return "anthropic-version and max_tokens are required"
-    if "temperature" in body or any(message["role"] == "system" for message in body["messages"]):
-        return "unexpected field or role"
+    if any(message["role"] == "system" for message in body["messages"]):
+        return "unexpected role"
+    if "temperature" in body and (body["model"] == "current" or thinking.get("type") == "enabled"):
+        return "`temperature` is deprecated for this model."
+    if body["model"] == "current" and thinking.get("type") == "enabled":
+        return '"thinking.type.enabled" is not supported. Use "thinking.type.adaptive" and "output_config.effort".'
     if any(word in json.dumps(body.get("output_config")) for word in ("minimum", "maxItems", "maxLength")):
         return "this schema keyword is not supported"
     if thinking.get("type") == "enabled" and not 1024 <= thinking["budget_tokens"] < body["max_tokens"]:
@@ -53,7 +57,9 @@ def deepseek(body, headers):
 
 
 def gemini(body, headers):
-    return unknown_field(body, {"max_tokens", "reasoning_effort", "stream_options", "response_format"})
+    return unknown_field(
+        body, {"max_tokens", "reasoning_effort", "stream_options", "response_format", "top_p", "presence_penalty"}
+    )
 
 
 def openrouter(body, headers):
@@ -68,10 +74,10 @@ RULES = {"openai": openai, "anthropic": anthropic, "deepseek": deepseek, "gemini
 RULES["openai-compatible"] = strict_server
 
 
-def message_events(text, stop="end_turn"):
+def message_events(text, stop="end_turn", model="served-1"):
     usage = {"input_tokens": 70, "cache_creation_input_tokens": 20, "cache_read_input_tokens": 10, "output_tokens": 1}
     return [
-        {"type": "message_start", "message": {"model": "served-1", "content": [], "stop_reason": None, "usage": usage}},
+        {"type": "message_start", "message": {"model": model, "content": [], "stop_reason": None, "usage": usage}},
         {"type": "content_block_start", "content_block": {"type": "thinking", "thinking": ""}},
         {"type": "content_block_delta", "delta": {"type": "thinking_delta", "thinking": "Let me see."}},
         {"type": "ping"},
@@ -100,4 +106,4 @@ class HostedProvider(ChatServer):
             return exchange.send(400, [error] if self.provider == "gemini" else error)
         rules = body.get("system") or body["messages"][0]["content"]
         text = made_up_text(body, next((schema for shape, schema in SHAPES.items() if shape in rules), None))
-        return stream(exchange, message_events(text) if is_anthropic else completion(text))
+        return stream(exchange, message_events(text, model=f"{body['model']}-1") if is_anthropic else completion(text))

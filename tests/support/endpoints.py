@@ -1,0 +1,74 @@
+"""Runs against endpoints within the test's process, and tricks for their stand-ins."""
+
+from datetime import date
+
+from appliance.backends.rig import Rig
+from appliance.cli.lineups import battle_lineup
+from appliance.cli.runs import resume_run, start_run
+from appliance.core.asking import ask
+from appliance.core.calls import Message, Prompt
+from appliance.engine.record import Record
+from appliance.engine.scheduler import run_method
+from appliance.engine.watcher import Watcher
+from tests.support.chat import delta, stream
+from tests.support.cli import write_battle
+
+PRICE = {"input": 1.0, "output": 10.0}  # a stand-in's reply of 100 and 10 tokens costs 0.0002
+
+
+def battle(models, **settings):
+    lineup = battle_lineup(write_battle(models, **settings))
+    return start_run(lineup, out=None, pull=False, fresh=False, offline=True).result
+
+
+def resume(**options):
+    return resume_run(None, **{"max_cost_usd": None, "retry_failed": False, "offline": True} | options).result
+
+
+def answer_of(table, *turns, max_tokens=16):
+    """One contestant's reply, after its checks. The turns are the user's and its own, by turns."""
+    file = write_battle([table | {"name": name} for name in "ab"], generation={"max_tokens": max_tokens})
+    settings = battle_lineup(file).settings
+    model = settings.models[0]
+    messages = tuple(Message(("user", "assistant")[n % 2], text) for n, text in enumerate(turns or ["Why?"]))
+    with Record(None) as record:
+        asking = ask("answer/1", model, Prompt(messages, model.generation))
+        return run_method(asking, 0, record, Rig(settings, date.today()), Watcher(), [model])
+
+
+def trio(server, **keys):
+    return [server.model(name, **keys) for name in "abc"]
+
+
+def sending(status, body, headers=None):
+    return lambda exchange: exchange.send(status, body, headers)
+
+
+def streaming(*events):
+    return lambda exchange: stream(exchange, events)
+
+
+def when(condition, answer):
+    return lambda exchange, body: bool(condition(body)) and (answer(exchange) or True)
+
+
+def is_answer_of_a(body):
+    return body["model"] == "a" and "Answer the question" in body["messages"][0]["content"]
+
+
+def writing(words, thoughts=0, *, shown="apart", per_piece=1):
+    """A model that thinks so many tokens and then writes so many, as far as the request's limit lets it."""
+
+    def answer(exchange):
+        limit = exchange.body.get("max_tokens") or exchange.body["max_completion_tokens"]
+        inline = ["hm "] * (thoughts - 1) + ["</think>"] if thoughts and shown == "inline" else []
+        apart = 0 if inline else min(thoughts, limit)
+        text = [*inline, *["word "] * words][: limit - apart]
+        usage = {"prompt_tokens": 100, "completion_tokens": apart + len(text)}
+        if shown == "counted":
+            usage["completion_tokens_details"] = {"reasoning_tokens": apart}
+        events = [delta(reasoning="hm ")] * (apart if shown == "apart" else 0)
+        events += [delta(content="".join(text[n : n + per_piece])) for n in range(0, len(text), per_piece)]
+        stream(exchange, [*events, delta("length" if thoughts + words > limit else "stop") | {"usage": usage}])
+
+    return answer
