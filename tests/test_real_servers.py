@@ -90,9 +90,11 @@ def test_two_names_for_the_file_of_one_llama_server_are_refused(server, llama_se
 @pytest.mark.parametrize("kind", ["llama_server", "ollama"])
 def test_a_real_server_obeys_the_samplers(kind, request):
     """Hot sampling gives the greedy text if a sampler leaves one token, and words of its own if none applies."""
-    model, hot = request.getfixturevalue(kind), {"temperature": 2.0}
+    model, hot = request.getfixturevalue(kind) | {"thinking_budget": 1}, {"temperature": 2.0}
     settings = [{}, hot | {"top_k": 1}, hot | {"min_p": 1.0}, hot]
-    greedy, top_k, min_p, free = (answer_of(model | each, "Name a city.", max_tokens=8).text for each in settings)
+    greedy, top_k, min_p, free = (
+        answer_of(model | each, "What is the capital of France?", max_tokens=6).text for each in settings
+    )
     assert greedy == top_k == min_p != free
 
 

@@ -117,7 +117,7 @@ def test_anthropic_gets_the_image_in_its_own_format(photos):
     from appliance.core.calls import ImageMessage
     from appliance.core.images import usable_image
 
-    body = WIRES["messages"].conversation([ImageMessage("user", "Well?", usable_image(photos / "fine.jpg"))])
+    body = WIRES["messages"].body([ImageMessage("user", "Well?", usable_image(photos / "fine.jpg"))], {})
     source = body["messages"][0]["content"][0]["source"]
     assert (
         source["media_type"] == "image/jpeg" and base64.b64decode(source["data"]) == (photos / "fine.jpg").read_bytes()
