@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 import click
-import httpx
+import httpx2
 
 from appliance.backends.telemetry.host import physical_cores
 from benchmarks.commands import ENGINE_TOOLS
@@ -58,7 +58,7 @@ def _run(group: Group, setup: Setup, *, cached: bool = True) -> float:
     return time.perf_counter() - started_at
 
 
-def _ask(client: httpx.Client, job: Job, slot: int, cached: bool) -> None:
+def _ask(client: httpx2.Client, job: Job, slot: int, cached: bool) -> None:
     body = {
         "prompt": job.tokens,
         "n_predict": job.length,
@@ -76,7 +76,7 @@ def _ask(client: httpx.Client, job: Job, slot: int, cached: bool) -> None:
 
 
 @contextmanager
-def _server(group: Group, setup: Setup) -> Iterator[httpx.Client]:
+def _server(group: Group, setup: Setup) -> Iterator[httpx2.Client]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     context = setup.slots * (max(len(job.tokens) + job.length for job in group.jobs) + 8)
@@ -86,7 +86,7 @@ def _server(group: Group, setup: Setup) -> Iterator[httpx.Client]:
     command = [ENGINE_TOOLS / "llama-server", *(str(part) for pair in options.items() for part in pair), *switches]
     with (
         subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=None, trust_env=False, verify=False) as client,
+        httpx2.Client(base_url=f"http://127.0.0.1:{port}", timeout=None, trust_env=False, verify=False) as client,
     ):
         try:
             while not _is_up(client):
@@ -97,7 +97,7 @@ def _server(group: Group, setup: Setup) -> Iterator[httpx.Client]:
             server.kill()
 
 
-def _is_up(client: httpx.Client) -> bool:
-    with suppress(httpx.TransportError):
+def _is_up(client: httpx2.Client) -> bool:
+    with suppress(httpx2.TransportError):
         return client.get("/health").is_success
     return False

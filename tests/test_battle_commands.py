@@ -82,4 +82,4 @@ def test_a_dry_run_plans_before_anything_is_pulled():
 def test_help_imports_nothing_heavy():
     code = "import sys, appliance.cli.main; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert not loaded & {"numpy", "pydantic", "rich", "httpx", "llama_cpp", "huggingface_hub"}
+    assert not loaded & {"numpy", "pydantic", "rich", "httpx2", "llama_cpp", "huggingface_hub"}

@@ -13,7 +13,7 @@ from email.utils import formatdate
 from pathlib import Path
 from types import SimpleNamespace
 
-import httpx
+import httpx2
 import pytest
 from huggingface_hub import close_session, constants
 
@@ -134,7 +134,7 @@ def test_everything_trusts_an_authority_that_the_system_trusts_and_nothing_does_
     for name in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
         monkeypatch.delenv(name, raising=False)
     for request in (lambda: run(*PULL), lambda: ask_endpoint(here.url)):
-        with pytest.raises((ApplianceError, httpx.ConnectError), match="system's trust store"):
+        with pytest.raises((ApplianceError, httpx2.ConnectError), match="system's trust store"):
             request()
 
     # A test may not change the system's bundle, so it changes where OpenSSL says that the bundle is.
@@ -182,7 +182,7 @@ def test_everything_goes_through_a_socks_proxy_except_to_an_endpoint_at_home(her
 def test_a_proxy_that_speaks_no_socks_is_named(here, proxy):
     proxy.RequestHandlerClass = lambda request, *_: (request.recv(3), request.sendall(b"HTTP/1.1 400 Bad\r\n\r\n"))
     for request in (lambda: run(*PULL), lambda: ask_endpoint("http://provider.invalid")):
-        with pytest.raises((ApplianceError, httpx.ConnectError), match="ALL_PROXY"):
+        with pytest.raises((ApplianceError, httpx2.ConnectError), match="ALL_PROXY"):
             request()
 
 

@@ -10,7 +10,7 @@ import subprocess
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import httpx
+import httpx2
 import psutil
 import pytest
 
@@ -30,8 +30,8 @@ def free_port():
 def serving(command, health_url, environment=None):
     def is_up():
         assert process.poll() is None, f"{command[0]} ended"
-        with suppress(httpx.HTTPError):
-            return httpx.get(health_url, trust_env=False).is_success
+        with suppress(httpx2.HTTPError):
+            return httpx2.get(health_url, trust_env=False).is_success
 
     process = psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     try:

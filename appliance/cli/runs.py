@@ -40,6 +40,7 @@ from appliance.report.folder import PAGE, RESULT, SUMMARY
 from appliance.report.kinds import kind_of
 from appliance.report.observed import beginning, note_beginning, note_outcome, note_settings, result_of
 from appliance.report.page.render import html_page, markdown_summary
+from appliance.report.redaction import withheld_failures
 from appliance.report.result import Begun, Result
 from appliance.report.server_command import with_whole_path
 from appliance.store.guard import check_unchanged
@@ -180,6 +181,8 @@ def _finished(folder: Path, record: Record) -> Finished:
     if not record.finished:
         raise ApplianceError(f"{folder} is unfinished after {counted(len(record), 'call')}. {_resume_hint(folder)}")
     result, command = result_of(record, begun), None
+    for name, failure in withheld_failures(record).items():
+        say(f"A call to {name} failed: {failure}")
     if (advice := result.get("recommendation")) and advice["command"]:
         [model] = [model for model in begun.settings.models if model.name == advice["model"]]
         command = with_whole_path(advice["command"], model, record.note("usage")[model.name]["path"])

@@ -22,13 +22,13 @@ def trust_store() -> ssl.SSLContext:
 
 
 @contextmanager
-def reading_environment(invalid_url: type[Exception]) -> Iterator[None]:
-    """Around making a client, when proxies and certificates are read. Takes its library's InvalidURL."""
+def reading_environment() -> Iterator[None]:
+    """Around making a client, when proxies and certificates are read."""
     try:
         yield
     except OSError as error:
         raise InputError(f"The certificates in SSL_CERT_FILE cannot be read ({error}). Correct or unset it.") from error
-    except (ValueError, invalid_url) as error:
+    except (ValueError, httpx2.InvalidURL) as error:
         # The library's own message may quote the proxy's password.
         raise InputError(
             f"A proxy setting cannot be used. Check {PROXY_VARIABLES}, also in lower case: "

@@ -7,6 +7,7 @@ from appliance.core.calls import OWN_PHASES, phase_of
 from appliance.core.models import Model, Weights
 from appliance.engine.record import Record
 from appliance.methods.speed import DEEP_PHASE, PHASE
+from appliance.report.endpoint_facts import endpoint_facts
 
 Row = dict[str, Any]
 
@@ -72,15 +73,7 @@ class Measurements:
                 }
             )
         replies = [call.reply for call in self.calls if call.model == model.name]
-        sent = [reply.details["sent"] for reply in replies if "sent" in reply.details]
-        return {
-            **row,
-            **settings,
-            "provider": source.provider,
-            "model": source.model,
-            "served_by": sorted({reply.details.get("served_by") for reply in replies} - {None, ""}),
-            "sent": list({str(each): each for each in sent}.values()),
-        }
+        return row | settings | endpoint_facts(source, replies)
 
     def hardware(self) -> Row:
         engines = list(dict.fromkeys(load.facts["engine"] for load in self.loads if "engine" in load.facts))

@@ -12,8 +12,10 @@ from appliance.core.settings import Settings
 from appliance.core.wording import counted
 from appliance.engine.record import Record
 from appliance.report.cost import cost_of
+from appliance.report.endpoint_facts import endpoint_warnings
 from appliance.report.fidelity import fidelity_rows, fidelity_warnings
 from appliance.report.measurements import Measurements, Row
+from appliance.report.redaction import public_failure
 from appliance.report.telemetry import telemetry_of
 from appliance.report.timings import speed_rows
 
@@ -94,24 +96,20 @@ def _about_cards(models: list[Row], speed: list[Row]) -> Iterator[str]:
 
 def _about(model: Model, measured: Measurements) -> Iterator[str]:
     replies, loads = [call.reply for call in measured.calls if call.model == model.name], measured.facts_of(model)
-    if failures := Counter(reply.failure for reply in replies if reply.failure):
+    if failures := Counter(public_failure(reply.failure) for reply in replies if reply.failure):
         [(commonest, _)] = failures.most_common(1)
         yield f"{counted(failures.total(), 'call')} to {model.name} failed, such as: {commonest}"
     if refusals := sum("refused" in reply.details for reply in replies):
         yield f"{model.name} refused {counted(refusals, 'call')}. A refusal counts as an empty reply."
     if not isinstance(model.source, Weights):
-        described = measured.describe(model)
-        if len(described["served_by"]) > 1:
-            yield f"{model.name} was served by several models during the run: {', '.join(described['served_by'])}."
-        if model.competes and any("temperature" not in sent for sent in described["sent"]):
-            yield f"{model.name} takes no temperature, so it answered at its provider's default."
+        yield from endpoint_warnings(model, measured.describe(model))
         return
     if not model.source.pinned:
         yield f"{model.name} is not pinned in models.lock. Its SHA256 is recorded, but was compared with nothing."
     if len(set(map(measured.setup, measured.timed_facts_of(model)))) > 1:
         yield f"The engine build or placement of {model.name} changed during the run. Timings are from one only."
     if setbacks := [facts["setback"] for facts in loads if facts.get("setback")]:
-        yield f"{model.name} {setbacks[-1]}."
+        yield f"{model.name} {public_failure(setbacks[-1])}."
     if steps := [step for facts in loads for step in facts.get("step_downs", [])]:
         yield f"{model.name} ran out of memory and stepped down {steps[-1]}."
     if model.generation.thinking and model.competes and any(facts.get("can_reason") is False for facts in loads):

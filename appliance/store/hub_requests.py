@@ -35,7 +35,7 @@ class NotFound(ApplianceError):
 @contextmanager
 def get(url: str, headers: dict[str, str] | None = None) -> Iterator[httpx2.Response]:
     """The response, unread and of any status but 429. The token does not follow a redirect to another origin."""
-    with reading_environment(httpx2.InvalidURL):
+    with reading_environment():
         session = get_session()
     for attempt in itertools.count():
         try:

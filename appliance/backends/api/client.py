@@ -5,7 +5,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
-import httpx
+import httpx2
 
 from appliance.backends.api import servers
 from appliance.backends.api.answer import Answer, Habits, answer_in
@@ -120,9 +120,9 @@ class EndpointClient:
         except Rejected as rejection:
             is_per_call = exchange.status in provider.per_call_statuses and not is_trial(call)
             return exchange, replace(rejection.fault, kind="final") if is_per_call else rejection.fault
-        except (httpx.ConnectError, httpx.ConnectTimeout) as error:
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             return exchange, Fault("busy", f"no connection: {error or 'timed out'}")
-        except httpx.HTTPError as error:
+        except httpx2.HTTPError as error:
             return exchange, Fault("passing", f"the connection broke: {error or type(error).__name__}")
         except TimeoutError:
             exchange.timed_out = True

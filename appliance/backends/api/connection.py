@@ -2,8 +2,7 @@
 
 from typing import Any
 
-import httpx
-import socksio
+import httpx2
 
 from appliance.core.models import Endpoint
 from appliance.core.network import PROXY_VARIABLES, certificate_problem, reading_environment, trust_store
@@ -11,26 +10,26 @@ from appliance.core.network import PROXY_VARIABLES, certificate_problem, reading
 _CONNECT_TIMEOUT_S = 10
 
 
-class _Client(httpx.AsyncClient):
-    async def send(self, request: httpx.Request, **options: Any) -> httpx.Response:
+class _Client(httpx2.AsyncClient):
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         """A proxy that refuses is a failure to connect, and a certificate's failure gets its remedy."""
         try:
             return await super().send(request, **options)
-        except (httpx.ProxyError, socksio.ProtocolError) as error:
-            raise httpx.ConnectError(f"the proxy gave none ({error}). Check {PROXY_VARIABLES}") from error
-        except httpx.ConnectError as error:
+        except httpx2.ProxyError as error:
+            raise httpx2.ConnectError(f"the proxy gave none ({error}). Check {PROXY_VARIABLES}") from error
+        except httpx2.ConnectError as error:
             if problem := certificate_problem(error):
-                raise httpx.ConnectError(problem) from error
+                raise httpx2.ConnectError(problem) from error
             raise
 
 
-def http_client(endpoint: Endpoint, headers: dict[str, str]) -> httpx.AsyncClient:
+def http_client(endpoint: Endpoint, headers: dict[str, str]) -> httpx2.AsyncClient:
     """It follows no redirect, and within the home network no proxy, so prompts and keys go where the file says."""
-    with reading_environment(httpx.InvalidURL):
+    with reading_environment():
         return _Client(
             headers={"Content-Type": "application/json", "Accept-Encoding": "identity", **headers},
-            timeout=httpx.Timeout(None, connect=_CONNECT_TIMEOUT_S),
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=endpoint.concurrency),
+            timeout=httpx2.Timeout(None, connect=_CONNECT_TIMEOUT_S),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=endpoint.concurrency),
             verify=trust_store(),
             trust_env=not endpoint.on_home_network,
         )

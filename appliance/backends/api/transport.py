@@ -4,8 +4,7 @@ import json
 import time
 from collections.abc import AsyncIterator
 
-import httpx
-from httpx_sse import EventSource
+import httpx2
 
 from appliance.backends.api.faults import Fault, fault_of_response
 from appliance.backends.api.wire import Collected, Json, Wire
@@ -34,15 +33,15 @@ class Exchange:
 
     @property
     def accepted(self) -> bool:
-        return httpx.codes.is_success(self.status or 0)
+        return httpx2.codes.is_success(self.status or 0)
 
     @property
     def elapsed_s(self) -> float:
         return time.perf_counter() - self._started_at
 
-    async def post(self, http: httpx.AsyncClient, url: str, body: Json) -> None:
+    async def post(self, http: httpx2.AsyncClient, url: str, body: Json) -> None:
         async with http.stream("POST", url, content=json.dumps(body)) as response:
-            assert isinstance(response.stream, httpx.AsyncByteStream)
+            assert isinstance(response.stream, httpx2.AsyncByteStream)
             response.stream = _Bounded(response.stream, self._most_bytes)
             self.status = response.status_code
             if not response.is_success:
@@ -50,7 +49,7 @@ class Exchange:
                 raise Rejected(fault_of_response(response.status_code, response.headers, response.text))
             kind = response.headers.get("Content-Type", "")
             if "text/event-stream" in kind:
-                async for event in EventSource(response).aiter_sse():
+                async for event in httpx2.EventSource(response, max_event_size=None):
                     self._read_piece(event.data)
             elif "ndjson" in kind:
                 rest = b""
@@ -69,8 +68,8 @@ class Exchange:
             self.first_token_s = self.elapsed_s
 
 
-class _Bounded(httpx.AsyncByteStream):
-    def __init__(self, stream: httpx.AsyncByteStream, most_bytes: int) -> None:
+class _Bounded(httpx2.AsyncByteStream):
+    def __init__(self, stream: httpx2.AsyncByteStream, most_bytes: int) -> None:
         self._stream = stream
         self._most_bytes = most_bytes
 

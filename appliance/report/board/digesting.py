@@ -18,6 +18,7 @@ from appliance.methods.arena.panel import LIVE_SCALE, PANEL_SCALE
 from appliance.methods.grading import CLASSES
 from appliance.report.board.digest import GRADED_ANSWER, Digest, Game, Marked, Pinged, Player, Timed, Who
 from appliance.report.measurements import Row
+from appliance.report.redaction import public_model_id
 from appliance.report.result import Result
 from appliance.report.tables import figure
 from appliance.stats.summaries import mean
@@ -83,7 +84,7 @@ def _who(entrant: Contestant, outcomes: list[str]) -> Who:
     if isinstance(source, Weights):
         hashes, size = ", ".join(file.sha256 for file in source.files), sum(file.size for file in source.files)
         return Who(*who, "file", f"{size_text(size)}, SHA256 {hashes}", outcome)
-    return Who(*who, "endpoint", f"{source.model} at {source.provider}", outcome)
+    return Who(*who, "endpoint", f"{public_model_id(source.model)} at {source.provider}", outcome)
 
 
 def _outcomes(result: Result) -> dict[str, list[str]]:
@@ -159,7 +160,8 @@ def _gradings(result: Result, entrants: dict[str, Contestant]) -> Iterator[Marke
     for (name, judge_name), answers in by_judge.items():
         [judge] = entrants[judge_name].members
         # Not by the name that the file gave it, which may change.
-        called = f"the file {judge.identity[:12]}" if isinstance(judge.source, Weights) else judge.source.model
+        source = judge.source
+        called = f"the file {judge.identity[:12]}" if isinstance(source, Weights) else public_model_id(source.model)
         description: list[object] = [counted(len(prompts), "prompt"), f"judged by {called}", _jury(result)]
         pool = _pool(description, prompts, judge.identity, recorded_fields(judge.judging), result["method_revision"])
         packed = np.array(answers, GRADED_ANSWER).tobytes()
