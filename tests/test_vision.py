@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image, ImageChops
+from PIL import ExifTags, Image
 
 from appliance.cli.example_images import DEFECTS, plate
 from appliance.core import calls
 from appliance.core.calls import Reply
 from appliance.core.errors import InputError
+from appliance.core.images import ImageChops, encoded, usable_image
 from appliance.core.label_file import read_labelled_images
 from appliance.core.settings import SpeedSettings
 from appliance.core.suites import LabelledImage, Vision
@@ -177,3 +178,12 @@ def test_neither_a_few_lucky_answers_nor_always_saying_defect_comes_first():
 
 def test_a_local_file_is_refused_with_the_way_to_serve_it(tiny_field):
     assert "llama-server --mmproj" in appliance("vision", write_battle(tiny_field), code=2).stderr
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])
+def test_a_photo_is_sent_upright_and_without_its_metadata(name):
+    exif = Image.Exif()
+    exif[ExifTags.Base.ImageDescription], exif[ExifTags.Base.Orientation] = "secret place", 6
+    Image.new("RGB", (8, 4)).save(name, exif=exif, comment="secret")
+    sent = base64.b64decode(encoded(usable_image(Path(name)))[1])
+    assert b"secret" not in sent and Image.open(io.BytesIO(sent)).size == (4, 8)

@@ -5,6 +5,7 @@ import hashlib
 import io
 import warnings
 from pathlib import Path
+from typing import Any
 
 from appliance.core.calls import Image
 from appliance.core.errors import OperatorError
@@ -13,6 +14,7 @@ MAX_BYTES = 20 * 10**6
 MAX_PIXELS = 50 * 10**6
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "GIF")
 _SENT_UNCHANGED = {"PNG": "image/png", "JPEG": "image/jpeg", "MPO": "image/jpeg"}  # every server decodes these
+_METADATA = {"exif", "xmp", "comment", "photoshop", "mp"}
 
 
 class UnusableImage(Exception):
@@ -44,7 +46,7 @@ def encoded(image: Image) -> tuple[str, str]:
 
 def _as_sent(data: bytes, *, check: bool) -> tuple[str, bytes]:
     from PIL import Image as pillow
-    from PIL import UnidentifiedImageError
+    from PIL import ImageOps, UnidentifiedImageError
 
     too_large = UnusableImage(f"it has more than {MAX_PIXELS // 10**6} million pixels")
     try:
@@ -53,10 +55,15 @@ def _as_sent(data: bytes, *, check: bool) -> tuple[str, bytes]:
                 raise too_large
             if check:
                 picture.load()
-            if media_type := _SENT_UNCHANGED.get(str(picture.format)):
+            media_type = _SENT_UNCHANGED.get(str(picture.format))
+            # Metadata may say where a photo was taken, or whether it shows a defect.
+            if media_type and _METADATA.isdisjoint(picture.info) and not getattr(picture, "text", None):
                 return media_type, data
-            picture.save(converted := io.BytesIO(), "PNG", compress_level=1)
-            return "image/png", converted.getvalue()
+            upright, is_jpeg = ImageOps.exif_transpose(picture), media_type == "image/jpeg"
+            upright.info = {key: value for key, value in upright.info.items() if key in ("transparency", "icc_profile")}
+            options: dict[str, Any] = {"quality": 95} if is_jpeg else {"compress_level": 1}
+            upright.save(converted := io.BytesIO(), "JPEG" if is_jpeg else "PNG", **options)
+            return "image/jpeg" if is_jpeg else "image/png", converted.getvalue()
     except pillow.DecompressionBombError as error:
         raise too_large from error
     except UnidentifiedImageError as error:

@@ -4,14 +4,13 @@ In a cause, the server's own words follow one of the phrases that report/redacti
 """
 
 import json
-import math
 import re
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
 from typing import Any, Literal
+
+from appliance.core.network import retry_after_s
 
 Kind = Literal["limited", "busy", "passing", "final", "too long", "key", "credit", "address", "price"]
 
@@ -92,15 +91,8 @@ def _words_of(error: Any) -> str:
 
 
 def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
-    in_body = re.search(r'"retryDelay":\s*"([\d.]+)s"', body)
-    for text, unit_s in (
-        (headers.get("retry-after-ms"), 0.001),
-        (headers.get("retry-after"), 1),
-        (in_body and in_body[1], 1),
-    ):
-        with suppress(ValueError):
-            if text and math.isfinite(float(text)):
-                return max(0, float(text) * unit_s)
-    with suppress(ValueError):
-        return max(0, parsedate_to_datetime(headers.get("retry-after", "")).timestamp() - time.time())
-    return None
+    """OpenAI states it more finely, and Gemini in the body."""
+    if re.fullmatch(r"\d+(\.\d+)?", milliseconds := headers.get("retry-after-ms", "")):
+        return float(milliseconds) / 1000
+    in_body = re.search(r'"retryDelay":\s*"(\d+(\.\d+)?)s"', body)
+    return float(in_body[1]) if (stated := retry_after_s(headers)) is None and in_body else stated
