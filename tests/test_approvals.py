@@ -126,3 +126,8 @@ def test_a_dry_run_lists_what_goes_where_and_a_terminal_is_asked_once():
     assert code == 2 and "Allow that" in shown and "UNSET_KEY is not set" in shown
     assert len(appliance_json("trust")["approved"]) == 2 and "Allow that" not in answering(b"")[1]
     assert "never the key itself" in appliance("trust", "--key", "sk-private", FAR, code=2).stderr
+
+
+def test_a_monitor_that_lacks_approval_ends_at_once():
+    file = write_battle([far(name, api_key_env="OPENAI_API_KEY") for name in "ab"])
+    assert "appliance trust" in appliance("monitor", file, code=2).stderr

@@ -1,11 +1,14 @@
 """Which files count as quants of one model."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from appliance.cli.lineups import battle_lineup
+from appliance.cli.reference import check_reference
+from appliance.core.errors import InputError
 from appliance.store.header import read_header
 from appliance.store.sameness import Likeness, WeightSample
 from tests.support.cli import appliance, appliance_json, write_battle
@@ -36,12 +39,10 @@ def test_a_fine_tune_of_the_same_shape_and_name_is_another_model_unless_base_say
     assert apart.reference is None and cause in apart.notes[0] and "`base`" in apart.notes[0]
     joined = settings_of(*({"model": str(file), "base": "mine"} for file in files))
     assert len(joined.compared) == 1 and not joined.notes
-    named = settings_of(
-        {"model": "tuned.gguf", "base": "mine"},
-        {"model": "tuned.gguf", "name": "twin", "base": "Mine"},
-        fidelity={"reference": "plain.gguf"},
-    )
-    assert len(named.compared) == 2
+    twins = [{"model": "tuned.gguf", "name": name, "base": "mine"} for name in "ab"]
+    assert len(settings_of(*twins, fidelity={"reference": str(shutil.copy("tuned.gguf", "copy.gguf"))}).compared) == 2
+    with pytest.raises(InputError, match=cause):
+        check_reference(settings_of(*twins, fidelity={"reference": "plain.gguf"}), unpulled=False)
 
 
 def test_two_publishers_quants_are_one_model_whatever_they_are_called_and_the_limit_of_that_is_said():
@@ -54,7 +55,10 @@ def test_two_publishers_quants_are_one_model_whatever_they_are_called_and_the_li
     [note] = appliance_json("battle", "battle.toml", "--dry-run")["warnings"]
     assert "count as one model" in note and "slight merged adapter would not show" in note
     assert not settings_of("second:f16", "second:q4_0").notes
-    assert settings_of("first.gguf", {"model": "second:q4_0", "base": "its own"}).reference is None
+    apart = settings_of("first.gguf", {"model": "second:q4_0", "base": "its own"})
+    assert apart.reference is None and "only one of them has a `base`" in apart.notes[0]
+    stated = settings_of(*({"model": name, "base": "one"} for name in ("first.gguf", "second:q4_0")))
+    assert "qwen" in stated.compared[0].families
 
 
 def test_real_quants_are_alike_down_to_two_bits_and_another_size_is_not(real_models):

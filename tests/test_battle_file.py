@@ -4,9 +4,11 @@ from pathlib import Path
 import pytest
 
 from appliance.cli.lineups import battle_lineup
+from appliance.core.battle_file import BattleFile
 from appliance.core.errors import InputError
 from appliance.core.families import families_in, stated_family
 from appliance.core.models import Generation
+from appliance.core.question_file import questions_of
 from appliance.methods.battle.coverage import juror_coverage
 from tests.conftest import ROOT
 
@@ -141,3 +143,12 @@ def test_a_stated_family_meets_the_known_one():
 )
 def test_the_shipped_battle_files_are_valid(path):
     assert len(juror_coverage(battle_lineup(path).settings)) >= 3
+
+
+def test_a_text_file_keeps_a_first_question_with_a_comma_and_is_refused_as_a_table_of_unknown_columns():
+    file = BattleFile(topic="T", questions="q.txt", models=[{"model": "a:q"}, {"model": "b:q"}])
+    Path("q.txt").write_text("Question, with a comma: why?\nHow?\n")
+    assert questions_of(file, Path("b.toml")) == ("Question, with a comma: why?", "How?")
+    Path("q.txt").write_text("input,output\nWhat is 2+2?,4\n")
+    with pytest.raises(InputError, match="no header with the column prompt"):
+        questions_of(file, Path("b.toml"))

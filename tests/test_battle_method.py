@@ -13,7 +13,7 @@ from appliance.core.models import Generation, Weights
 from appliance.methods.battle.coverage import juror_coverage
 from appliance.methods.battle.questions import quotas
 from appliance.report.page.render import html_page
-from tests.support.scripted import Scripted, battle_of, field, local, outcome, play, remote, text_of
+from tests.support.scripted import Scripted, battle_of, field, local, outcome, passes_audit, play, remote, text_of
 
 OUTSIDER = remote("outsider", role="judgeonly")
 
@@ -318,3 +318,11 @@ def test_identical_answers_tie_before_a_local_juror_without_a_call():
     backend = Scripted(lambda call: Reply("The Moon does it.") if call.phase == "answer" else None)
     duels = play(battle_of(field(3), questions=("Why?",)), backend)["duels"]
     assert [duel["winner"] for duel in duels] == ["tie"] * 3 and not backend.calls_by_phase["duel"]
+
+
+def test_controls_that_fail_are_no_misses_in_a_jurors_audit():
+    def script(call):
+        return Reply(failure="crashed") if re.match(r"audit/c[0-4]\b", call.key) else passes_audit(call)
+
+    [juror] = play(battle_of([*field(2, role="answeronly"), remote("j", role="judgeonly")]), Scripted(script))["jury"]
+    assert (juror["hits"], juror["controls"], juror["passed"]) == (11, 11, True)

@@ -1,5 +1,6 @@
 """Contestants get the same samplers, the same length of a timed call and the same chance of a quiet machine."""
 
+import time
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -17,6 +18,7 @@ from appliance.engine.watcher import Watcher
 from appliance.methods.speed import time_models
 from appliance.report.measurements import Measurements
 from appliance.report.timings import by_pace, speed_rows
+from tests.support.chat import completion, stream
 from tests.support.cli import appliance_json, write_battle
 from tests.support.scripted import Scripted, battle_of, local, play, remote
 from tests.support.tiny_models import write_tiny_model
@@ -99,4 +101,17 @@ def test_a_battle_times_each_contestant_in_each_of_its_stages():
 def test_the_order_follows_the_pace_and_short_replies_have_no_latency_to_compare():
     replies = {"a": timed_reply(10, 33), "b": timed_reply(100, 161), "c": timed_reply(300, 320)}
     rows = by_pace(speeds(map(remote, "abc"), lambda call: replies[call.model.name]))
-    assert [(row["model"], row["shorter"]) for row in rows] == [("c", False), ("b", True), ("a", True)]
+    assert [(row["model"], row["other_length"]) for row in rows] == [("c", False), ("b", True), ("a", True)]
+
+
+def test_hidden_reasoning_makes_no_model_fast_and_hides_nobody_elses_latency(server):
+    def thinking(exchange, body):
+        events = completion("some words")
+        usage = {"prompt_tokens": 9, "completion_tokens": 400, "completion_tokens_details": {"reasoning_tokens": 390}}
+        time.sleep(0.05)
+        return body["model"] == "a" and not stream(exchange, [*events[:-2], {"choices": [], "usage": usage}], 0.001)
+
+    server.trick = thinking
+    thinker, plain = appliance_json("speed", write_battle([server.model(name) for name in "ab"]))["speed"]
+    assert thinker["tokens_per_s"] <= 400 / 0.05 and thinker["prompt_tokens_per_s"] is None
+    assert (thinker["other_length"], plain["other_length"]) == (True, False)

@@ -77,6 +77,7 @@ def test_only_the_final_answer_is_kept(text, answer):
         "Like this:\n\n    </think>\n\nDone.",
         "Write `</think>`, or `<|channel|>final<|message|>`.",
         "It writes <think>hm</think> first.",
+        "It ends with **</think>**, or “</think>”, or <code></think></code>.\n|</think>|",
     ],
 )
 def test_an_answer_that_shows_a_marker_stays_whole(text):

@@ -48,7 +48,9 @@ def test_the_smallest_file_that_fits_is_close_and_unbeaten_is_recommended_with_i
     assert (advice["headline"], advice["runner_up"], advice["provisional"]) == ("Run q4", "q5", False)
     assert "A step down, q3: 3.00 GB less; its divergence is 0.0500." in advice["evidence"]
     assert "A step up, q5: 3.00 GB more, a divergence of 0.0060." in advice["evidence"]
-    assert advice["command"] == f"llama-server -m ~/{shlex.quote('my models/$(x).gguf')} -c 8192 -np 1 -ngl 999"
+    assert (
+        advice["command"] == f"llama-server -m ~/{shlex.quote('my models/$(x).gguf')} -c 8192 -np 1 -ngl 999 --temp 0"
+    )
 
 
 def test_a_file_that_was_clearly_beaten_is_passed_over_unless_the_jury_gives_no_evidence():
@@ -66,7 +68,11 @@ def test_else_the_most_faithful_that_fits_is_named_which_may_be_the_reference():
 
 def test_else_the_best_that_runs_partly_on_the_cpu_is_named_with_its_placement():
     advice = quants_battle(too_large=[*KLD, "q8"])["recommendation"]
-    assert advice["model"] == "q4" and advice["command"].endswith("-ngl 40") and "No file fits" in advice["evidence"][0]
+    assert (
+        advice["model"] == "q4"
+        and advice["command"].endswith("-ngl 40 --temp 0")
+        and "No file fits" in advice["evidence"][0]
+    )
 
 
 def test_without_divergences_it_names_a_file_that_works_and_the_command_that_would_measure_them():
@@ -74,6 +80,11 @@ def test_without_divergences_it_names_a_file_that_works_and_the_command_that_wou
     assert advice["headline"] == "Run q8 (provisional)"
     assert "appliance fidelity --reference q8 q6 q5 q4 q3" in " ".join(advice["evidence"])
     assert quants_battle(mute=["q8"])["recommendation"]["headline"] == "Run q6 (provisional)"
+
+
+def test_a_coarse_references_own_loss_is_not_charged_to_a_more_precise_file():
+    advice = quants_battle({"q8": 0.05, "q3": 0.09}, reference="q4")["recommendation"]
+    assert advice["model"] == "q8" and "appliance fidelity --reference q8 " in " ".join(advice["evidence"])
 
 
 def test_the_context_that_was_really_used_is_stated_with_the_reason():

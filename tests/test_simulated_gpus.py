@@ -21,6 +21,7 @@ from tests.support.shapes import small_mixture, write
 from tests.support.tiny_models import write_tiny_model
 from tests.test_faults import QUESTIONS, recorded
 
+NEUTRAL = shlex.split("--top-k 0 --top-p 1 --min-p 0 --presence-penalty 0 --repeat-penalty 1")
 SMOL = ["smollm2-135m:q8_0", "smollm2-135m:q4_k_m"]
 
 
@@ -93,7 +94,16 @@ def test_experts_in_ram_show_in_fit_the_result_and_the_command(mixtures, simulat
     assert_placed_as_planned(plan, "run", 1120)
     [small] = [model for model in result["models"] if model["name"] == "small"]
     assert (small["n_cpu_moe"], small["gpu_layers"]) == (row["n_cpu_moe"], 9)
-    assert shlex.split(result["recommendation"]["command"])[3:] == ["-c", "2048", "-np", "1", *row["flags"]]
+    assert shlex.split(result["recommendation"]["command"])[3:] == [
+        "-c",
+        "2048",
+        "-np",
+        "1",
+        *row["flags"],
+        "--temp",
+        "1",
+        *NEUTRAL,
+    ]
     assert f"n_cpu_moe {row['n_cpu_moe']}" in appliance("report", "run").stdout
     assert max(int(line.split()[1]) for line in Path("peaks").read_text().splitlines()) < 1120 - RESERVE_MIB + 8
 

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, ImageChops
 
 from appliance.cli.example_images import DEFECTS, plate
 from appliance.core import calls
 from appliance.core.calls import Reply
 from appliance.core.errors import InputError
-from appliance.core.images import ImageChops, encoded, usable_image
+from appliance.core.images import encoded, usable_image
 from appliance.core.label_file import read_labelled_images
 from appliance.core.settings import SpeedSettings
 from appliance.core.suites import LabelledImage, Vision

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from appliance.backends.api.providers import PROVIDERS
-from appliance.cli.base_models import with_bases
+from appliance.cli.base_models import BaseModels
 from appliance.core.battle_file import ModelTable, RunFile
 from appliance.core.errors import InputError
 from appliance.core.families import families_in, stated_family
@@ -52,16 +52,16 @@ class Lineup:
             except InputError as error:
                 raise InputError(f"{path}: `models` ({table.label}): {error}" if path else error) from error
         reference = self._named_reference(file, path, models) if file.fidelity.reference else None
-        models, on_bases = with_bases(models, file.models, self.located, lock)
+        bases = BaseModels(models, file.models, self.located, lock)
         common = Settings(
-            models=tuple(sorted(models, key=lambda model: model.name)),
+            models=tuple(sorted(bases.models(), key=lambda model: model.name)),
             seed=file.seed,
             speed=SpeedSettings(**file.speed.model_dump()),
             fidelity=FidelitySettings(reference, file.fidelity.max_kld, file.fidelity.use_context),
             max_cost_usd=file.max_cost_usd,
         )
         settings = build(common)
-        self.settings = replace(settings, notes=tuple(on_bases if isinstance(settings, Battle) else ()))
+        self.settings = replace(settings, notes=tuple(bases.notes() if isinstance(settings, Battle) else ()))
 
     def _named_reference(self, file: RunFile, path: Path | None, models: list[Model]) -> str:
         """Adds it to the models, unless it is a contestant of this battle."""

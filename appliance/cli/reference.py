@@ -23,5 +23,5 @@ def check_reference(settings: Settings, *, unpulled: bool) -> None:
     if settings.reference and not settings.compared and not unpulled:
         raise InputError(
             f"`fidelity.reference`: no contestant has the weights and vocabulary of {settings.reference.name}. "
-            "Name a file of the contestants' model. If it is one, give the contestants a `base`."
+            + " ".join(["Name a file of the contestants' model.", *settings.notes])
         )

@@ -67,6 +67,7 @@ def monitor(file: Path, once: bool, pull: bool, offline: bool, json_wanted: bool
     from appliance.cli.monitor import alone, keep_monitoring
     from appliance.cli.runs import start_run
     from appliance.cli.suite_lineups import cycle_lineup
+    from appliance.cli.trust import check_trust
 
     if json_wanted and not once:
         raise click.UsageError("--json prints one document, so it needs --once.")
@@ -79,7 +80,8 @@ def monitor(file: Path, once: bool, pull: bool, offline: bool, json_wanted: bool
     if once:
         cycle()
     else:
-        cycle_lineup(file, pull=pull, offline=offline)  # a wrong file is refused now, not logged every six hours
+        lineup = cycle_lineup(file, pull=pull, offline=offline)  # refused now, not logged every six hours
+        check_trust(lineup.settings, lineup)
         keep_monitoring(cycle)
 
 

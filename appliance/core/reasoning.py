@@ -58,6 +58,7 @@ _CLOSER = re.compile(
         ]
     )
 )
+_MARK_PAIRS = {"*": "*", "_": "_", "|": "|", "[": "]", "“": "”", "„": "“", "«": "»", "\u2018": "\u2019", "「": "」"}
 _CODE = re.compile(r"(?P<fence>`{3,}|~{3,})(?:.*?(?P=fence)|(?P<open>.*))|`[^`\n]+`", re.DOTALL)
 
 
@@ -104,11 +105,18 @@ def _lone_closer(text: str, expected: bool) -> re.Match[str] | None:
     for closer in closers:
         before, after = text[: closer.start()], text[closer.end() :]
         in_code = any(start <= closer.start() < end for start, end in code)
-        in_sentence = not expected and before.endswith((" ", "\t", '"', "'", "(")) and not after[:1].isalnum()
+        in_sentence = not expected and _is_quoted(before, after)
         has_opener = closer[0].replace("/", "") in before
         if not (in_code or in_sentence or has_opener):
             return closer
     return None
+
+
+def _is_quoted(before: str, after: str) -> bool:
+    """After a space or an opening mark and before no word, or between two marks of quoting, emphasis or a table."""
+    if before.endswith((" ", "\t", '"', "'", "(")) and not after[:1].isalnum():
+        return True
+    return _MARK_PAIRS.get(before[-1:]) == after[:1] or (before.endswith(">") and after.startswith("</"))
 
 
 def _around_final_channel(text: str, marker: re.Match[str]) -> tuple[str, str]:

@@ -18,6 +18,7 @@ _JSON = (".jsonl", ".ndjson", ".json")
 _UNREAD = (".xlsx", ".xls", ".ods", ".numbers", ".parquet", ".yaml", ".yml", ".xml")
 _HEADER_WITHIN = 50  # lines
 _LONGEST_HEADING = 40
+_BARE_HEADINGS = re.compile(r'"?#?[a-z_]\w*"?( ?[,;\t|] ?"?#?[a-z_]\w*"?)+', re.ASCII | re.IGNORECASE)
 _JSON_START = re.compile(r'\s*(\[\s*)?\{\s*"[^"]*"\s*:')
 
 
@@ -70,8 +71,11 @@ def is_table(path: Path, layout: Layout) -> bool:
         return True
     if _JSON_START.match("".join(lines := _first_lines(path, layout))):
         return True
+    # Bare words between delimiters are no question, and a question with a comma is no header.
+    if _BARE_HEADINGS.fullmatch(lines[0].strip()):
+        return True
     sheet = find_sheet(path, layout, lines)
-    return sheet is not None and (len(sheet.places) > 1 or (sheet.header_line == 1 and len(sheet.headings) > 1))
+    return sheet is not None and (len(sheet.places) > 1 or (sheet.header_line == 1 and sheet.delimiter == "\t"))
 
 
 def _first_lines(path: Path, layout: Layout) -> list[str]:

@@ -4,7 +4,7 @@ A call fails only once the worker has answered another, which shows that the mac
 comes by itself, a control is asked: a waiting call on other material, or failing that a very short one.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
 
 from appliance.core.backend import LoadedModel, WorkerDied
@@ -78,10 +78,15 @@ class Deaths:
             )
 
     def _other_than(self, deadly: Call, ready: dict[str, Call]) -> Call | None:
-        """The least likely to be deadly itself: the shortest, and of those the farthest away."""
+        """The least likely to be deadly itself: it lacks the lines that the deadly calls share, and is short."""
         known = self._deadly_material[deadly.model.name]
         others = (c for c in reversed(ready.values()) if c.phase == deadly.phase and _material(c) not in known)
-        return min(others, key=lambda call: len(_material(call)), default=None)
+        shared = Counter(line for material in known for line in set(material.splitlines()))
+
+        def risk(call: Call) -> tuple[int, int]:
+            return sum(shared[line] for line in set(_material(call).splitlines())), len(_material(call))
+
+        return min(others, key=risk, default=None)
 
     def failures_of(self, name: str) -> list[tuple[Call, Reply]]:
         """To be asked once the worker has shown that the calls were at fault, and not the machine."""

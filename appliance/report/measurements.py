@@ -37,7 +37,8 @@ class Measurements:
     def usage_of(self, model: Model) -> Row:
         """How it would run for its user: as planned, or as it was timed, if running out of memory changed that."""
         timed = (self.timed_facts_of(model) or [{}])[-1].get("for_its_user") or {}
-        return self._usage[model.name] | timed if model.name in self._usage else {}
+        can_reason = {"can_reason": any(facts.get("can_reason") for facts in self.facts_of(model))}
+        return self._usage[model.name] | timed | can_reason if model.name in self._usage else {}
 
     @staticmethod
     def setup(facts: Row) -> str:

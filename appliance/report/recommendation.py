@@ -114,11 +114,22 @@ class _Advice:
         def preference(each: Candidate) -> tuple[bool, bool, float, bool, float]:
             if self._passes(each):  # under the limit, divergence says little about quality
                 return not each.fits, False, each.size_bytes, False, 0
-            kld = 0 if each.model == self._limits.reference else math.inf if each.kld is None else each.kld
+            kld = 0 if self._is_yardstick(each.model) else math.inf if each.kld is None else each.kld
             return not each.fits, True, kld, bool(each.beaten_by), -bits_of(self._files[each.model])
 
-        can_run = (c for c in self.candidates if self._usage.get(c.model, {}).get("device"))
-        return sorted((each for each in can_run if not self._is_broken(each.model)), key=preference)
+        # One file may compete twice with other settings, and then its place in the battle decides.
+        places = {row["model"]: place for place, row in enumerate(self._result["ranking"])}
+        can_run = [
+            c for c in self.candidates if self._usage.get(c.model, {}).get("device") and not self._is_broken(c.model)
+        ]
+        return sorted(can_run, key=lambda each: (preference(each), places.get(each.model, len(places))))
+
+    def _is_yardstick(self, name: str) -> bool:
+        """The reference, or a more precise file, whose divergence is the reference's own loss."""
+        reference = self._battle.reference
+        if not reference or name == reference.name:
+            return bool(reference)
+        return is_coarse(reference) and bits_of(self._files[name]) > bits_of(reference)
 
     def reasons(self, chosen: Candidate) -> Iterator[str]:
         usage, limit = self._usage[chosen.model], self._limits.max_kld
@@ -140,13 +151,15 @@ class _Advice:
             yield f"Its KL divergence is {chosen.kld:.4f}.{duels}"
         elif chosen.model == self._limits.reference:
             yield f"It is the reference. No smaller file {others} is both under max_kld = {limit:g} and unbeaten."
-        elif chosen.kld is not None:
+        elif chosen.kld is not None and not self._is_yardstick(chosen.model):
             over = f", which is over max_kld = {limit:g}" * (chosen.kld >= limit)
             yield f"It is the most faithful file {others}, with a KL divergence of {chosen.kld:.4f}{over}."
         else:
             yield f"It is the most precise file {others}."
         if chosen.beaten_by:
             yield f"It was clearly beaten in the duels by {', '.join(chosen.beaten_by)}."
+        if apart := [m.name for m in self._battle.contestants if m.is_local and m.name not in self._files]:
+            yield f"This is advice among the files of one model. For {', '.join(apart)}, see the ranking."
 
     def doubts(self, chosen: Candidate) -> Iterator[str]:
         """The evidence that is absent, and how to get it."""
@@ -174,13 +187,14 @@ class _Advice:
         return shlex.quote(printable(public_name(self._files[name])))
 
     def _fidelity_command(self) -> str:
-        best = self._battle.reference or max(self._files.values(), key=bits_of)
-        reference, others = self._argument(best.name), [name for name in self._files if name != best.name]
+        working = [name for name in self._files if not self._is_broken(name)]
+        best = max((self._files[name] for name in working), key=bits_of)
+        reference, others = self._argument(best.name), [name for name in working if name != best.name]
         if is_coarse(best):
             model, _, _ = public_name(best).rpartition(":")
             reference, others = (
                 f"{shlex.quote(printable(model))}:q8_0 --pull" if model else "Q8_0.gguf",
-                list(self._files),
+                working,
             )
         return f"appliance fidelity --reference {reference} {' '.join(map(self._argument, others))}"
 
@@ -196,6 +210,7 @@ class _Advice:
 
 def _step(direction: str, chosen: Candidate, other: Candidate) -> str:
     changes = [f"{size_text(abs(other.size_bytes - chosen.size_bytes))} {'more' if direction == 'up' else 'less'}"]
+    changes = changes if other.size_bytes != chosen.size_bytes else ["the same size"]
     if chosen.tokens_per_s and other.tokens_per_s:
         changes.append(f"{other.tokens_per_s / chosen.tokens_per_s - 1:+.0%} tokens/s")
     if other.kld is not None and not any("divergence is" in objection for objection in other.objections):

@@ -14,6 +14,10 @@ def server_command(model: Model, usage: Row) -> str:
     if own.temperature or not own.extras.keys().isdisjoint(SAMPLERS):  # all of them, or the server adds its own
         samplers = {"temp": own.temperature} | {name.replace("_", "-"): getattr(own, name) for name in SAMPLERS}
         flags = [*flags, *(part for name, value in samplers.items() for part in (f"--{name}", f"{value:g}"))]
+    else:
+        flags = [*flags, "--temp", "0"]
+    if usage.get("can_reason"):
+        flags += ["--reasoning-budget", str(own.thinking_budget)] if own.thinking else ["--reasoning", "off"]
     arguments = ["-c", str(usage["context"]), "-np", "1", *flags]
     return f"llama-server -m {_public_path(model, usage['path'])} {shlex.join(map(printable, arguments))}"
 

@@ -11,7 +11,7 @@ from appliance.report.fidelity import divergence_text, reference_sentence
 from appliance.report.result import Result
 from appliance.report.suites.grids import grids_of
 from appliance.report.tables import NOT_MEASURED, drawn, figure, plain, table
-from appliance.report.timings import SHORTER_REPLIES, by_pace
+from appliance.report.timings import OTHER_LENGTH, by_pace
 
 
 def speed_summary(result: Result) -> Group:
@@ -67,7 +67,7 @@ def _timings(rows: list[dict[str, Any]]) -> list[RenderableType]:
         (
             (
                 row["model"] + " *" * bool(row["marks"]),
-                *(NOT_MEASURED if row["shorter"] else figure(row[key], ".2f") for key in ("p50_s", "p95_s")),
+                *(NOT_MEASURED if row["other_length"] else figure(row[key], ".2f") for key in ("p50_s", "p95_s")),
                 *(row["n"], figure(row["ttft_p50_s"], ".2f")),
                 *(figure(row[key], ".0f") for key in ("prompt_tokens_per_s", "tokens_per_s", "output_tokens")),
                 row["tier"] or NOT_MEASURED,
@@ -75,7 +75,7 @@ def _timings(rows: list[dict[str, Any]]) -> list[RenderableType]:
             for row in rows
         ),
     )
-    return [timings, plain(f"{SHORTER_REPLIES}\n" if any(row["shorter"] for row in rows) else "", "dim")]
+    return [timings, plain(f"{OTHER_LENGTH}\n" if any(row["other_length"] for row in rows) else "", "dim")]
 
 
 def _hardware(result: Result, models: list[dict[str, Any]]) -> Table:

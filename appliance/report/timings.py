@@ -10,10 +10,10 @@ from appliance.methods.speed import DEEP_PHASE, PHASE
 from appliance.report.measurements import Measurements, Row
 from appliance.stats.summaries import percentile, total
 
-SHORTER_REPLIES = "Latency is left out where the replies were shorter than the others'. Compare the tokens a second."
+OTHER_LENGTH = "Latency is left out where the replies had another length. Compare the tokens a second."
+LENGTH_TOLERANCE = 0.05  # servers count the last tokens of a reply differently
 
 _TIER_TOKENS = 500
-_EQUAL_LENGTH = 0.95
 _TIERS = ((5, "fast"), (15, "medium"), (60, "slow"), (float("inf"), "very slow"))  # seconds for that many tokens
 
 
@@ -21,13 +21,18 @@ def speed_rows(measured: Measurements, settings: Settings) -> tuple[list[Row], l
     """With an empty context, and with a filled one."""
     models = settings.contestants if settings.speed.runs else []
     deep = [{**_row(measured, m, DEEP_PHASE), "depth": settings.speed.depth} for m in models if settings.speed.depth]
-    return _compared([_row(measured, model, PHASE) for model in models]), _compared(deep)
+    rows, asked = [_row(measured, model, PHASE) for model in models], settings.speed.max_tokens
+    return _compared(rows, asked), _compared(deep, asked)
 
 
-def _compared(rows: list[Row]) -> list[Row]:
-    """A model that stops early, or whose context cuts it short, has the lower latency without being faster."""
-    longest = max((row["output_tokens"] or 0 for row in rows), default=0)
-    return [{**row, "shorter": (row["output_tokens"] or longest) < _EQUAL_LENGTH * longest} for row in rows]
+def _compared(rows: list[Row], asked: int) -> list[Row]:
+    """A model that stops early has the lower latency without being faster, and one that thinks unasked the higher."""
+    lengths = [row["output_tokens"] for row in rows if row["output_tokens"]]
+    yardstick = min(lengths, key=lambda length: abs(length - asked), default=asked)
+    return [
+        {**row, "other_length": abs((row["output_tokens"] or yardstick) / yardstick - 1) > LENGTH_TOLERANCE}
+        for row in rows
+    ]
 
 
 def by_pace(rows: list[Row]) -> list[Row]:
@@ -78,16 +83,26 @@ def _tokens_per_s(reply: Reply) -> float | None:
     """The pace of writing, from the first token to the last."""
     if reply.latency_s is None or reply.first_token_s is None or reply.latency_s <= reply.first_token_s:
         return None
+    if _thought_unseen(reply):  # it was writing before its first token showed
+        return (reply.output_tokens or 0) / reply.latency_s or None
     return ((reply.output_tokens or 0) - 1) / (reply.latency_s - reply.first_token_s) or None
+
+
+def _thought_unseen(reply: Reply) -> bool:
+    return bool(reply.details.get("hidden_reasoning"))
 
 
 def _prompt_tokens_per_s(reply: Reply) -> float | None:
     evaluated = (reply.prompt_tokens or 0) - (reply.cached_tokens or 0)
-    return evaluated / reply.first_token_s if evaluated > 0 and reply.first_token_s else None
+    return (
+        evaluated / reply.first_token_s
+        if evaluated > 0 and reply.first_token_s and not _thought_unseen(reply)
+        else None
+    )
 
 
 def _seconds_for_tier(reply: Reply) -> float | None:
     """A model that stops early is no faster for it."""
-    if pace := _tokens_per_s(reply):
+    if (pace := _tokens_per_s(reply)) and not _thought_unseen(reply):
         return (reply.first_token_s or 0) + _TIER_TOKENS / pace
     return reply.latency_s and reply.latency_s * _TIER_TOKENS / (reply.output_tokens or 1)

@@ -21,7 +21,7 @@ def keep_reply(call: Call, reply: Reply, computed_by: str) -> None:
     if call.prompt.reusable and not reply.failure:
         _reply_path(call).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(
-            _reply_path(call), json.dumps({"text": reply.text, "details": reply.details, "computed_by": computed_by})
+            _reply_path(call), json.dumps({"text": reply.text, "details": reply.details | {"computed_by": computed_by}})
         )
 
 
@@ -30,7 +30,7 @@ def kept_reply(call: Call, computed_by: str) -> Reply | None:
     if call.prompt.reusable and (not isinstance(form, Scoring) or is_zipfile(distribution_path(form.distribution))):
         with suppress(OSError, ValueError):
             kept = json.loads(_reply_path(call).read_text())
-            if kept.pop("computed_by", None) == computed_by:
+            if kept["details"].pop("computed_by", None) == computed_by:
                 return Reply(**kept)
     return None
 

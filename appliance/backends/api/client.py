@@ -192,6 +192,7 @@ class EndpointClient:
         if_any = {
             "not_sent": wording.not_sent,
             "refused": collected.ending == "refused",
+            "hidden_reasoning": collected.has_reasoning and not "".join(collected.reasoning).strip(),
             "cache_write_tokens": collected.cache_write_tokens,
             "host": routed and self._without_key(collected.host)[:200],
             "billed_usd": routed and collected.billed_usd,

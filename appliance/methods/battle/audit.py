@@ -1,5 +1,6 @@
 """Before the duels, each juror shows that it can tell an intact answer from a spoiled one."""
 
+import math
 from collections.abc import Iterable, Iterator
 from itertools import cycle, islice
 
@@ -11,7 +12,7 @@ from appliance.methods.battle.rules import Rules
 from appliance.methods.battle.transcript import Answer, Audit, Question
 
 CONTROLS = 16
-PASS_MARK = 12  # a guesser reaches it 3.8% of the time
+_GUESSERS_PASS = 0.04  # at most; that takes 12 hits of 16
 _FEWEST_WORDS = 6  # a shorter text, or one in a script without spaces, is scrambled by character
 
 
@@ -37,8 +38,11 @@ async def _audit(rules: Rules, juror: Model, questions: dict[str, Question], ans
 
     controls = list(islice(cycle(usable()), CONTROLS))
     outcomes = await together(map(judge, range(len(controls))))
-    hits = sum(outcome is not None and outcome.winner == "a" for outcome in outcomes)
-    return Audit(juror.name, hits, len(controls), passed=hits >= PASS_MARK if controls else None)
+    # A control without a verdict says nothing of the juror's judgement, and is no miss.
+    winners = [outcome.winner for outcome in outcomes if outcome]
+    hits, count = winners.count("a"), len(winners)
+    by_chance = sum(math.comb(count, each) for each in range(hits, count + 1)) / 2**count
+    return Audit(juror.name, hits, count, passed=by_chance <= _GUESSERS_PASS if controls else None)
 
 
 def _spoiled(intact: Answer, others: Iterable[Answer], number: int, seed: int) -> str:

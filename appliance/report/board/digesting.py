@@ -21,9 +21,8 @@ from appliance.report.measurements import Row
 from appliance.report.redaction import public_model_id
 from appliance.report.result import Result
 from appliance.report.tables import figure
+from appliance.report.timings import LENGTH_TOLERANCE
 from appliance.stats.summaries import mean
-
-_LENGTH_TOLERANCE = 0.05  # servers count the last tokens of a reply differently
 
 
 def digest_of(record: Record, settings: Settings, result: Result, result_bytes: int) -> Digest:
@@ -128,7 +127,7 @@ def _timings(record: Record, result: Result, entrants: dict[str, Contestant]) ->
 def _has_length(reply: Reply, tokens: int) -> bool:
     if reply.output_tokens is None or reply.estimated:
         return reply.cut_off
-    return abs(reply.output_tokens - tokens) <= _LENGTH_TOLERANCE * tokens
+    return abs(reply.output_tokens - tokens) <= LENGTH_TOLERANCE * tokens
 
 
 def _speed_pool(hardware: Row, facts: Row, asked: Row) -> str:

@@ -8,7 +8,7 @@ from appliance.report.fidelity import divergence_text, reference_sentence
 from appliance.report.page.environment import environment
 from appliance.report.result import Result
 from appliance.report.suites.grids import grids_of
-from appliance.report.timings import SHORTER_REPLIES, by_pace
+from appliance.report.timings import OTHER_LENGTH, by_pace
 
 
 def html_page(result: Result) -> str:
@@ -34,7 +34,7 @@ def _lookups(result: Result) -> dict[str, Any]:
         "by_pace": by_pace,
         "divergence_text": divergence_text,
         "reference_sentence": reference_sentence,
-        "shorter_replies": SHORTER_REPLIES,
+        "other_length_note": OTHER_LENGTH,
         "title": result.get("topic") or result["kind"].capitalize(),
     }
 
