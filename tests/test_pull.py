@@ -20,7 +20,7 @@ REPO, NAME = "someone/Qwen-Tiny-GGUF", "someone/qwen-tiny-gguf:q4_k_m"
 
 @pytest.fixture
 def published(hub, gguf):
-    files = {"README.md": b"hi", "mmproj-Q4_K_M.gguf": b"no", "M-Q8_0.gguf": gguf(1), "M-Q4_K_M.gguf": gguf()}
+    files = {"README.md": b"hi", "mmproj-Q4_K_M.gguf": b"no", "M-Q8_0.gguf": gguf(1), "M-Q4_K_M.gguf": gguf(5)}
     hub.publish(REPO, files)
     return files["M-Q4_K_M.gguf"]
 
@@ -130,7 +130,7 @@ def test_pulls_at_once_leave_a_whole_lock_and_fetch_each_file_once(hub, publishe
 
 
 def test_shards_in_a_folder_are_all_locked_and_load_and_a_missing_one_is_refused(hub, tmp_path, tiny_field):
-    write_tiny_model(tmp_path / "M-Q4_K_M.gguf", split=15)
+    write_tiny_model(tmp_path / "M-Q4_K_M.gguf", seed=5, split=15)
     shards = {f"Q4_K_M/{path.name}": path.read_bytes() for path in sorted(tmp_path.glob("M-*"))}
     hub.publish(REPO, dict(list(shards.items())[:-1]))
     assert "00003-of-00003" in pull(code=1).stderr and not hub.downloads

@@ -11,12 +11,19 @@ import psutil
 import pytest
 
 from appliance.backends import machine
+from appliance.backends.live_plan import LivePlan
 from appliance.backends.llama.messages import ERRORS_HANDLED, AskBuild, Build
 from appliance.backends.llama.process import DeviceFault, cause_of_death
+from appliance.backends.planning import Planner
 from appliance.core.errors import OperatorError
+from appliance.core.settings import Settings
+from appliance.core.workload import Wave, Workload
 from appliance.engine.record import Record
+from appliance.store.header import read_header
+from appliance.store.shape import shape_of
 from tests.support.cli import appliance, appliance_json, start, wait_until, write_battle
 from tests.support.gpus import RESERVE_MIB
+from tests.support.scripted import local
 from tests.support.shapes import small_mixture, write
 from tests.support.tiny_models import write_tiny_model
 from tests.test_faults import QUESTIONS, recorded
@@ -138,7 +145,9 @@ def test_the_recommended_command_is_the_placement_that_worked_and_a_resume_on_a_
     mixtures, simulate, server
 ):
     simulate(1120, pool_mib=1050, taken="taken")
-    file = write_battle([*mixtures, server.model("j", role="judgeonly")], questions=["Why?"])
+    file = write_battle(
+        [*mixtures, server.model("j", role="judgeonly")], questions=["Why?"], speed={"runs": 1, "max_tokens": 8}
+    )
     server.trick = lambda exchange, body: "Why?" in str(body) and (exchange.send(401, {}) or True)
     appliance("battle", file, "--out", "run", code=1)
     Path("taken").write_text("1100")
@@ -148,6 +157,18 @@ def test_the_recommended_command_is_the_placement_that_worked_and_a_resume_on_a_
     planned = next(load.facts for load in loads_of("run") if load.model == chosen["name"])
     assert chosen["n_cpu_moe"] > planned["n_cpu_moe"]
     assert f"--n-cpu-moe {chosen['n_cpu_moe']}" in result["recommendation"]["command"]
+
+
+def test_timed_calls_keep_their_placement_when_a_little_of_the_card_comes_and_goes(real_shapes, simulate):
+    simulate(11500, taken="taken")
+    shape = shape_of([read_header(real_shapes["Qwen3.8-27B-Q4_K_M"])])
+    planner = Planner(local("it"), shape, Settings(models=()))
+    live, layers = LivePlan(planner, Workload(1, 0, [Wave(True, 1, 100, 1, 500, 600)])), []
+    for taken_mib in (400, 0, 800, 1800):
+        Path("taken").write_text(str(taken_mib))
+        live.refresh(timed=True)
+        layers.append(live.plan.timed.offload.gpu_layers)
+    assert layers[0] == layers[1] == layers[2] > layers[3]
 
 
 def test_a_gpu_build_that_finds_no_device_is_no_silent_cpu_run(monkeypatch):

@@ -143,6 +143,7 @@ def test_a_card_that_is_hidden_from_the_engine_is_neither_used_nor_measured(card
 
 def test_doctor_spots_a_cpu_only_build_on_a_gpu_machine_and_prints_the_command(cards, monkeypatch, simulate):
     simulate()
+    monkeypatch.setattr(doctor, "is_cpu_wanted", lambda: False)
     monkeypatch.setattr(doctor, "gpu_backend", lambda: None)
     [engine] = [finding for finding in doctor.examine() if finding.subject == "Engine"]
     assert "CPU only" in engine.found

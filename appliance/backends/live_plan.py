@@ -33,18 +33,23 @@ class LivePlan:
         self.plan: Plan | None = None
         self.for_its_user: dict[str, Any] | None = None
         self._workload = workload
-        self._has_loaded = False
+        self._has_loaded = self._was_timed = False
         self._limits: dict[bool, dict[Card, int]] = {True: {}, False: {}}  # for timed and for batched calls
         self._fault: _Fault | None = None
         self._faults_in_a_row = 0
 
     def replan(self, survey: Survey, machine: Machine) -> None:
-        self.plan = self.planner.plan(survey, machine, self._workload, self._limits)
-        self.for_its_user = self.planner.for_its_user(survey, machine, self._limits[True])
+        # Timed calls are spread over the run and pool only under one placement, so that one stays while it can.
+        kept = self.plan.timed if self.plan and self._was_timed else None
+        kept = kept if kept and kept.usage.fits_into(machine, CARD_RESERVE_BYTES // 2) else None
+        self.plan = self.planner.plan(survey, machine, self._workload, self._limits, kept)
+        if not kept:
+            self.for_its_user = self.planner.for_its_user(survey, machine, self._limits[True])
 
     def note_fault(self, placement: Placement, fault: DeviceFault, *, timed: bool, progressed: bool) -> None:
         """`progressed` says that the load finished some call first."""
         self._fault = _Fault(timed, placement, str(fault), fault.out_of_memory)
+        self._was_timed &= not timed
         self._faults_in_a_row = 1 if progressed else self._faults_in_a_row + 1
         if not placement.offload.cards or fault.out_of_ram or self._faults_in_a_row >= _MOST_FAULTS_IN_A_ROW:
             remedy = "Free some memory, or take a smaller file." if fault.out_of_memory else "See that server's log."
@@ -75,6 +80,7 @@ class LivePlan:
                 raise next(iter(lost.values()))  # its timings would not be those of the model on its cards
             if timed:
                 self.planner.check_timing(survey, machine)
+                self._was_timed = True
             is_news, self._has_loaded = self.plan is not before or not self._has_loaded, True
             crowding = self.planner.crowding(survey, machine, timed=False) if is_news and not timed else None
         if before and not cause and self._is_worse(before, timed):

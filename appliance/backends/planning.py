@@ -90,10 +90,14 @@ class Planner:
         machine: Machine,
         workload: Workload,
         limits: Mapping[bool, Mapping[Card, int]] | None = None,
+        timed: Placement | None = None,
     ) -> Plan:
-        """`limits` holds, for timed (True) and for batched calls, the most that is to count as free on a card."""
-        timed = batched = None
-        if workload.has(timed=True):
+        """`limits` holds, for timed (True) and for batched calls, the most that is to count as free on a card.
+
+        `timed` is a placement for timed calls that is to be kept.
+        """
+        batched = None
+        if not timed and workload.has(timed=True):
             timed = self._for_timing(survey, _limited(machine, (limits or {}).get(True, {})))
         if workload.has(timed=False) or not timed:
             placer = self.placer(survey, limited := _limited(machine, (limits or {}).get(False, {})))

@@ -149,5 +149,6 @@ def _quants_of(alias: str, source: Source, offline: bool) -> tuple[list[_Choice]
         )
         return list(_from_headers(estimates, offline=True)), True
     labels = Counter(offer.quant for offer in offers)  # `pull` cannot choose among files of one label
-    usable = [offer for offer in offers if labels[offer.quant] == 1 and not offer.false_label]
-    return [_Choice(f"{alias}:{offer.quant}", offer.shape) for offer in usable], False
+    usable = [offer for offer in offers if labels[offer.quant] == 1]
+    honest = [offer for offer in usable if not offer.false_label]
+    return [_Choice(f"{alias}:{offer.quant}", offer.shape) for offer in (honest if honest[1:] else usable)], False
