@@ -20,7 +20,7 @@ REPO, NAME = "someone/Qwen-Tiny-GGUF", "someone/qwen-tiny-gguf:q4_k_m"
 
 @pytest.fixture
 def published(hub, gguf):
-    files = {"README.md": b"hi", "mmproj-Q4_K_M.gguf": b"no", "M-Q8_0.gguf": gguf(1), "M-Q4_K_M.gguf": gguf(5)}
+    files = {"README.md": b"hi", "mmproj-Q4_K_M.gguf": b"no", "M-Q8_0.gguf": gguf(1), "M-Q4_K_M.gguf": gguf(9)}
     hub.publish(REPO, files)
     return files["M-Q4_K_M.gguf"]
 
