@@ -11,7 +11,7 @@ from appliance.core.settings import Settings
 from appliance.engine.record import Record
 from benchmarks.commands import timed_by_appliance
 from benchmarks.timing import Bench, Row, seconds, within
-from tests.support.chat import ChatServer, completion, stream
+from tests.support.chat import ChatServer, completion, is_own, stream
 
 _FIRST_S = 0.1
 _WRITING_S = [0.1 + 0.02 * run for run in range(10)]
@@ -19,13 +19,13 @@ _SAMPLES = 200
 
 
 def suite(bench: Bench) -> Iterator[Row]:
-    delays = iter([0, 0, *_WRITING_S])  # the check and the warm-up come first
+    delays = iter(_WRITING_S)
 
     def with_known_delays(exchange, body) -> bool:
         def events():
             _, first, *rest = completion("some words")
             yield first
-            time.sleep(next(delays))
+            time.sleep(0 if is_own(body) else next(delays))
             yield from rest
 
         stream(exchange, events())
