@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import combinations
 
 from appliance.core.battle_file import ModelTable
-from appliance.core.models import Model, Weights
+from appliance.core.models import Model
 from appliance.store.catalogue import source_of
 from appliance.store.header import read_model_headers
 from appliance.store.locate import Located
@@ -37,8 +37,10 @@ class BaseModels:
         self._stated_families = {table.label for table in tables if table.family}
         # The most precise file of a group comes first, and the others are held against it. A reference that does not
         # compete comes last: it has no table for a `base`, so it may join files that have one.
-        files = sorted((m for m in models if m.is_local), key=lambda m: (m.role == "reference", -_bits(m), m.name))
-        paths = {model.name: located[model.name].paths for model in files if _bits(model)}
+        files = sorted(
+            (m for m in models if m.is_local), key=lambda m: (m.role == "reference", -m.bits_per_weight, m.name)
+        )
+        paths = {model.name: located[model.name].paths for model in files if model.bits_per_weight}
         self._samples = {name: WeightSample(each, read_model_headers(each)) for name, each in paths.items()}
         self._origins = {model.name: _origin(located[model.name], lock) for model in files}
         self._known: dict[tuple[str, str], Likeness] = {}
@@ -96,9 +98,3 @@ def _origin(found: Located, lock: dict[str, Entry]) -> object:
     if entry := lock.get(found.reference):
         return entry.repository or entry.hashes
     return source_of(found.reference.rpartition(":")[0]).repository if found.pinned else found.paths[0].resolve()
-
-
-def _bits(model: Model) -> float:
-    """0 until its header can be read."""
-    assert isinstance(model.source, Weights)
-    return model.source.bits_per_weight or 0

@@ -51,6 +51,10 @@ class Generation:
         return {key: value for key in _EXTRAS if (value := getattr(self, key)) != getattr(Generation, key)}
 
     @property
+    def uses_samplers(self) -> bool:
+        return not self.extras.keys().isdisjoint(SAMPLERS)
+
+    @property
     def thinking_tokens(self) -> int:
         return self.thinking_budget if self.thinking else 0
 
@@ -159,6 +163,11 @@ class Model:
     @property
     def context(self) -> int | None:
         return self.source.context
+
+    @property
+    def bits_per_weight(self) -> float:
+        """0 for an endpoint, and for a file until its header can be read."""
+        return (self.source.bits_per_weight or 0) if isinstance(self.source, Weights) else 0
 
     @property
     def identity(self) -> str:

@@ -16,8 +16,8 @@ from appliance.stats.summaries import mean
 
 
 def battle_result(record: Record, begun: Begun[Battle], transcript: Transcript) -> Result:
-    battle = begun.settings
-    common = common_result(record, begun, "battle", battle.method)
+    battle, measured = begun.settings, Measurements(record)
+    common = common_result(record, begun, "battle", battle.method, measured)
     ranking = rank(transcript, battle)
     doubt = doubt_about(transcript) if battle.method == "2.0" else None
     own = {
@@ -40,7 +40,7 @@ def battle_result(record: Record, begun: Begun[Battle], transcript: Transcript) 
             for part in ("questions", "answers", "repeats", "duels", "challenges", "grades")
         },
     }
-    result, measured = extended(common, own), Measurements(record)
+    result = extended(common, own)
     usage = {model.name: measured.usage_of(model) for model in battle.models}
     return {**result, "recommendation": recommend(battle, result, usage)}
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from appliance.core.calls import phase_of
-from appliance.core.models import Model, Weights
+from appliance.core.models import Model
 from appliance.core.settings import Settings
 from appliance.methods.fidelity import FRAMED, MOST_PERPLEXITY, PHASE, REFERENCE_PHASE
 from appliance.report.measurements import Measurements, Row
@@ -84,25 +84,21 @@ def reference_sentence(rows: list[Row]) -> str:
     return f"The reference's own perplexity is {figure(first['reference_perplexity'], ',.1f')}.{framed}{few}"
 
 
-def bits_of(model: Model) -> float:
-    return (model.source.bits_per_weight or 0) if isinstance(model.source, Weights) else 0
-
-
 def is_coarse(reference: Model) -> bool:
-    return bits_of(reference) < _Q8_0_BITS
+    return reference.bits_per_weight < _Q8_0_BITS
 
 
 def fidelity_warnings(settings: Settings, rows: list[Row]) -> Iterator[str]:
     if (reference := settings.reference) is None:
         return
-    if bits_of(reference) < _UNQUANTIZED_BITS:
+    if reference.bits_per_weight < _UNQUANTIZED_BITS:
         yield f"The reference {reference.name} is itself quantized, so divergences leave out its own loss."
     if rows and rows[0]["framed"] and (perplexity := rows[0]["reference_perplexity"] or 0) > MOST_PERPLEXITY:
         yield f"The reference has a perplexity of {perplexity:,.0f} even on the framed text. Try another."
     for model in settings.contestants:
         if model.base == reference.base and model is not reference and model not in settings.compared:
             yield f"{model.name} has another vocabulary than {reference.name}, so its divergence cannot be measured."
-    bits = {model.name: bits_of(model) for model in settings.compared}
+    bits = {model.name: model.bits_per_weight for model in settings.compared}
     measured = [row for row in rows if row["kld_interval"]]
     for row in measured:
         better = (

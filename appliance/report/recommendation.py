@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from appliance.core.models import Model, Weights
 from appliance.core.settings import Battle, files_of_one_model
 from appliance.core.wording import printable, size_text
-from appliance.report.fidelity import bits_of, is_coarse
+from appliance.report.fidelity import is_coarse
 from appliance.report.measurements import Row
 from appliance.report.result import Result
 from appliance.report.server_command import public_name, server_command
@@ -115,7 +115,7 @@ class _Advice:
             if self._passes(each):  # under the limit, divergence says little about quality
                 return not each.fits, False, each.size_bytes, False, 0
             kld = 0 if self._is_yardstick(each.model) else math.inf if each.kld is None else each.kld
-            return not each.fits, True, kld, bool(each.beaten_by), -bits_of(self._files[each.model])
+            return not each.fits, True, kld, bool(each.beaten_by), -self._files[each.model].bits_per_weight
 
         # One file may compete twice with other settings, and then its place in the battle decides.
         places = {row["model"]: place for place, row in enumerate(self._result["ranking"])}
@@ -129,7 +129,7 @@ class _Advice:
         reference = self._battle.reference
         if not reference or name == reference.name:
             return bool(reference)
-        return is_coarse(reference) and bits_of(self._files[name]) > bits_of(reference)
+        return is_coarse(reference) and self._files[name].bits_per_weight > reference.bits_per_weight
 
     def reasons(self, chosen: Candidate) -> Iterator[str]:
         usage, limit = self._usage[chosen.model], self._limits.max_kld
@@ -188,7 +188,7 @@ class _Advice:
 
     def _fidelity_command(self) -> str:
         working = [name for name in self._files if not self._is_broken(name)]
-        best = max((self._files[name] for name in working), key=bits_of)
+        best = max((self._files[name] for name in working), key=lambda model: model.bits_per_weight)
         reference, others = self._argument(best.name), [name for name in working if name != best.name]
         if is_coarse(best):
             model, _, _ = public_name(best).rpartition(":")

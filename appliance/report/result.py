@@ -32,9 +32,11 @@ class Begun(Generic[S]):
     today: date
 
 
-def common_result(record: Record, begun: Begun[S], kind: str, method: str) -> Result:
-    settings = begun.settings
-    measured = Measurements(record)
+def common_result(
+    record: Record, begun: Begun[S], kind: str, method: str, measured: Measurements | None = None
+) -> Result:
+    """A caller that has `measured` already passes it, since reading a long record takes seconds."""
+    settings, measured = begun.settings, measured or Measurements(record)
     cost, models = cost_of(measured.all_calls, settings.models), [measured.describe(m) for m in settings.models]
     speed, deep = speed_rows(measured, settings)
     fidelity = fidelity_rows(measured, settings)

@@ -11,7 +11,7 @@ from appliance.report.measurements import Row
 def server_command(model: Model, usage: Row) -> str:
     flags = usage.get("flags", ["-ngl", "999"] if usage["device"] == "gpu" else [])  # release 0.2.0 recorded none
     own = model.generation
-    if own.temperature or not own.extras.keys().isdisjoint(SAMPLERS):  # all of them, or the server adds its own
+    if own.temperature or own.uses_samplers:  # all of them, or the server adds its own
         samplers = {"temp": own.temperature} | {name.replace("_", "-"): getattr(own, name) for name in SAMPLERS}
         flags = [*flags, *(part for name, value in samplers.items() for part in (f"--{name}", f"{value:g}"))]
     else:

@@ -17,9 +17,7 @@ class Card:
     pci_id: str | None = field(default=None, compare=False)
     server: str | None = field(default=None, compare=False)  # HOST:PORT, for a card of another machine
     shares_ram: bool = field(default=False, compare=False)  # an integrated GPU
-    carve_out_bytes: int = field(
-        default=0, compare=False
-    )  # what the firmware set aside for it, outside the system's RAM
+    carve_out_bytes: int = field(default=0, compare=False)  # what the firmware keeps for it, outside the system's RAM
     uuid: str | None = field(default=None, compare=False)  # where NVML knows the card
 
     def __str__(self) -> str:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from appliance.backends.llama.grammar import GrammarError
 from appliance.backends.llama.native import EngineError, Logits
 from appliance.backends.llama.vocabulary import Vocabulary
-from appliance.core.models import SAMPLERS, Generation
+from appliance.core.models import Generation
 
 _NEGLIGIBLE = 18.0  # tokens this far below the best, in scaled logits, have under 2e-8 of its chance
 _SHORTLIST = 256
@@ -80,8 +80,7 @@ class Sampler:
         self, generation: Generation, seed: int, vocabulary_size: int, prompt: Sequence[int], suppressed: Sequence[int]
     ) -> None:
         self._temperature = generation.temperature
-        is_neutral = generation.extras.keys().isdisjoint(SAMPLERS)
-        self._chain = None if is_neutral else _Chain(generation, vocabulary_size, prompt)
+        self._chain = _Chain(generation, vocabulary_size, prompt) if generation.uses_samplers else None
         self._random = np.random.default_rng(seed)
         self._suppressed = np.array(suppressed, np.intp)
 
