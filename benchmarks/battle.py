@@ -13,8 +13,8 @@ from llama_cpp import Llama, LlamaGrammar
 
 from appliance.backends.llama import native
 from appliance.backends.telemetry.host import physical_cores
-from appliance.engine.record import Record
-from appliance.report.folder import RECORD
+from appliance.core.run_folder import RECORD
+from appliance.scheduler.record import Record
 from benchmarks.commands import APPLIANCE, ENGINE_TOOLS, run
 from benchmarks.engine import QUESTIONS
 from benchmarks.replay import JUDGING, Group, fewest_tokens, groups_of

@@ -15,8 +15,8 @@ from appliance.backends.llama.process import start_worker
 from appliance.backends.telemetry.host import physical_cores
 from appliance.core.calls import Call, Prompt, exchange
 from appliance.core.models import Generation, Model, Weights
+from appliance.core.progress import silent
 from appliance.store.layout import ggufs_of
-from appliance.store.progress import silent
 from appliance.store.pull import pull
 from benchmarks.commands import APPLIANCE, ENGINE_TOOLS, run, timed_by_appliance
 from benchmarks.timing import Bench, Row, seconds, within

@@ -9,13 +9,13 @@ from datetime import date
 from pathlib import Path
 
 from appliance.core.calls import Reply
+from appliance.core.progress import silent
 from appliance.core.settings import SpeedSettings
-from appliance.engine.record import Record
-from appliance.engine.scheduler import run_method
-from appliance.methods.battle.play import play_battle
-from appliance.report.observed import note_beginning, note_outcome
+from appliance.evals.battle.play import play_battle
+from appliance.runs.metadata import note_beginning, note_outcome
+from appliance.scheduler.record import Record
+from appliance.scheduler.scheduler import run_method
 from appliance.store.layout import ggufs_of
-from appliance.store.progress import silent
 from appliance.store.pull import pull
 from benchmarks.commands import APPLIANCE, ENGINE_TOOLS, peak_megabytes, run
 from benchmarks.timing import Bench, Row, seconds, within

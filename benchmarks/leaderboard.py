@@ -8,11 +8,11 @@ from statistics import median
 
 import numpy as np
 
-from appliance.engine.record import Record
-from appliance.report.board.digest import GRADED_ANSWER, Digest, parse_digest, write_digest
-from appliance.report.folder import DIGEST, RECORD, RESULT
+from appliance.core.progress import silent
+from appliance.core.run_folder import DIGEST, RECORD, RESULT
+from appliance.evals.common.digest import GRADED_ANSWER, Digest, parse_digest, write_digest
+from appliance.scheduler.record import Record
 from appliance.store.layout import ggufs_of
-from appliance.store.progress import silent
 from appliance.store.pull import pull
 from benchmarks.commands import APPLIANCE, run
 from benchmarks.timing import Bench, Row, seconds, within

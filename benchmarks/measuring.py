@@ -6,9 +6,9 @@ from datetime import date
 
 import numpy as np
 
-from appliance.backends.rig import Rig
+from appliance.backends.machine_backend import MachineBackend
 from appliance.core.settings import Settings
-from appliance.engine.record import Record
+from appliance.scheduler.record import Record
 from benchmarks.commands import timed_by_appliance
 from benchmarks.timing import Bench, Row, seconds, within
 from tests.support.chat import ChatServer, completion, is_own, stream
@@ -38,7 +38,7 @@ def suite(bench: Bench) -> Iterator[Row]:
         yield within(f"error-of-{key}", float(1000 * abs(row[key] - _FIRST_S - writing_s)), 10, "ms")
 
     # A sample is taken once a second. Its whole duration counts, as if it stopped the model.
-    rig = Rig(Settings(models=()), date.today())
+    rig = MachineBackend(Settings(models=()), date.today())
     with Record(bench.scratch / "record.sqlite") as record:
         spent_s = seconds(lambda: [record.add_sample(None, None, rig.sample()[None]) for _ in range(_SAMPLES)])
     yield within("telemetry-share", 100 * spent_s / _SAMPLES, 1, "%")

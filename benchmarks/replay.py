@@ -12,10 +12,10 @@ from pydantic import TypeAdapter
 from appliance.backends.llama.native import NativeModel
 from appliance.backends.llama.recall import shared_length
 from appliance.backends.llama.turn import Speaker, Turn, speaker_of
-from appliance.core.calls import Call, Message, Prompt, Reading, phase_of
+from appliance.core.calls import Call, Choice, Message, Prompt, phase_of
 from appliance.core.models import Generation
-from appliance.engine.record import Record
-from appliance.report.observed import beginning
+from appliance.runs.metadata import beginning
+from appliance.scheduler.record import Record
 from appliance.store.home import home
 
 JUDGING = "judging"
@@ -58,7 +58,7 @@ def groups_of(record: Record, *, written: bool) -> list[Group]:
     for recorded in record.calls():
         key, model, request = recorded.key, models[recorded.model], record.request(recorded.key)
         phase, path = phase_of(key), home() / model.source.files[0].path
-        reading = TypeAdapter(Reading | None).validate_python(request["form"])
+        reading = TypeAdapter(Choice | None).validate_python(request["form"])
         if written and "/founded/" in key:
             continue
         messages = tuple(Message(**message) for message in request["messages"])

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from appliance.core.calls import Call, Reply
 from appliance.core.models import Endpoint, Model, Role
 from appliance.core.settings import Battle, Method, SpeedSettings
-from appliance.engine.stepper import Stepper
-from appliance.methods.battle.play import play_battle
-from appliance.methods.battle.transcript import Transcript
+from appliance.evals.battle.play import play_battle
+from appliance.evals.battle.transcript import Transcript
+from appliance.scheduler.stepper import Stepper
 
 _ANSWER = re.compile(r"on (\S+) by (\S+) worth (\S+) long (\S+) end")
 _SPOILED = -5.0  # the quality of an answer that is scrambled or off the topic

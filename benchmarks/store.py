@@ -8,7 +8,7 @@ from pathlib import Path
 import gguf
 import numpy as np
 
-from appliance.store.header import read_header
+from appliance.gguf.header import read_header
 from benchmarks.commands import APPLIANCE, peak_megabytes, run
 from benchmarks.timing import Bench, Row, seconds, within
 from tests.support.hub import Hub

@@ -11,7 +11,7 @@ import click
 import numpy as np
 
 from appliance.core.settings import Method
-from appliance.methods.battle.score import Ranking, rank
+from appliance.evals.battle.score import Ranking, rank
 from appliance.stats.student import critical_t
 from benchmarks.simulation import Simulation, World
 

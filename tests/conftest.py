@@ -7,7 +7,7 @@ import pytest
 from hypothesis import settings
 from playwright.sync_api import sync_playwright
 
-from appliance.engine import endpoints
+from appliance.scheduler import endpoints
 from tests.support.chat import ChatServer
 from tests.support.cli import appliance_json
 from tests.support.gpus import build_simulated_gpu

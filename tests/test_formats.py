@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from appliance.engine.record import Record
-from appliance.report.folder import RECORD, RESULT
+from appliance.core.run_folder import RECORD, RESULT
+from appliance.scheduler.record import Record
 from tests.support.cli import appliance, appliance_json
 
 FORMATS = Path(__file__).with_name("formats")

@@ -17,7 +17,7 @@ from appliance.backends.telemetry.nvml import GpuReading, Nvml
 from appliance.core.errors import InputError, OperatorError
 from appliance.core.llama_build import gpu_backend, load_failure, rebuild_command
 from appliance.core.models import is_on_home_network
-from appliance.store.shape import Room, Shape
+from appliance.gguf.shape import Room, Shape
 
 # What the driver, a screen and the backend's own context take of a card before llama.cpp sees it. A round figure.
 _UNAVAILABLE_BYTES = 768 * 2**20

@@ -13,7 +13,7 @@ from appliance.core.models import Model, Weights
 from appliance.core.settings import Settings
 from appliance.core.wording import size_text
 from appliance.core.workload import Workload
-from appliance.store.shape import BITS_PER_WEIGHT, Room, Shape
+from appliance.gguf.shape import BITS_PER_WEIGHT, Room, Shape
 
 _DESKTOP_BYTES = 2 * 2**30  # VRAM that a screen, the driver and our own context take, and that nobody can free
 _CLEARLY_SLOWER = 1.25

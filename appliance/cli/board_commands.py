@@ -8,10 +8,10 @@ import click
 
 from appliance.cli.options import always_offline, json_option
 from appliance.cli.output import say, show
-from appliance.report.folder import RUNS
+from appliance.core.run_folder import RUNS
 
 if TYPE_CHECKING:
-    from appliance.report.board.site import Site
+    from appliance.leaderboard.site import Site
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -29,8 +29,8 @@ runs_option = click.option(
 
 def _site(runs: Path) -> "Site":
     gc.disable()  # it would walk the many small values of years of runs again and again, and the command ends soon
-    from appliance.report.board.reading import read_runs
-    from appliance.report.board.site import Site
+    from appliance.leaderboard.reading import read_runs
+    from appliance.leaderboard.site import Site
 
     return Site(read_runs(runs))
 
@@ -41,8 +41,8 @@ def _site(runs: Path) -> "Site":
 @json_option
 def leaderboard(runs: Path, json_wanted: bool) -> None:
     """Show ratings, grades, speed and errors over all runs."""
-    from appliance.report.board.grids import board_summary
-    from appliance.report.board.site import DOCUMENT
+    from appliance.leaderboard.site import DOCUMENT
+    from appliance.leaderboard.tables import board_summary
 
     site = _site(runs)
     if json_wanted:
@@ -58,7 +58,7 @@ def leaderboard(runs: Path, json_wanted: bool) -> None:
 @json_option
 def export(runs: Path, out: Path, json_wanted: bool) -> None:
     """Write the leaderboard as pages, JSON and CSV."""
-    from appliance.cli.export import export_site
+    from appliance.leaderboard.export import export_site
 
     export_site(site := _site(runs), out)
     for name, reason in site.runs.skipped.items():
@@ -74,7 +74,7 @@ def export(runs: Path, out: Path, json_wanted: bool) -> None:
 @always_offline
 def serve(runs: Path, host: str, port: int) -> None:
     """Serve the leaderboard and the runs' results, read-only."""
-    from appliance.cli.server import ResultServer
+    from appliance.leaderboard.server import ResultServer
 
     with ResultServer(runs, host, port) as server:
         say(f"Serving {runs} at {server.url} until Ctrl-C.")

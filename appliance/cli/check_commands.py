@@ -31,7 +31,7 @@ def verify(
     json_wanted: bool,
 ) -> None:
     """Read files again and compare their SHA256. By default, with models.lock."""
-    from appliance.report.findings import finding_lines
+    from appliance.cli.verify_view import finding_lines
     from appliance.store import verify as checks
     from appliance.store.lock import read_lock
     from appliance.store.sums import read_sums
@@ -88,9 +88,9 @@ def verify(
 @json_option
 def inspect(model: str, against: str | None, json_wanted: bool) -> None:
     """Show what a GGUF file really holds, whatever its name says."""
-    from appliance.report.inspection import inspection_lines
-    from appliance.store.compare import compare
-    from appliance.store.contents import contents_of
+    from appliance.cli.inspect_view import inspection_lines
+    from appliance.gguf.compare import compare
+    from appliance.gguf.contents import contents_of
     from appliance.store.locate import locate_on_disk
 
     found = locate_on_disk(model)

@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import fields, replace
 from pathlib import Path
 
-from appliance.cli.lineup import Lineup
-from appliance.cli.reference import check_vocabularies
-from appliance.core.battle_file import BattleFile, FidelityTable, RunFile, SpeedTable
+from appliance.config.battle_file import BattleFile, FidelityTable, RunFile, SpeedTable
+from appliance.config.resolution import ResolvedConfig
 from appliance.core.documents import read_table, read_text, under, validate
 from appliance.core.errors import InputError
-from appliance.core.question_file import questions_of
 from appliance.core.settings import Battle, FidelityRun, Settings, files_of_one_model
+from appliance.evals.battle.question_file import questions_of
+from appliance.evals.fidelity.reference import check_vocabularies
 
 _SPEED_RUNS = 10  # three samples make a poor P95
 
 
-def battle_lineup(path: Path) -> Lineup:
+def battle_lineup(path: Path) -> ResolvedConfig:
     file = read_table(BattleFile, path)
 
     def build(common: Settings) -> Battle:
@@ -28,10 +28,10 @@ def battle_lineup(path: Path) -> Lineup:
 
     models = [table for table in file.models if table.role != "councilonly"]
     inputs = [under(path.parent, file.questions)] if isinstance(file.questions, str) else []
-    return Lineup(file.only(models), path, build, judged=True, inputs=inputs)
+    return ResolvedConfig(file.only(models), path, build, judged=True, inputs=inputs)
 
 
-def speed_lineup(references: Sequence[str], **options: int | str | None) -> Lineup:
+def speed_lineup(references: Sequence[str], **options: int | str | None) -> ResolvedConfig:
     """Of one file's contestants, or of the models named. Options from the command line win over the file's."""
     path = Path(references[0]) if len(references) == 1 and references[0].casefold().endswith(".toml") else None
     named = {"models": [{"model": reference} for reference in dict.fromkeys(references)]}
@@ -41,10 +41,10 @@ def speed_lineup(references: Sequence[str], **options: int | str | None) -> Line
     timed = [table for table in file.models if table.role != "judgeonly"] or file.models
     models = [table.model_copy(update={"role": "answeronly"}) for table in timed]
     fidelity = FidelityTable(use_context=file.fidelity.use_context)  # the context at which models are timed
-    return Lineup(file.only(models, speed=speed, fidelity=fidelity), path, lambda common: common)
+    return ResolvedConfig(file.only(models, speed=speed, fidelity=fidelity), path, lambda common: common)
 
 
-def fidelity_lineup(references: Sequence[str], reference: str, text: Path | None) -> Lineup:
+def fidelity_lineup(references: Sequence[str], reference: str, text: Path | None) -> ResolvedConfig:
     models = [{"model": each, "role": "answeronly"} for each in dict.fromkeys(references)]
     named = {"models": models, "fidelity": {"reference": reference}, "speed": {"runs": 0}}
     if text and not (content := read_text(text).strip()):
@@ -54,4 +54,4 @@ def fidelity_lineup(references: Sequence[str], reference: str, text: Path | None
         check_vocabularies(common)
         return FidelityRun(**vars(common), text=content if text else None)
 
-    return Lineup(validate(RunFile, named, "The command line"), None, build)
+    return ResolvedConfig(validate(RunFile, named, "The command line"), None, build)

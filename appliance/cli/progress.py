@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from appliance.cli.output import say
+from appliance.core.progress import Advance
 from appliance.core.wording import printable, size_text
-from appliance.store.progress import Advance
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

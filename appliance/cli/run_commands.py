@@ -22,8 +22,8 @@ from appliance.cli.output import say, show
 from appliance.core.errors import ApplianceError
 
 if TYPE_CHECKING:
-    from appliance.cli.runs import Finished
     from appliance.core.settings import Method
+    from appliance.runs.runner import Finished
 
 DEMO_FILE = Path(__file__).with_name("demo.toml")
 
@@ -35,7 +35,7 @@ DEMO_FILE = Path(__file__).with_name("demo.toml")
 def demo(out: Path | None, offline: bool, json_wanted: bool) -> None:
     """Run a small real battle on any CPU, with no key and no file."""
     from appliance.cli.lineups import battle_lineup
-    from appliance.cli.runs import start_run
+    from appliance.runs.runner import start_run
 
     finished = start_run(battle_lineup(DEMO_FILE), out=out, pull=True, fresh=False, offline=offline)
     copy = finished.folder / DEMO_FILE.name
@@ -69,10 +69,10 @@ def battle(
     """Rank the models of a battle file. An unfinished run of it goes on."""
     from appliance.backends.machine import Assumed, Survey
     from appliance.cli.lineups import battle_lineup
-    from appliance.cli.preflight import check_lineup, local_planners
-    from appliance.cli.runs import start_run
-    from appliance.cli.trust import transfers_of
-    from appliance.report.plan import battle_plan, plan_summary
+    from appliance.runs.dry_run import battle_plan, plan_summary
+    from appliance.runs.preflight import check_lineup, local_planners
+    from appliance.runs.runner import start_run
+    from appliance.runs.trust import transfers_of
 
     if not dry_run and (vram, ram) != (None, None):
         raise click.UsageError("--vram and --ram plan for another machine, so they need --dry-run.")
@@ -109,7 +109,7 @@ def speed(
 ) -> None:
     """Measure latency and tokens a second, one call at a time."""
     from appliance.cli.lineups import speed_lineup
-    from appliance.cli.runs import start_run
+    from appliance.runs.runner import start_run
 
     lineup = speed_lineup(models, runs=runs, depth=depth, location=(location or "").strip()[:200] or None)
     show_finished(start_run(lineup, out=out, pull=pull, fresh=True, offline=offline), json_wanted)
@@ -140,7 +140,7 @@ def fidelity(
 ) -> None:
     """Measure how far files stray from a reference, by KL divergence."""
     from appliance.cli.lineups import fidelity_lineup
-    from appliance.cli.runs import start_run
+    from appliance.runs.runner import start_run
 
     lineup = fidelity_lineup(models, reference, text)
     show_finished(start_run(lineup, out=out, pull=pull, fresh=False, offline=offline), json_wanted)
@@ -154,7 +154,7 @@ def fidelity(
 @json_option
 def resume(run: Path | None, max_cost_usd: float | None, retry_failed: bool, offline: bool, json_wanted: bool) -> None:
     """Go on with a run; by default the newest unfinished one."""
-    from appliance.cli.runs import resume_run
+    from appliance.runs.runner import resume_run
 
     finished = resume_run(run, max_cost_usd=max_cost_usd, retry_failed=retry_failed, offline=offline)
     show_finished(finished, json_wanted)
@@ -166,7 +166,7 @@ def resume(run: Path | None, max_cost_usd: float | None, retry_failed: bool, off
 @json_option
 def report(run: Path, json_wanted: bool) -> None:
     """Derive a run's result again from its record. Calls no model."""
-    from appliance.cli.runs import report_run
+    from appliance.runs.runner import report_run
 
     show_finished(report_run(run), json_wanted)
 
@@ -184,14 +184,14 @@ def report(run: Path, json_wanted: bool) -> None:
 @json_option
 def rank(duels: Path, method: "Method", json_wanted: bool) -> None:
     """Rank duels from a CSV file. Its columns are a, b, winner and, if known, question."""
-    from appliance.core.duel_file import read_duel_file
-    from appliance.report.ranking import rank_duels, rank_summary
+    from appliance.evals.battle.duel_file import read_duel_file
+    from appliance.evals.battle.rank import rank_duels, rank_summary
 
     show(rank_duels(read_duel_file(duels), method), rank_summary, json_wanted)
 
 
 def show_finished(finished: "Finished", json_wanted: bool) -> None:
-    from appliance.report.kinds import KINDS
+    from appliance.runs.registry import KINDS
 
     try:
         show(finished.result, KINDS[finished.result["kind"]].summary, json_wanted)

@@ -13,8 +13,8 @@ from appliance.cli.race import Race
 from appliance.core.calls import Call
 from appliance.core.models import Model
 from appliance.core.wording import printable, usd_text
-from appliance.engine.watcher import Watcher
-from appliance.methods.arena.rounds import TurnScored
+from appliance.evals.arena.rounds import TurnScored
+from appliance.scheduler.watcher import Watcher
 
 
 class RunProgress(Watcher):

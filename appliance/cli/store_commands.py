@@ -41,8 +41,8 @@ def pull(
 
     Without MODEL, fetch everything in models.lock, exactly as locked.
     """
-    from appliance.report.store_tables import pin_change
-    from appliance.store.pull import Puller, Wish
+    from appliance.cli.lock_view import pin_change
+    from appliance.store.pull import DownloadSpec, Puller
 
     if model is None and (quants or revision or file or sha256):
         raise InputError("Name the model too: appliance pull qwen-27b --quant q4_k_m")
@@ -50,7 +50,7 @@ def pull(
         raise InputError("--file and --sha256 speak of one file. Pull one --quant at a time.")
     puller = Puller(byte_progress, offline=offline)
     for name in _names_to_pull(model, quants, file):
-        puller.want(Wish(name, revision, file, sha256, update))
+        puller.want(DownloadSpec(name, revision, file, sha256, update))
     pulled = puller.pull()
     changes = [pin_change(each.name, each.before, each.entry) for each in pulled if each.before]
     if update:
@@ -59,9 +59,9 @@ def pull(
 
 
 def _names_to_pull(model: str | None, quants: tuple[str, ...], file: str | None) -> list[str]:
+    from appliance.gguf.quants import is_named_as_companion, quant_of
     from appliance.store.catalogue import source_of
     from appliance.store.lock import read_lock
-    from appliance.store.quants import is_named_as_companion, quant_of
 
     if model is None:
         return list(read_lock())
@@ -143,7 +143,7 @@ def remove(names: tuple[str, ...], json_wanted: bool) -> None:
 
 
 def _show_entries(entries: "dict[str, Entry]", json_wanted: bool, **more: Any) -> None:
-    from appliance.report.store_tables import entries_table, entry_rows
+    from appliance.cli.lock_view import entries_table, entry_rows
 
     show({"models": entry_rows(entries), **more}, entries_table, json_wanted)
 

@@ -21,10 +21,10 @@ def _suite(name: str, summary: str) -> click.Command:
     @json_option
     def command(file: Path, out: Path | None, pull: bool, fresh: bool, offline: bool, json_wanted: bool) -> None:
         from appliance.cli import suite_lineups
-        from appliance.cli.lineup import Lineup
-        from appliance.cli.runs import start_run
+        from appliance.config.resolution import ResolvedConfig
+        from appliance.runs.runner import start_run
 
-        lineups: dict[str, Callable[[Path], Lineup]] = {
+        lineups: dict[str, Callable[[Path], ResolvedConfig]] = {
             "grade": suite_lineups.grade_lineup,
             "arena": suite_lineups.arena_lineup,
             "vision": suite_lineups.vision_lineup,
@@ -47,8 +47,8 @@ vision = _suite("vision", "Measure how well models find defects in labelled imag
 @json_option
 def ping(file: Path, out: Path | None, pull: bool, offline: bool, json_wanted: bool) -> None:
     """Call each model once, with no retry. Exits with 1 unless all answer."""
-    from appliance.cli.runs import start_run
     from appliance.cli.suite_lineups import ping_lineup
+    from appliance.runs.runner import start_run
 
     lineup = ping_lineup(file, pull=pull, offline=offline)
     show_finished(finished := start_run(lineup, out=out, pull=pull, fresh=True, offline=offline), json_wanted)
@@ -64,10 +64,10 @@ def ping(file: Path, out: Path | None, pull: bool, offline: bool, json_wanted: b
 @json_option
 def monitor(file: Path, once: bool, pull: bool, offline: bool, json_wanted: bool) -> None:
     """Measure availability, speed and grades every six hours."""
-    from appliance.cli.monitor import alone, keep_monitoring
-    from appliance.cli.runs import start_run
     from appliance.cli.suite_lineups import cycle_lineup
-    from appliance.cli.trust import check_trust
+    from appliance.runs.monitoring import alone, keep_monitoring
+    from appliance.runs.runner import start_run
+    from appliance.runs.trust import check_trust
 
     if json_wanted and not once:
         raise click.UsageError("--json prints one document, so it needs --once.")

@@ -5,34 +5,34 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from appliance.cli.example_images import EXAMPLE_INSPECTION, example_images
-from appliance.cli.lineup import Lineup
-from appliance.cli.preflight import check_keys, check_offline, check_placement, pull_missing
 from appliance.cli.progress import byte_progress
-from appliance.core.battle_file import FidelityTable, GenerationTable, ModelTable, RunFile, SpeedTable
+from appliance.config.battle_file import FidelityTable, GenerationTable, ModelTable, RunFile, SpeedTable
+from appliance.config.resolution import ResolvedConfig
+from appliance.config.task_file import category_of, read_tasks
 from appliance.core.documents import did_you_mean, read_table, under
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.fields import MAX_QUESTIONS
-from appliance.core.label_file import read_labelled_images
-from appliance.core.scenario_file import read_scenarios
 from appliance.core.settings import Settings
 from appliance.core.suites import Arena, Council, Cycle, Grading, Ping, Scenario, Task, Vision
-from appliance.core.task_file import category_of, read_tasks
 from appliance.core.wording import without_home
+from appliance.evals.arena.scenario_file import read_scenarios
+from appliance.evals.vision.example_images import EXAMPLE_INSPECTION, example_images
+from appliance.evals.vision.label_file import read_labelled_images
+from appliance.runs.preflight import check_keys, check_offline, check_placement, pull_missing
 
 SHIPPED = Path(__file__).with_name("shipped")
 _REPLY_TOKENS = 512  # to a customer, or about an image; the panel must hold all replies at once
 _ANY_DEFECT = "A defect is any damage, contamination or fault of manufacture that you can see."
 
 
-def grade_lineup(path: Path) -> Lineup:
+def grade_lineup(path: Path) -> ResolvedConfig:
     file = read_table(RunFile, path)
     own = _grading(file, path)
     models, inputs = _without_councils(file.models), _inputs(path, file.grade.prompts)
     return _lineup(file, models, path, lambda common: Grading(**vars(common), **own), inputs)
 
 
-def arena_lineup(path: Path) -> Lineup:
+def arena_lineup(path: Path) -> ResolvedConfig:
     file = _with_short_replies(read_table(RunFile, path))
     table, councils = file.arena, _councils(file, path)
     own: dict[str, Any] = {
@@ -48,7 +48,7 @@ def arena_lineup(path: Path) -> Lineup:
     return _lineup(file, models, path, lambda common: Arena(**vars(common), **own), inputs)
 
 
-def vision_lineup(path: Path) -> Lineup:
+def vision_lineup(path: Path) -> ResolvedConfig:
     file = _with_short_replies(read_table(RunFile, path))
     table, councils = file.vision, _councils(file, path)
     members = {name for council in councils for name in council.members}
@@ -75,13 +75,13 @@ def vision_lineup(path: Path) -> Lineup:
     return _lineup(file, viewers, path, lambda common: Vision(**vars(common), **own), inputs, judged=False)
 
 
-def ping_lineup(path: Path, *, pull: bool, offline: bool) -> Lineup:
+def ping_lineup(path: Path, *, pull: bool, offline: bool) -> ResolvedConfig:
     file = read_table(RunFile, path)
     able, left_out = _able(file, path, pull, offline)
     return _lineup(file, able, path, lambda common: Ping(**vars(common), left_out=left_out), judged=False)
 
 
-def cycle_lineup(path: Path, *, pull: bool, offline: bool) -> Lineup:
+def cycle_lineup(path: Path, *, pull: bool, offline: bool) -> ResolvedConfig:
     file = read_table(RunFile, path)
     own = _grading(file, path)
     able, left_out = _able(file, path, pull, offline)
@@ -105,9 +105,11 @@ def _lineup(
     *,
     judged: bool = True,
     timed: bool = False,
-) -> Lineup:
+) -> ResolvedConfig:
     speed = file.speed if timed else SpeedTable(runs=0, location=file.speed.location)
-    return Lineup(file.only(models, speed=speed, fidelity=FidelityTable()), path, build, judged=judged, inputs=inputs)
+    return ResolvedConfig(
+        file.only(models, speed=speed, fidelity=FidelityTable()), path, build, judged=judged, inputs=inputs
+    )
 
 
 def _able(file: RunFile, path: Path, pull: bool, offline: bool) -> tuple[list[ModelTable], tuple[str, ...]]:

@@ -28,7 +28,7 @@ class ImageMessage(Message):
 
 
 @dataclass(frozen=True)
-class Reading:
+class Choice:
     """Write nothing: start the reply with `lead`, and report how likely each option is to come next."""
 
     lead: str
@@ -47,7 +47,7 @@ class Scoring:
 class Prompt:
     messages: tuple[Message, ...]
     generation: Generation
-    form: Reading | Scoring | Schema | None = None  # None: free text
+    form: Choice | Scoring | Schema | None = None  # None: free text
     timed: bool = False  # runs alone, after a warm-up, with every prompt token evaluated
     reusable: bool = False  # another run may take this file's reply instead of loading it
 

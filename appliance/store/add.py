@@ -5,20 +5,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from appliance.core.errors import ApplianceError, InputError
-from appliance.store.companions import companion_kind
+from appliance.core.progress import ByteProgress
+from appliance.gguf.companions import companion_kind
+from appliance.gguf.header import Header, read_model_headers
+from appliance.gguf.identity import families_of
+from appliance.gguf.labels import false_label, stated_quant
+from appliance.gguf.quants import quant_of, shard_names, stem_of
 from appliance.store.hashing import sha256_of
-from appliance.store.header import Header, read_model_headers
-from appliance.store.identity import families_of
-from appliance.store.labels import false_label, stated_quant
 from appliance.store.layout import downloads_of
 from appliance.store.lock import Entry, HashSource, LockedFile, pin, read_lock, refuse_other
-from appliance.store.progress import Progress
-from appliance.store.quants import quant_of, shard_names, stem_of
 from appliance.store.scan import Found, scan
 from appliance.store.shelf import is_intact, point_at
 
 
-def add_file(path: Path, name: str | None, sha256: str | None, progress: Progress) -> dict[str, Entry]:
+def add_file(path: Path, name: str | None, sha256: str | None, progress: ByteProgress) -> dict[str, Entry]:
     files = {shard: path.with_name(shard) for shard in shard_names(path.name)}
     if name is None:
         name = _name_for(path, read_model_headers(list(files.values())))
@@ -36,7 +36,7 @@ def _name_for(path: Path, headers: list[Header]) -> str:
     return f"{stem_of(path.name)}:{quant_of(path.name) or (falsehood.true_label if falsehood else stated) or 'local'}"
 
 
-def add_scanned(progress: Progress) -> Iterator[tuple[str, Entry | ApplianceError]]:
+def add_scanned(progress: ByteProgress) -> Iterator[tuple[str, Entry | ApplianceError]]:
     """A file that cannot be locked is reported, and the scan goes on."""
     seen = set()
     for found in scan():
@@ -51,7 +51,7 @@ def add_scanned(progress: Progress) -> Iterator[tuple[str, Entry | ApplianceErro
             yield found.name, ApplianceError(error)
 
 
-def _add(found: Found, progress: Progress, *, promised_by: HashSource) -> Entry:
+def _add(found: Found, progress: ByteProgress, *, promised_by: HashSource) -> Entry:
     lock, paths, promised = read_lock(), list(found.files.values()), found.promised or {}
     header, *_ = read_model_headers(paths)
     files = []

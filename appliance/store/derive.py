@@ -5,23 +5,23 @@ from pathlib import Path
 
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.files import replacing
+from appliance.core.progress import ByteProgress
+from appliance.gguf.contents import bits_per_weight
+from appliance.gguf.header import read_header
+from appliance.gguf.imatrix import read_imatrix
+from appliance.gguf.quantizer import check_buildable
 from appliance.store.build import build
-from appliance.store.contents import bits_per_weight
 from appliance.store.hashing import sha256_of
-from appliance.store.header import read_header
-from appliance.store.imatrix import read_imatrix
 from appliance.store.layout import download_path, downloads_of
 from appliance.store.locate import pull_command
 from appliance.store.lock import Entry, LockedFile, Recipe, locked_entry, pin, read_lock, refuse_other
-from appliance.store.progress import Progress
-from appliance.store.quantizer import check_buildable
 from appliance.store.shelf import is_intact
 
 _LEAST_SOURCE_BITS = 8
 
 
 def derive(
-    source_name: str, quant: str, name: str | None, imatrix: Path | None, progress: Progress
+    source_name: str, quant: str, name: str | None, imatrix: Path | None, progress: ByteProgress
 ) -> dict[str, Entry]:
     """From an entry that was itself built here, it starts from that entry's own source."""
     lock = read_lock()
@@ -47,7 +47,7 @@ def derive(
     return {name: pin(name, entry)}
 
 
-def _keep(imatrix: Path, progress: Progress) -> LockedFile:
+def _keep(imatrix: Path, progress: ByteProgress) -> LockedFile:
     """A copy, because no pull can bring it back."""
     read_imatrix(imatrix)
     [sha256] = sha256_of([imatrix], progress)

@@ -12,9 +12,9 @@ from pathlib import Path
 import httpx2
 
 from appliance.core.errors import ApplianceError
+from appliance.core.progress import Advance
 from appliance.store.hashing import chunks_of
 from appliance.store.hub_requests import get, refusal
-from appliance.store.progress import Advance
 
 _CHUNK_BYTES = 4 * 2**20
 _RANGE_BYTES = 8 * 2**30  # the Hub's file servers answer 400 when one request is for too much, which may be 50 GB

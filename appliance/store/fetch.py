@@ -7,17 +7,17 @@ from pathlib import Path, PurePosixPath
 
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.files import holding
+from appliance.core.progress import ByteProgress
 from appliance.core.wording import size_text
+from appliance.gguf.header import read_header
 from appliance.store import hub
 from appliance.store.download import Download, download
 from appliance.store.hashing import remember
-from appliance.store.header import read_header
 from appliance.store.home import home
 from appliance.store.hub import Listing, PublishedFile
 from appliance.store.hub_requests import NotFound
 from appliance.store.layout import download_path
 from appliance.store.lock import HashSource, LockedFile, stays_inside
-from appliance.store.progress import Progress
 from appliance.store.shelf import files_on_disk, find_twin, share
 
 
@@ -39,7 +39,7 @@ def check_online(offline: bool, wanted: str) -> None:
         raise ApplianceError(f"{wanted} needs the Hub, and offline it is not asked. Run this online once.")
 
 
-def bytes_to_fetch(listing: Listing, progress: Progress) -> dict[Path, int]:
+def bytes_to_fetch(listing: Listing, progress: ByteProgress) -> dict[Path, int]:
     """By the place where each file would arrive, so that a file that two models need counts once."""
     on_disk, needed = files_on_disk(), {}
     for file in listing.files.values():
@@ -49,7 +49,7 @@ def bytes_to_fetch(listing: Listing, progress: Progress) -> dict[Path, int]:
     return needed
 
 
-def fetch(listing: Listing, progress: Progress, offline: bool) -> list[LockedFile]:
+def fetch(listing: Listing, progress: ByteProgress, offline: bool) -> list[LockedFile]:
     """Fetches every file of the listing, which together make one model."""
     locked: list[LockedFile] = []
     for file in listing.files.values():
@@ -79,7 +79,7 @@ def _arrival(listing: Listing, file: PublishedFile) -> Path:
     return home() / "partial" / (file.sha256 or hashlib.sha256(address.encode()).hexdigest()) / name
 
 
-def _download(listing: Listing, file: PublishedFile, arrival: Path, progress: Progress, offline: bool) -> str:
+def _download(listing: Listing, file: PublishedFile, arrival: Path, progress: ByteProgress, offline: bool) -> str:
     check_online(offline, f"{file.name} is not on this machine, so it")
     url = hub.file_url(listing.repository, listing.commit, file.name)
     try:

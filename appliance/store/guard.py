@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 
 from appliance.core.errors import ApplianceError, OperatorError
 from appliance.core.models import Model, Weights, WeightsFile
+from appliance.core.progress import ByteProgress, silent
 from appliance.store.hashing import sha256_of, signatures
 from appliance.store.home import home, portable
 from appliance.store.locate import Located, pull_command
-from appliance.store.progress import Progress, silent
 
 
-def checked_files(models: Sequence[Located], progress: Progress) -> list[tuple[WeightsFile, ...]]:
+def checked_files(models: Sequence[Located], progress: ByteProgress) -> list[tuple[WeightsFile, ...]]:
     """Each model's files with their hashes, once all are what the lock says."""
     paths = [file.path for model in models for file in model.files]
     found = dict(zip(paths, sha256_of(paths, progress), strict=True))
@@ -27,7 +27,7 @@ def checked_files(models: Sequence[Located], progress: Progress) -> list[tuple[W
     ]
 
 
-def check_unchanged(models: Sequence[Model], progress: Progress = silent) -> None:
+def check_unchanged(models: Sequence[Model], progress: ByteProgress = silent) -> None:
     """A run uses only the bytes that it began with."""
     files = [
         (m.name, home() / f.path, f.sha256) for m in models if isinstance(m.source, Weights) for f in m.source.files

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.files import write_atomically
+from appliance.core.progress import Advance, ByteProgress, silent
 from appliance.store.home import home
-from appliance.store.progress import Advance, Progress, silent
 
 _CHUNK_BYTES = 2**20
 # File times come from a coarse clock, so a write just after a fresh one can leave them as they were.
@@ -37,7 +37,7 @@ def parse_sha256(text: str) -> str:
     return digest
 
 
-def sha256_of(paths: Sequence[Path], progress: Progress = silent, *, reread: bool = False) -> list[str]:
+def sha256_of(paths: Sequence[Path], progress: ByteProgress = silent, *, reread: bool = False) -> list[str]:
     """Unless `reread` is set, a file that is unchanged since it was last hashed is not read again."""
     digests = {path: None if reread else _recall(path) for path in paths}
     if unknown := [path for path, digest in digests.items() if digest is None]:

@@ -8,10 +8,10 @@ from pathlib import Path
 from appliance.core.documents import did_you_mean, under
 from appliance.core.errors import InputError
 from appliance.core.families import families_in
+from appliance.gguf.quants import quant_of, shard_names
 from appliance.store.catalogue import source_of
 from appliance.store.layout import StoredFile, ggufs_of
 from appliance.store.lock import Entry, read_lock
-from appliance.store.quants import quant_of, shard_names
 
 
 @dataclass(frozen=True)

@@ -86,14 +86,14 @@ def locked_entry(name: str, lock: dict[str, Entry]) -> Entry:
 
 
 @contextmanager
-def editing_lock() -> Iterator[dict[str, Entry]]:
+def editing_lock(path: Path = LOCK_PATH) -> Iterator[dict[str, Entry]]:
     """Reads afresh under a file lock, so that two pulls at once both keep their entry."""
-    with holding(LOCK_PATH.resolve().parent):
-        entries = read_lock()
+    with holding(path.resolve().parent):
+        entries = read_lock(path)
         yield entries
         document = _LockFile(version=1, models=dict(sorted(entries.items())))
-        write_atomically(LOCK_PATH, _HEADING + tomli_w.dumps(document.model_dump(exclude_none=True)))
-    register_lock()
+        write_atomically(path, _HEADING + tomli_w.dumps(document.model_dump(exclude_none=True)))
+    register_lock(path)
 
 
 def refuse_other(name: str, entry: Entry, lock: dict[str, Entry]) -> None:
@@ -101,16 +101,16 @@ def refuse_other(name: str, entry: Entry, lock: dict[str, Entry]) -> None:
         raise InputError(f"{name} is locked to other bytes already. Choose another --name, or remove it first.")
 
 
-def pin(name: str, entry: Entry) -> Entry:
+def pin(name: str, entry: Entry, path: Path = LOCK_PATH) -> Entry:
     """Never moves a pin, not even one that another process made a moment ago."""
-    with editing_lock() as entries:
+    with editing_lock(path) as entries:
         refuse_other(name, entry, entries)
         return entries.setdefault(name, entry)
 
 
-def register_lock() -> None:
+def register_lock(path: Path = LOCK_PATH) -> None:
     """Folders share one store, so it notes which locks use it, and `remove` spares their files."""
-    path = LOCK_PATH.resolve()
+    path = path.resolve()
     with suppress(OSError):  # it is noted already, or the store is read-only
         (home() / "locks").mkdir(parents=True, exist_ok=True)
         (home() / "locks" / hashlib.sha256(bytes(path)).hexdigest()).symlink_to(path)

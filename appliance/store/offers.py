@@ -5,17 +5,17 @@ from functools import cache
 from pathlib import Path
 
 from appliance.core.errors import InputError
+from appliance.gguf.companions import companion_kind
+from appliance.gguf.header import read_model_headers
+from appliance.gguf.labels import FalseLabel, false_label
+from appliance.gguf.quants import models_by_quant, shard_names
+from appliance.gguf.shape import Shape, shape_of
 from appliance.store import hub
 from appliance.store.catalogue import source_of
-from appliance.store.companions import companion_kind
 from appliance.store.fetch import check_online
-from appliance.store.header import read_model_headers
-from appliance.store.labels import FalseLabel, false_label
 from appliance.store.locate import Located, locate
 from appliance.store.lock import read_lock
 from appliance.store.published_headers import PublishedHeaders
-from appliance.store.quants import models_by_quant, shard_names
-from appliance.store.shape import Shape, shape_of
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,11 @@ from dataclasses import replace
 import httpx2
 
 from appliance.core.errors import ApplianceError
+from appliance.gguf.header import MAX_HEADER_BYTES, CutOff, Header, parse_header, tensor_bytes, tensors_in
+from appliance.gguf.quants import shard_names, stem_of
 from appliance.store import hub
 from appliance.store.download import window_of
-from appliance.store.header import MAX_HEADER_BYTES, CutOff, Header, parse_header, tensor_bytes, tensors_in
 from appliance.store.hub_requests import get, refusal
-from appliance.store.quants import shard_names, stem_of
 
 _FIRST_RANGE_BYTES, _MOST_RANGE_BYTES = 2**18, 2**23
 _LEEWAY_BYTES = 2**16  # quants differ in a few keys, and now and then in their chat template

@@ -6,26 +6,26 @@ from functools import cache, partial
 from pathlib import Path
 
 from appliance.core.errors import ApplianceError, InputError
+from appliance.core.progress import ByteProgress
+from appliance.gguf.companions import companion_kind
+from appliance.gguf.header import read_header
+from appliance.gguf.identity import families_of
+from appliance.gguf.quantizer import check_buildable
+from appliance.gguf.quants import files_named, files_of_quant
 from appliance.store import hub
 from appliance.store.build import SMOLLM2_FILES, build
 from appliance.store.catalogue import Source, source_of
-from appliance.store.companions import companion_kind
 from appliance.store.fetch import NoLongerServed, bytes_to_fetch, check_disk, check_online, fetch
-from appliance.store.header import read_header
 from appliance.store.hub import Listing, PublishedFile
-from appliance.store.identity import families_of
 from appliance.store.layout import downloads_of, ggufs_of
-from appliance.store.lock import Entry, Recipe, editing_lock, pin, read_lock, register_lock
-from appliance.store.progress import Progress
+from appliance.store.lock import LOCK_PATH, Entry, Recipe, editing_lock, pin, read_lock, register_lock
 from appliance.store.published_headers import PublishedHeaders
-from appliance.store.quantizer import check_buildable
-from appliance.store.quants import files_named, files_of_quant
 from appliance.store.remove import delete_unneeded
 from appliance.store.shelf import is_intact
 
 
 @dataclass(frozen=True)
-class Wish:
+class DownloadSpec:
     name: str  # ALIAS:QUANT or OWNER/REPO:QUANT
     revision: str | None = None
     file: str | None = None
@@ -42,7 +42,7 @@ class Pulled:
 
 @dataclass(frozen=True)
 class _Plan:
-    wish: Wish
+    wish: DownloadSpec
     listing: Listing | None  # the files to fetch; None when the model is in the store
     kept: Entry | None = None  # the entry, where it is settled already
     family: tuple[str, ...] = ()
@@ -52,15 +52,15 @@ class _Plan:
 class Puller:
     """Plans first, so that a wrong name or a full disk shows before the first byte is fetched."""
 
-    def __init__(self, progress: Progress, *, offline: bool = False) -> None:
+    def __init__(self, progress: ByteProgress, *, offline: bool = False, lock: Path = LOCK_PATH) -> None:
         self._progress = progress
         self._offline = offline
-        self._lock = read_lock()
+        self._lock_path, self._lock = lock, read_lock(lock)
         self._listing_of = cache(self._list)
         self._headers: dict[tuple[str, str], PublishedHeaders] = {}  # by repository and commit
         self._plans: list[_Plan] = []
 
-    def want(self, wish: Wish) -> None:
+    def want(self, wish: DownloadSpec) -> None:
         locked = self._lock.get(wish.name.casefold())
         if locked and not (wish.update and locked.repository):
             _refuse_other_wish(wish, locked)
@@ -89,7 +89,7 @@ class Puller:
             except ApplianceError as error:
                 errors.append(error)
         if self._lock:
-            register_lock()
+            register_lock(self._lock_path)
         if errors:
             raise errors[0] if len(errors) == 1 else ApplianceError("\n".join(map(str, errors)))
         return pulled
@@ -102,13 +102,13 @@ class Puller:
         published = self._headers.setdefault((listing.repository, listing.commit), PublishedHeaders(listing))
         return companion_kind(published.headers([first])[0])
 
-    def _plan_restoring(self, wish: Wish, entry: Entry) -> _Plan:
+    def _plan_restoring(self, wish: DownloadSpec, entry: Entry) -> _Plan:
         if all(is_intact(file, self._progress) for file in ggufs_of(entry)):
             return _Plan(wish, None, entry)
         files = {file.name: PublishedFile(file.name, file.size, file.sha256) for file in entry.files}
         return _Plan(wish, Listing(entry.repository or "", entry.commit or "main", files), entry, recipe=entry.recipe)
 
-    def _plan_pinning(self, wish: Wish, locked: Entry | None) -> _Plan:
+    def _plan_pinning(self, wish: DownloadSpec, locked: Entry | None) -> _Plan:
         model, _, quant = wish.name.rpartition(":")
         quant = quant.casefold()
         if locked and locked.repository:
@@ -120,7 +120,7 @@ class Puller:
             check_buildable(quant)
             # Quants that are compared must come from the same weights, and these need no network.
             for sibling in self._lock.values():
-                if sibling.recipe and sibling.repository == source.repository and wish == Wish(wish.name):
+                if sibling.recipe and sibling.repository == source.repository and wish == DownloadSpec(wish.name):
                     return self._plan_restoring(wish, sibling.model_copy(update={"recipe": recipe}))
         listing = self._listing_of(source.repository, wish.revision)
         published = list(listing.files)
@@ -144,10 +144,10 @@ class Puller:
         if entry.recipe and plan.listing:
             build(entry, entry.recipe, self._progress)
         if (before := self._lock.get(name)) is None:
-            return Pulled(name, pin(name, entry))
+            return Pulled(name, pin(name, entry, self._lock_path))
         if plan.kept or (entry.commit, entry.hashes) == (before.commit, before.hashes):
             return Pulled(name, before)
-        with editing_lock() as entries:
+        with editing_lock(self._lock_path) as entries:
             entries[name] = entry
         return Pulled(name, entry, before)
 
@@ -189,14 +189,14 @@ class Puller:
             fetch(replace(locked, commit=now.commit), self._progress, self._offline)
 
 
-def pull(names: Sequence[str], progress: Progress, *, offline: bool = False) -> list[Pulled]:
+def pull(names: Sequence[str], progress: ByteProgress, *, offline: bool = False) -> list[Pulled]:
     puller = Puller(progress, offline=offline)
     for name in names:
-        puller.want(Wish(name))
+        puller.want(DownloadSpec(name))
     return puller.pull()
 
 
-def _refuse_other_wish(wish: Wish, locked: Entry) -> None:
+def _refuse_other_wish(wish: DownloadSpec, locked: Entry) -> None:
     names = [f"/{file.name}".casefold() for file in locked.files]
     for stated, agrees, pinned in (
         (wish.sha256, wish.sha256 == locked.hashes[0], f"SHA256 {locked.hashes[0]}"),

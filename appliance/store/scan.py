@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from appliance.core.errors import InputError
-from appliance.store.companions import companion_kind
-from appliance.store.header import read_header
+from appliance.gguf.companions import companion_kind
+from appliance.gguf.header import read_header
+from appliance.gguf.quants import models_by_quant, shard_names
 from appliance.store.lock import COMMIT_PATTERN, REPOSITORY_PATTERN
-from appliance.store.quants import models_by_quant, shard_names
 
 _OLLAMA_MODEL_LAYER = "application/vnd.ollama.image.model"
 _OLLAMA_UNIT = Path("/etc/systemd/system/ollama.service")

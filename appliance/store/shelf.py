@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from appliance.core.progress import ByteProgress
 from appliance.store.hashing import remember, sha256_of
 from appliance.store.home import home
 from appliance.store.layout import StoredFile
-from appliance.store.progress import Progress
 from appliance.store.scan import files_elsewhere
 
 
-def is_intact(file: StoredFile, progress: Progress) -> bool:
+def is_intact(file: StoredFile, progress: ByteProgress) -> bool:
     return file.present and sha256_of([file.path], progress) == [file.sha256]
 
 
@@ -19,7 +19,7 @@ def files_on_disk() -> list[Path]:
     return [path for path in (*home().glob("models/*/*"), *files_elsewhere()) if os.access(path, os.R_OK)]
 
 
-def find_twin(size: int, sha256: str, candidates: Iterable[Path], progress: Progress) -> Path | None:
+def find_twin(size: int, sha256: str, candidates: Iterable[Path], progress: ByteProgress) -> Path | None:
     """Only a file of the right size is worth hashing."""
     alike = (path for path in candidates if path.stat().st_size == size)
     return next((path for path in alike if is_intact(StoredFile(path, sha256), progress)), None)

@@ -8,13 +8,13 @@ from typing import Literal
 
 from appliance.core.documents import did_you_mean
 from appliance.core.errors import InputError
+from appliance.core.progress import ByteProgress
+from appliance.gguf.header import read_header
+from appliance.gguf.labels import FalseLabel, false_label_of
+from appliance.gguf.quants import plain_label, quant_of, shard_names
 from appliance.store.hashing import sha256_of
-from appliance.store.header import read_header
-from appliance.store.labels import FalseLabel, false_label_of
 from appliance.store.layout import ggufs_of
 from appliance.store.lock import Entry
-from appliance.store.progress import Progress
-from appliance.store.quants import plain_label, quant_of, shard_names
 
 _MOST_COMMITS = 20
 
@@ -67,7 +67,7 @@ def subjects_of(references: Sequence[str], lock: dict[str, Entry], *, with_shard
     return list(dict.fromkeys(subjects))
 
 
-def hashed(subjects: Sequence[Finding], progress: Progress) -> list[Finding]:
+def hashed(subjects: Sequence[Finding], progress: ByteProgress) -> list[Finding]:
     readable = [s.path for s in subjects if s.path.is_file() and os.access(s.path, os.R_OK)]
     found = dict(zip(readable, sha256_of(readable, progress, reread=True), strict=True))
     return [replace(subject, sha256=found.get(subject.path)) for subject in subjects]

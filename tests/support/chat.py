@@ -5,7 +5,7 @@ import random
 import threading
 import time
 
-from appliance.engine.rehearsal import example_of
+from appliance.scheduler.rehearsal import example_of
 from tests.support.servers import Server
 
 

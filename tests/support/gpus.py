@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from appliance.backends.llama.offload import Offload
-from appliance.store.header import read_header
-from appliance.store.shape import shape_of
+from appliance.gguf.header import read_header
+from appliance.gguf.shape import shape_of
 from tests.support.cli import wait_until
 
 TOOLS = Path(__file__).parents[2] / ".engine_cache/tools"

@@ -3,8 +3,8 @@
 import json
 
 from appliance.core.calls import Schema
-from appliance.methods.battle.duels import Verdict
-from appliance.methods.forms import object_schema, schema_of
+from appliance.evals.battle.duels import Verdict
+from appliance.evals.judging.forms import object_schema, schema_of
 from tests.support.chat import ChatServer, completion, made_up_text, stream
 
 COMMON = {"model", "messages", "stream", "temperature"}

@@ -8,11 +8,11 @@ from datetime import date
 from appliance.core.calls import Reply
 from appliance.core.models import Endpoint, Model, Weights
 from appliance.core.settings import Battle
-from appliance.engine.record import Record
-from appliance.engine.rehearsal import Rehearsal, made_up_reply
-from appliance.engine.scheduler import run_method
-from appliance.report.kinds import kind_of
-from appliance.report.result import Begun
+from appliance.evals.common.result import RunMetadata
+from appliance.runs.registry import kind_of
+from appliance.scheduler.record import Record
+from appliance.scheduler.rehearsal import Rehearsal, made_up_reply
+from appliance.scheduler.scheduler import run_method
 
 
 def local(name, family=None, role="both", base=None, **settings):
@@ -72,7 +72,7 @@ def play(settings, backend=None, record=None):
     backend, record, kind = backend or Scripted(), Record(None) if record is None else record, kind_of(settings)
     method = kind.method(settings)
     outcome = run_method(method, settings.seed, record, backend, backend, outlasts_outages=settings.outlasts_outages)
-    return kind.result(record, Begun(settings, kind.revision, date(2027, 1, 1)), outcome)
+    return kind.result(record, RunMetadata(settings, kind.revision, date(2027, 1, 1)), outcome)
 
 
 def by_name(*models):

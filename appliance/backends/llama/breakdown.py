@@ -11,8 +11,8 @@ from pathlib import Path
 from appliance.backends.llama.library import function
 from appliance.backends.llama.native import Context, NativeModel
 from appliance.backends.llama.offload import Offload, Usage
-from appliance.store.shape import Room
-from appliance.store.skeleton import Skeleton
+from appliance.gguf.shape import Room
+from appliance.gguf.skeleton import Skeleton
 
 
 # llama.cpp has no C function for this. Its C++ one returns a std::map, laid out by libstdc++ as follows.

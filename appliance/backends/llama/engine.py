@@ -18,7 +18,7 @@ from appliance.backends.llama.turn import TooLong, Turn, speaker_of
 from appliance.backends.telemetry.host import physical_cores
 from appliance.core.calls import Call, Reply, Scoring
 from appliance.core.errors import OperatorError
-from appliance.store.shape import Room
+from appliance.gguf.shape import Room
 
 
 class Engine:

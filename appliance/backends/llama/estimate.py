@@ -9,7 +9,7 @@ from itertools import accumulate, pairwise
 
 from appliance.backends.llama.offload import Offload, Usage
 from appliance.core.workload import Wave
-from appliance.store.shape import BATCH_TOKENS, Room, Shape
+from appliance.gguf.shape import BATCH_TOKENS, Room, Shape
 
 # From this many tokens on, a GPU takes over the operations of weights in RAM, and copies them for every step.
 TAKEOVER_TOKENS = 32

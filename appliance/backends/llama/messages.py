@@ -11,8 +11,8 @@ from typing import Any
 from appliance.backends.llama.offload import Offload
 from appliance.backends.llama.placement import MOST_SLOTS
 from appliance.core.calls import Reply
-from appliance.store.shape import Room
-from appliance.store.skeleton import Skeleton
+from appliance.gguf.shape import Room
+from appliance.gguf.skeleton import Skeleton
 
 LENGTH = struct.Struct("<Q")
 # In the words of llama.cpp, CUDA, cuBLAS, ROCm, Vulkan and C++.

@@ -14,7 +14,7 @@ from appliance.backends.llama.devices import pointers_to
 from appliance.backends.llama.library import EngineError as EngineError
 from appliance.backends.llama.library import clear_log, function, logged
 from appliance.backends.llama.offload import Offload
-from appliance.store.shape import BATCH_TOKENS, Room
+from appliance.gguf.shape import BATCH_TOKENS, Room
 
 Logits = NDArray[np.float32]
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from appliance.backends.llama.hardware import Card, Machine
 from appliance.core.wording import counted
-from appliance.store.shape import EXPERTS_PATTERN
+from appliance.gguf.shape import EXPERTS_PATTERN
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from appliance.backends.llama.estimate import Pace
 from appliance.backends.llama.hardware import Card
 from appliance.backends.llama.offload import Offload
-from appliance.store.shape import Room, Shape
+from appliance.gguf.shape import Room, Shape
 
 # Moving single tensors makes a longer command, so it must save this share of what a token reads from RAM.
 _WORTH_SINGLE_TENSORS = 0.02

@@ -15,7 +15,7 @@ from appliance.backends.llama.hardware import Card, Machine
 from appliance.backends.llama.offload import Offload, Usage
 from appliance.backends.llama.packing import Packer
 from appliance.core.workload import Workload
-from appliance.store.shape import Room, Shape
+from appliance.gguf.shape import Room, Shape
 
 MOST_SLOTS = 36
 # As llama-server keeps: for the scratch memory of the backend's matrix products, which llama.cpp does not count.

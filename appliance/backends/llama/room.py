@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from appliance.backends.llama.turn import Turn
-from appliance.store.shape import BATCH_TOKENS, Room
+from appliance.gguf.shape import BATCH_TOKENS, Room
 
 _LEAST_CELLS = 1024  # so that short calls, one after the other, find the same context
 _PREFIX_SLOTS = 4

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from appliance.backends.llama.grammar import GrammarError
-from appliance.backends.llama.native import EngineError, Logits
+from appliance.backends.llama.library import EngineError
+from appliance.backends.llama.native import Logits
 from appliance.backends.llama.vocabulary import Vocabulary
 from appliance.core.models import Generation
 

@@ -9,8 +9,8 @@ from appliance.backends.llama.turn import Speaker
 from appliance.backends.llama.vocabulary import SEAM
 from appliance.core.calls import Call, Reply, Scoring
 from appliance.core.errors import OperatorError
+from appliance.gguf.shape import BATCH_TOKENS, Room
 from appliance.store.references import distribution_path
-from appliance.store.shape import BATCH_TOKENS, Room
 
 _MOST_LOGITS = 2**25  # in one step: 128 MB
 _TILE = 64  # matrix kernels are fastest on whole tiles of tokens

@@ -17,7 +17,7 @@ from appliance.backends.llama.native import Logits, NativeModel
 from appliance.backends.llama.reply_format import ReplyFormat, learn_reply_format
 from appliance.backends.llama.sampling import BrokenLogits, Grammar, Sampler
 from appliance.backends.llama.vocabulary import Vocabulary
-from appliance.core.calls import Call, Conversation, Message, Prompt, Reading, Recurring, Reply
+from appliance.core.calls import Call, Choice, Conversation, Message, Prompt, Recurring, Reply
 from appliance.core.errors import OperatorError
 from appliance.core.reasoning import ReasoningStyle
 
@@ -82,7 +82,7 @@ class Turn:
         self._style = speaker.format.style
         self._end_of_answer = self._vocabulary.marker_token(speaker.format.end)
         self._budget = call.prompt.generation.thinking_tokens
-        self._limit = 1 if isinstance(self._form, Reading) else call.prompt.generation.max_tokens
+        self._limit = 1 if isinstance(self._form, Choice) else call.prompt.generation.max_tokens
         self._reasoning: list[int] = []
         self._output_tokens = 0
         self._first_token_at: float | None = None
@@ -108,7 +108,7 @@ class Turn:
 
     @property
     def writes(self) -> bool:
-        return self._starts_in_reasoning or not isinstance(self._form, Reading)
+        return self._starts_in_reasoning or not isinstance(self._form, Choice)
 
     @property
     def most_tokens(self) -> int:
@@ -122,7 +122,7 @@ class Turn:
 
     def _split_reading(self, before: str) -> tuple[list[int], list[list[int]]]:
         """Tokenized together with the lead, because a space may belong to either."""
-        if not isinstance(self._form, Reading):
+        if not isinstance(self._form, Choice):
             return [], []
         bare = before.rstrip(" ")  # a prompt's last space belongs to the word that follows
         start = before[len(bare) :] + self._form.lead
@@ -143,7 +143,7 @@ class Turn:
         try:
             if self._starts_in_reasoning:
                 logits = yield from self._reason(logits)
-            reply = yield from (self._read(logits) if isinstance(self._form, Reading) else self._write(logits))
+            reply = yield from (self._read(logits) if isinstance(self._form, Choice) else self._write(logits))
         except BrokenLogits:
             return Reply(failure="the model computes NaN or infinity")
         except GrammarError as error:

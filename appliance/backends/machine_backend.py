@@ -1,0 +1,177 @@
+"""The real backend: this machine's llama.cpp and hardware, and the endpoints that a run names."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from datetime import date
+from typing import Any
+
+from appliance.backends.api.client import EndpointClient
+from appliance.backends.live_plan import LivePlan
+from appliance.backends.llama.messages import Load
+from appliance.backends.llama.placement import Placement
+from appliance.backends.llama.process import DeviceFault, start_worker
+from appliance.backends.machine import Survey
+from appliance.backends.page_cache import read_ahead
+from appliance.backends.planning import Plan, Planner
+from appliance.backends.resident import Resident
+from appliance.backends.telemetry.host import available_ram_bytes, describe_host, physical_cores, sample_host
+from appliance.backends.telemetry.nvml import GpuReading, Nvml
+from appliance.core.backend import LoadAgain
+from appliance.core.calls import Call, Reply
+from appliance.core.errors import ApplianceError
+from appliance.core.models import Endpoint, Model, Weights
+from appliance.core.settings import Settings
+from appliance.core.wording import without_home
+from appliance.core.workload import Workload
+from appliance.gguf.header import read_model_headers
+from appliance.gguf.shape import shape_of
+from appliance.store.guard import watch
+from appliance.store.home import home
+from appliance.store.references import kept_reply
+
+_SETTLE_S, _SETTLE_STEPS = 0.05, 60
+_SHARE_READ_AHEAD = 0.6
+_SETTLED_BYTES = 128 * 2**20
+
+
+class MachineBackend:
+    def __init__(self, settings: Settings, today: date) -> None:
+        self._settings = settings
+        self._today = today
+        self._clients = {
+            model.name: EndpointClient(model.name, model.source)
+            for model in settings.models
+            if isinstance(model.source, Endpoint)
+        }
+        self._nvml = Nvml()
+        self._engine_build = ""
+        self._plans: dict[str, LivePlan] = {}
+        self._placed: dict[str, Placement | None] = {}  # loaded or loading; None while its place is being found
+        self._residents: dict[str, Resident] = {}
+        sample_host()  # each reading of the processor covers the time since the one before
+
+    def prepare(self, workloads: Mapping[str, Workload]) -> dict[str, dict[str, Any]]:
+        """Places the local models. Returns how each would run for its user."""
+        usage = {}
+        with Survey() as survey:
+            for model in self._settings.models:
+                if not isinstance(model.source, Weights):
+                    continue
+                paths = [home() / file.path for file in model.source.files]
+                planner = Planner(model, shape_of(read_model_headers(paths)), self._settings)
+                workload = workloads.get(model.name, Workload())
+                self._plans[model.name] = live = LivePlan(planner, workload)
+                # A resumed run may have nothing left to ask of this model. If it has, the load says what is wrong.
+                with suppress(ApplianceError):
+                    self._nvml.keep_to(card.uuid for card in survey.machine.cards)
+                    self._engine_build = survey.build.description
+                    live.replan(survey, planner.machine(survey))
+                    usage[model.name] = (live.for_its_user or {}) | {"path": without_home(str(paths[0]))}
+        return usage
+
+    def describe(self, idle: Sequence[GpuReading]) -> dict[str, Any]:
+        """`idle` holds readings from before llama.cpp was first asked about the cards, which wakes them."""
+        watts = {gpu.uuid: gpu.power_w for gpu in idle}
+        gpus = [
+            {
+                "index": g.index,
+                "uuid": g.uuid,
+                "name": g.name,
+                "total_bytes": g.total_bytes,
+                "idle_power_w": watts.get(g.uuid),
+            }
+            for g in self._nvml.read()
+        ]
+        return {**describe_host(), "driver": self._nvml.driver, "gpus": gpus}
+
+    def load(self, model: Model, *, timed: bool) -> AbstractAsyncContextManager[Resident] | None:
+        beside, others = None, list(self._placed.values())
+        if others:
+            if not all(other and other.offload.device == "gpu" for other in others):
+                return None
+            taken = [card for other in others if other for card in other.offload.cards]
+            if not (beside := self._plans[model.name].beside_others(taken, timed=timed)):
+                return None
+        self._placed[model.name] = beside.placement(timed=timed) if beside else None
+        return self._residence(model, timed, beside)
+
+    @asynccontextmanager
+    async def _residence(self, model: Model, timed: bool, beside: Plan | None) -> AsyncIterator[Resident]:
+        live, before = self._plans[model.name], []
+        try:
+            check_files = await asyncio.to_thread(watch, model)  # hours may have passed since the run checked it
+            setback = None if beside else await asyncio.to_thread(live.refresh, timed=timed)
+            plan = beside or live.plan
+            assert plan
+            plan = plan.for_one_load(timed=timed)
+            self._placed[model.name] = placement = plan.batched or plan.timed
+            assert placement and plan.placement(timed=timed)
+            uuids = {card.uuid for card in placement.offload.cards}
+            before = [gpu for gpu in self._nvml.read() if gpu.uuid in uuids]
+            async with start_worker(self._load_message(model, plan, placement)) as worker:
+                idle_cores = physical_cores() - worker.facts["threads"]
+                self._residents[model.name] = Resident(
+                    worker, plan, setback, live.for_its_user, self._nvml, before, idle_cores, check_files
+                )
+                yield self._residents[model.name]
+        except DeviceFault as fault:
+            resident = self._residents.get(model.name)
+            timed, progressed = (resident.is_timing, resident.has_replied) if resident else (timed, False)
+            failed = plan.placement(timed=timed) if plan else None
+            assert failed
+            live.note_fault(failed, fault, timed=timed, progressed=progressed)
+            raise LoadAgain from fault
+        finally:
+            self._residents.pop(model.name, None)
+            await self._until_released(before)
+            del self._placed[model.name]
+
+    def _load_message(self, model: Model, plan: Plan, placement: Placement) -> Load:
+        weights = model.source
+        assert isinstance(weights, Weights)
+        return Load(
+            name=model.name,
+            path=home() / weights.files[0].path,
+            today=self._today,
+            offload=placement.offload,
+            room=placement.room,
+            timed_context=plan.timed.room.cells if plan.timed else 0,
+            context=weights.context,
+            threads=weights.threads,
+        )
+
+    async def _until_released(self, before: list[GpuReading]) -> None:
+        """The driver frees a process's VRAM a moment after it ends, and the next placement counts on it."""
+        baseline = {gpu.uuid: gpu.used_bytes + _SETTLED_BYTES for gpu in before if gpu.used_bytes is not None}
+        for _ in range(_SETTLE_STEPS if baseline else 0):
+            if all((gpu.used_bytes or 0) <= baseline[gpu.uuid] for gpu in self._nvml.read() if gpu.uuid in baseline):
+                return
+            await asyncio.sleep(_SETTLE_S)
+
+    async def read_ahead(self, model: Model) -> None:
+        assert isinstance(model.source, Weights)
+        # Available memory counts the mapped weights of a model that runs on the CPU, and those must stay.
+        spare_bytes = available_ram_bytes() - sum(each.usage.ram_bytes for each in self._placed.values() if each)
+        await read_ahead([home() / file.path for file in model.source.files], int(spare_bytes * _SHARE_READ_AHEAD))
+
+    def kept_reply(self, call: Call) -> Reply | None:
+        live = self._plans.get(call.model.name)
+        placement = live and live.plan and live.plan.batched
+        return kept_reply(call, placement.offload.computed_by(self._engine_build)) if placement else None
+
+    async def request(self, call: Call) -> Reply:
+        return await self._clients[call.model.name].request(call)
+
+    def most_tokens(self, call: Call) -> tuple[int, int]:
+        return self._clients[call.model.name].most_tokens(call)
+
+    def sample(self) -> dict[str | None, dict[str, Any]]:
+        host, gpus = sample_host(), self._nvml.read()
+        return {name: host | each.readings(gpus) for name, each in self._residents.items()} or {
+            None: host | {"gpus": gpus}
+        }
+
+    async def aclose(self) -> None:
+        for client in self._clients.values():
+            await client.aclose()

@@ -1,0 +1,80 @@
+"""Reads a table of prompts: those that `grade` asks, or a battle's questions."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from appliance.config.sheet_layout import Layout, visible
+from appliance.config.sheets import Row, read_rows
+from appliance.core.documents import Table, validate
+from appliance.core.errors import InputError
+from appliance.core.fields import Name, Text
+from appliance.core.suites import Task
+
+TASK_TABLE = Layout(
+    columns={
+        "prompt": ("prompts", "question", "questions"),
+        "expected": ("answer", "answers", "reference", "expectedanswer", "expectedoutput", "referenceanswer"),
+        "notes": ("note",),
+        "check": (),
+        "system": ("systemprompt", "systemmessage"),
+        "category": (),
+    },
+    needed=("prompt",),
+    prose=("prompt", "expected", "notes", "system"),
+    structured=("expected", "notes"),
+    # Any other column may hold a part of the question, such as `context` or `choices`, or a setting.
+    harmless=(
+        *("id", "idx", "index", "no", "no.", "nr", "nr.", "number", "row", "uid", "uuid"),
+        *("questionid", "promptid", "taskid", "name", "source", "url", "license", "split", "version"),
+        *("author", "owner", "date", "created", "updated", "comment", "comments", "remark", "remarks"),
+        *("difficulty", "level", "tag", "tags", "topic", "subject"),
+    ),
+)
+
+_Optional = Annotated[str, Field(max_length=100_000)]
+
+
+class TaskEntry(Table):
+    prompt: Text
+    expected: _Optional = ""
+    notes: _Optional = ""
+    check: _Optional = ""
+    system: _Optional = ""
+    category: Name = "general"
+
+
+def read_entries(path: Path) -> Iterator[tuple[Row, TaskEntry]]:
+    """Whoever calls this must use or refuse each field that would change its result."""
+    for row in read_rows(path, TASK_TABLE):
+        yield row, validate(TaskEntry, {name: cell for name, cell in row.cells.items() if cell}, row.where)
+
+
+def read_tasks(path: Path) -> tuple[Task, ...]:
+    entries: dict[TaskEntry, None] = {}
+    for row, entry in read_entries(path):
+        if entry.check:
+            raise row.fault(
+                "a judge grades the answers, so `check` would not be applied. To ignore it, call it `#check`."
+            )
+        entries[entry.model_copy(update={"category": category_of(entry.category)})] = None
+    if not entries:
+        raise InputError(f"{path} holds no prompts. Add a row for each.")
+    return tuple(_numbered(entries))
+
+
+def category_of(text: str) -> str:
+    words = visible(unicodedata.normalize("NFKC", text).replace("_", " ").replace("-", " "))
+    return words.casefold().rstrip(".").replace("summariz", "summaris") or "general"
+
+
+def _numbered(entries: Iterable[TaskEntry]) -> Iterator[Task]:
+    counts: Counter[str] = Counter()
+    for entry in entries:
+        counts[entry.category] += 1
+        notes = "\n\n".join(filter(None, (entry.expected, entry.notes)))
+        yield Task(f"{entry.category} {counts[entry.category]}", entry.category, entry.prompt, notes, entry.system)

@@ -1,0 +1,218 @@
+"""Which file to run, by a stated rule, and what the choice costs. Absent evidence is named, and is never a pass."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from appliance.core.models import Model, Weights
+from appliance.core.settings import Battle, files_of_one_model
+from appliance.core.wording import printable, size_text
+from appliance.evals.common.measurements import Row
+from appliance.evals.common.result import Result
+from appliance.evals.common.server_command import public_name, server_command
+from appliance.evals.fidelity.result import is_coarse
+from appliance.stats.duels import FEWEST_QUESTIONS
+
+_WHY_SHORTER = {
+    "trained": "the model was trained for no more",
+    "key": "its `context` allows no more",
+    "memory": "VRAM and RAM together hold no more",
+    None: "the model was given no more",
+}
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """None stands for evidence that is absent."""
+
+    model: str
+    size_bytes: int
+    fits: bool | None
+    kld: float | None
+    beaten_by: list[str] | None
+    tokens_per_s: float | None
+    objections: list[str]
+
+
+def recommend(battle: Battle, result: Result, usage: dict[str, Row]) -> Row | None:
+    """None where no two files of one model took part. `usage` says how each file would run at `use_context`."""
+    if not (files := _files(battle)):
+        return None
+    advice = _Advice(battle, result, usage, files)
+    chosen, runner_up, *_ = [*advice.by_preference(), None, None]
+    doubts = list(advice.doubts(chosen)) if chosen else []
+    limits, reference = battle.fidelity, battle.fidelity.reference or "a reference"
+    return {
+        "model": chosen and chosen.model,
+        "headline": f"Run {chosen.model}{' (provisional)' * bool(doubts)}" if chosen else "No file can run here",
+        "provisional": bool(doubts),
+        "rule": (
+            f"The rule: the smallest file that fits, strays from {reference} by a mean KL divergence under "
+            f"{limits.max_kld:g} (a convention), and was not clearly beaten in the duels by another file of its model. "
+            "Else the most faithful that fits. Else the same among those that run partly on the CPU."
+        ),
+        "evidence": [
+            *([*advice.reasons(chosen), *doubts, *advice.steps(chosen)] if chosen else advice.all_objections()),
+            *([f"The runner-up is {runner_up.model}."] if runner_up else []),
+        ],
+        "runner_up": runner_up and runner_up.model,
+        "context": chosen and usage[chosen.model]["context"],
+        "command": chosen and server_command(files[chosen.model], usage[chosen.model]),
+        "max_kld": limits.max_kld,
+        "candidates": [vars(each) for each in advice.candidates],
+    }
+
+
+def _files(battle: Battle) -> dict[str, Model]:
+    """Of the reference's model, with the reference. Without one, of the model that has the most files."""
+    if reference := battle.reference:
+        return {m.name: m for m in (*battle.contestants, reference) if m.is_local and m.base == reference.base}
+    return {model.name: model for model in files_of_one_model(battle.models)}
+
+
+class _Advice:
+    def __init__(self, battle: Battle, result: Result, usage: dict[str, Row], files: dict[str, Model]) -> None:
+        self._battle, self._result, self._usage, self._files = battle, result, usage, files
+        self._limits = battle.fidelity
+        self.candidates = sorted(map(self._candidate, files), key=lambda each: each.size_bytes)
+
+    def _own(self, part: str, name: str) -> Row:
+        return next((row for row in self._result[part] if row.get("model") == name), {})
+
+    def _candidate(self, name: str) -> Candidate:
+        result, usage, source = self._result, self._usage.get(name, {}), self._files[name].source
+        assert isinstance(source, Weights)
+        kld, fits, beaten_by = self._own("fidelity", name).get("kld"), usage.get("fits"), None
+        was_judged = not result["jury_doubt"] and self._own("ranking", name).get("peer") is not None
+        if was_judged and len(result["questions"]) >= FEWEST_QUESTIONS:
+            clear = [(p["a"], p["b"])[:: 1 if p["difference"] > 0 else -1] for p in result["pairs"] if p["separated"]]
+            beaten_by = [winner for winner, loser in clear if loser == name and winner in self._files]
+        is_reference = name == self._limits.reference
+        objections = {
+            "it gave no answer": self._is_broken(name),
+            "it does not fit" if fits is False else "whether it fits is unknown": not fits,
+            "it is the reference, whose own divergence is unmeasured": is_reference,
+            "its divergence is unmeasured": kld is None and not is_reference,
+            f"its divergence is {kld or 0:.4f}": kld is not None and kld >= self._limits.max_kld,
+            f"it was clearly beaten by {', '.join(beaten_by or [])}": bool(beaten_by),
+        }
+        size, pace = sum(file.size for file in source.files), self._own("speed", name).get("tokens_per_s")
+        return Candidate(name, size, fits, kld, beaten_by, pace, [text for text, holds in objections.items() if holds])
+
+    def _is_broken(self, name: str) -> bool:
+        if not self._files[name].competes:  # a reference shows that it works by the divergences from it
+            return all(row["kld"] is None for row in self._result["fidelity"])
+        return not any(answer["text"] for answer in self._result["answers"] if answer["model"] == name)
+
+    def _passes(self, each: Candidate) -> bool:
+        return each.kld is not None and each.kld < self._limits.max_kld and not each.beaten_by
+
+    def by_preference(self) -> list[Candidate]:
+        """Those that can run."""
+
+        def preference(each: Candidate) -> tuple[bool, bool, float, bool, float]:
+            if self._passes(each):  # under the limit, divergence says little about quality
+                return not each.fits, False, each.size_bytes, False, 0
+            kld = 0 if self._is_yardstick(each.model) else math.inf if each.kld is None else each.kld
+            return not each.fits, True, kld, bool(each.beaten_by), -self._files[each.model].bits_per_weight
+
+        # One file may compete twice with other settings, and then its place in the battle decides.
+        places = {row["model"]: place for place, row in enumerate(self._result["ranking"])}
+        can_run = [
+            c for c in self.candidates if self._usage.get(c.model, {}).get("device") and not self._is_broken(c.model)
+        ]
+        return sorted(can_run, key=lambda each: (preference(each), places.get(each.model, len(places))))
+
+    def _is_yardstick(self, name: str) -> bool:
+        """The reference, or a more precise file, whose divergence is the reference's own loss."""
+        reference = self._battle.reference
+        if not reference or name == reference.name:
+            return bool(reference)
+        return is_coarse(reference) and self._files[name].bits_per_weight > reference.bits_per_weight
+
+    def reasons(self, chosen: Candidate) -> Iterator[str]:
+        usage, limit = self._usage[chosen.model], self._limits.max_kld
+        context = f"at a context of {usage['context']:,}"
+        if chosen.fits:
+            experts = f" with n_cpu_moe = {usage['n_cpu_moe']}" if usage.get("n_cpu_moe") else ""
+            yield f"It has {size_text(chosen.size_bytes)}, and fits{experts} {context}."
+        else:
+            where = {"cpu": "on the CPU", "gpu": "on the GPU"}.get(usage["device"], "partly on the CPU")
+            yield f"No file fits. This one has {size_text(chosen.size_bytes)}, and runs {where} {context}."
+        if usage["context"] < self._limits.use_context:
+            why = _WHY_SHORTER[usage.get("context_limit")]
+            yield f"That is less than the use_context of {self._limits.use_context:,}, because {why}."
+        if chosen.tokens_per_s:
+            yield f"It wrote {chosen.tokens_per_s:.{0 if chosen.tokens_per_s >= 10 else 1}f} tokens a second."
+        others = "that fits" if chosen.fits else "here"
+        if self._passes(chosen):
+            duels = "" if chosen.beaten_by is None else " No file of its model clearly beat it."
+            yield f"Its KL divergence is {chosen.kld:.4f}.{duels}"
+        elif chosen.model == self._limits.reference:
+            yield f"It is the reference. No smaller file {others} is both under max_kld = {limit:g} and unbeaten."
+        elif chosen.kld is not None and not self._is_yardstick(chosen.model):
+            over = f", which is over max_kld = {limit:g}" * (chosen.kld >= limit)
+            yield f"It is the most faithful file {others}, with a KL divergence of {chosen.kld:.4f}{over}."
+        else:
+            yield f"It is the most precise file {others}."
+        if chosen.beaten_by:
+            yield f"It was clearly beaten in the duels by {', '.join(chosen.beaten_by)}."
+        if apart := [m.name for m in self._battle.contestants if m.is_local and m.name not in self._files]:
+            yield f"This is advice among the files of one model. For {', '.join(apart)}, see the ranking."
+
+    def doubts(self, chosen: Candidate) -> Iterator[str]:
+        """The evidence that is absent, and how to get it."""
+        reference, interval = self._battle.reference, self._own("fidelity", chosen.model).get("kld_interval")
+        is_reference = chosen.model == self._limits.reference
+        if reference and is_coarse(reference):
+            yield (
+                f"The reference {reference.name} is below Q8_0, so every divergence is understated. "
+                f"To measure against a better one: {self._fidelity_command()}"
+            )
+        elif chosen.kld is None and not is_reference:
+            yield f"Its divergence is unmeasured. To measure it: {self._fidelity_command()}"
+        if self._passes(chosen) and (not interval or interval[1] >= self._limits.max_kld):
+            problem = (
+                "The interval of its divergence reaches past max_kld" if interval else "Its divergence has no interval"
+            )
+            yield f"{problem}. To measure on more text: {self._fidelity_command()} --text FILE"
+        if chosen.beaten_by is None and not is_reference:
+            remedy = "another juror" if self._result["jury_doubt"] else f"at least {FEWEST_QUESTIONS} questions"
+            yield f"The duels give no evidence for or against it. Run the battle with {remedy}."
+        if not chosen.fits and not chosen.tokens_per_s:
+            yield f"Its speed is unmeasured. To measure it: appliance speed {self._argument(chosen.model)}"
+
+    def _argument(self, name: str) -> str:
+        return shlex.quote(printable(public_name(self._files[name])))
+
+    def _fidelity_command(self) -> str:
+        working = [name for name in self._files if not self._is_broken(name)]
+        best = max((self._files[name] for name in working), key=lambda model: model.bits_per_weight)
+        reference, others = self._argument(best.name), [name for name in working if name != best.name]
+        if is_coarse(best):
+            model, _, _ = public_name(best).rpartition(":")
+            reference, others = (
+                f"{shlex.quote(printable(model))}:q8_0 --pull" if model else "Q8_0.gguf",
+                working,
+            )
+        return f"appliance fidelity --reference {reference} {' '.join(map(self._argument, others))}"
+
+    def steps(self, chosen: Candidate) -> Iterator[str]:
+        """What the next smaller and the next larger file would change."""
+        place = self.candidates.index(chosen)
+        for direction, others in (("down", self.candidates[:place][-1:]), ("up", self.candidates[place + 1 :][:1])):
+            yield from (_step(direction, chosen, other) for other in others)
+
+    def all_objections(self) -> list[str]:
+        return [f"{each.model}: {'; '.join(each.objections)}." for each in self.candidates]
+
+
+def _step(direction: str, chosen: Candidate, other: Candidate) -> str:
+    changes = [f"{size_text(abs(other.size_bytes - chosen.size_bytes))} {'more' if direction == 'up' else 'less'}"]
+    changes = changes if other.size_bytes != chosen.size_bytes else ["the same size"]
+    if chosen.tokens_per_s and other.tokens_per_s:
+        changes.append(f"{other.tokens_per_s / chosen.tokens_per_s - 1:+.0%} tokens/s")
+    if other.kld is not None and not any("divergence is" in objection for objection in other.objections):
+        changes.append(f"a divergence of {other.kld:.4f}")
+    return f"A step {direction}, {other.model}: {'; '.join([', '.join(changes), *other.objections])}."

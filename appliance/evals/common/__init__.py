@@ -1,0 +1,1 @@
+"""What the result and the view of every kind of run have."""

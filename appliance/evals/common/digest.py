@@ -1,0 +1,92 @@
+"""The little that the leaderboard needs of a run. Each run folder holds it, derived from the record as its result is.
+
+A `model` is an identity, never a name. A `pool` says how something was measured, and only equal pools are merged.
+"""
+
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+from pydantic import ConfigDict, TypeAdapter
+
+from appliance.core.files import write_atomically
+from appliance.core.run_folder import DIGEST
+
+# Packed, because years of monitoring hold millions. `text` is a hash, and `verdict` a place in CLASSES.
+GRADED_ANSWER = np.dtype([("prompt", "<u2"), ("text", "<u4"), ("millionths", "<u4"), ("verdict", "u1")])
+
+
+class Who(NamedTuple):
+    model: str
+    name: str
+    kind: Literal["file", "endpoint", "council"]
+    about: str
+    outcome: str  # what this run found, in a few words
+
+
+class Timed(NamedTuple):
+    model: str
+    pool: str
+    latencies_s: list[float]  # of replies that were as long as asked
+    ttft_s: float | None
+    tokens_per_s: float | None
+    marks: list[str]
+
+
+class Pinged(NamedTuple):
+    model: str
+    error: str | None
+    status: int | None
+    response_s: float | None
+
+
+class Marked(NamedTuple):
+    model: str
+    settings: str
+    pool: str
+    categories: dict[str, int]  # how many prompts each has; prompts are numbered in this order
+    answers: bytes  # an array of GRADED_ANSWER
+
+
+class Player(NamedTuple):
+    model: str
+    settings: str
+    said: str  # a hash of the scenario and its replies
+    won: bool
+    panel: float  # 0 to 1
+    live: float | None  # 0 to 1
+    upvotes: int
+    votes: int
+    decisive_turns: int
+    cost_usd: float | None
+
+
+class Game(NamedTuple):
+    pool: str
+    setting: str  # a hash of the scenario and the seed
+    small_panel: bool
+    players: list[Player]
+
+
+class Digest(NamedTuple):
+    format: Literal[2]
+    started_at: float
+    kind: str
+    calls: int
+    result_bytes: int
+    models: list[Who]
+    timings: list[Timed]
+    pings: list[Pinged]
+    gradings: list[Marked]
+    games: list[Game]
+
+
+_ADAPTER = TypeAdapter(Digest, config=ConfigDict(allow_inf_nan=False, ser_json_bytes="base64", val_json_bytes="base64"))
+
+
+def write_digest(folder: Path, digest: Digest) -> None:
+    write_atomically(folder / DIGEST, _ADAPTER.dump_json(digest).decode())
+
+
+def parse_digest(data: bytes) -> Digest:
+    return _ADAPTER.validate_json(data)

@@ -1,0 +1,1 @@
+"""KL divergence of files from a more precise reference."""

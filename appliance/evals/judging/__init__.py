@@ -1,0 +1,1 @@
+"""Who may judge, and how a verdict is asked for and read."""

@@ -1,0 +1,1 @@
+"""One cycle of monitoring: a ping, then speed and grading."""

@@ -1,0 +1,1 @@
+"""Availability: one minimal call to each model, never repeated."""

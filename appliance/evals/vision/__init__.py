@@ -1,0 +1,1 @@
+"""How well models find defects in labelled images."""

@@ -1,0 +1,90 @@
+"""What a GGUF file really holds, whatever its name says."""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from appliance.gguf.companions import companion_kind
+from appliance.gguf.header import Tensor, read_model_headers, tensor_bytes
+from appliance.gguf.identity import families_of
+from appliance.gguf.labels import FalseLabel, false_label, label_notes, stated_quant, type_name
+from appliance.gguf.quants import plain_label, quant_of
+
+
+@dataclass(frozen=True)
+class TypeShare:
+    type: str
+    tensors: int
+    share: float  # of the parameters
+
+
+@dataclass(frozen=True)
+class Contents:
+    name: str
+    architecture: str
+    families: tuple[str, ...]
+    parameters: int
+    context_length: int | None
+    size_bytes: int
+    shards: int
+    bits_per_weight: float | None
+    tensor_types: list[TypeShare]
+    label: str | None  # in the file's name
+    stated_quant: str | None  # in its metadata
+    false_label: FalseLabel | None
+    label_problems: list[str]
+    notes: list[str]
+    template_sha256: str | None
+
+
+def bits_per_weight(tensors: Sequence[Tensor]) -> float | None:
+    sizes, parameters = [tensor_bytes(tensor) for tensor in tensors], _parameters(tensors)
+    return None if None in sizes or not parameters else 8 * sum(size or 0 for size in sizes) / parameters
+
+
+def contents_of(paths: Sequence[Path], families: tuple[str, ...] = (), quant: str | None = None) -> Contents:
+    """`quant` is the label in its lock name."""
+    headers = read_model_headers(paths)
+    header, tensors = headers[0], [tensor for each in headers for tensor in each.tensors]
+    label, template = quant_of(paths[0].name), header.text("tokenizer.chat_template")
+    stated = stated_quant(header)
+    claims = [each for each in (quant_of(quant or ""), label) if each] or [stated or ""]
+    falsehood = next(filter(None, (false_label(headers, claim) for claim in claims)), None)
+    notes = label_notes(headers, claims[0])
+    if stated and not falsehood and stated.removesuffix("_moe") != plain_label(claims[0]).removesuffix("_moe"):
+        notes.append(f"Its metadata says {stated.upper()}, which proves nothing: it has no code for most mixes.")
+    if kind := companion_kind(headers):
+        notes.insert(0, f"It is {kind}, not a model.")
+    return Contents(
+        name=header.text("general.name"),
+        architecture=header.architecture,
+        families=families or families_of(header, paths[0].stem),
+        parameters=_parameters(tensors),
+        context_length=header.number(f"{header.architecture}.context_length"),
+        size_bytes=sum(path.stat().st_size for path in paths),
+        shards=len(paths),
+        bits_per_weight=bits_per_weight(tensors),
+        tensor_types=_type_shares(tensors),
+        label=label,
+        stated_quant=stated,
+        false_label=falsehood,
+        label_problems=[falsehood.sentence] if falsehood else [],
+        notes=notes,
+        template_sha256=hashlib.sha256(template.encode()).hexdigest() if template else None,
+    )
+
+
+def _parameters(tensors: Sequence[Tensor]) -> int:
+    return sum(math.prod(tensor.shape) for tensor in tensors)
+
+
+def _type_shares(tensors: Sequence[Tensor]) -> list[TypeShare]:
+    counts, total = Counter(map(type_name, tensors)), _parameters(tensors) or 1
+    shares = [
+        TypeShare(name, count, _parameters([tensor for tensor in tensors if type_name(tensor) == name]) / total)
+        for name, count in counts.items()
+    ]
+    return sorted(shares, key=lambda share: -share.share)

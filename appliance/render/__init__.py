@@ -1,0 +1,1 @@
+"""One description of a table or chart, for the terminal, HTML, Markdown and CSV."""

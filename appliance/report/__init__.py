@@ -1,1 +1,0 @@
-"""Turns a record into results for people and programs."""

@@ -1,1 +1,0 @@
-"""The results of grading, arena, vision, ping and monitor runs."""

@@ -1,0 +1,243 @@
+"""Decides when each call runs. Sees calls, never their meaning.
+
+The record answers what it can. Calls to endpoints go out concurrently. Local calls wait for their model:
+one is loaded at a time, or one for each GPU, and fed until it has nothing ready. Models take turns by name,
+which needs fewer loads than taking the one with the most work: that returns to a juror for every few new calls.
+"""
+
+import asyncio
+from collections import OrderedDict
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, aclosing
+from typing import Generic, TypeVar
+
+from appliance.core.asking import Asking
+from appliance.core.backend import Backend, LoadAgain, LoadedModel, WorkerDied
+from appliance.core.calls import WARM_UP, Call, Probe, Reply
+from appliance.core.errors import ApplianceError, OperatorError, OverBudget
+from appliance.core.models import Model
+from appliance.core.wording import without_home
+from appliance.scheduler.budget import Budget
+from appliance.scheduler.deaths import Deaths
+from appliance.scheduler.endpoints import Endpoints
+from appliance.scheduler.gate import Gate
+from appliance.scheduler.own_calls import warm_up_for
+from appliance.scheduler.record import Record
+from appliance.scheduler.stepper import Stepper
+from appliance.scheduler.watcher import Watcher
+
+T = TypeVar("T")
+
+_SAMPLE_INTERVAL_S = 1.0
+
+
+def run_method(
+    method: Asking[T],
+    seed: int,
+    record: Record,
+    backend: Backend,
+    watcher: Watcher,
+    models: Sequence[Model] = (),
+    max_cost_usd: float | None = None,
+    outlasts_outages: bool = False,
+) -> T:
+    """The endpoints among `models` are checked before anything else starts, unless the run outlasts outages."""
+    budget = Budget(max_cost_usd, record, models, watcher)
+    try:
+        return asyncio.run(_Scheduler(method, seed, record, backend, watcher, budget, outlasts_outages).run(models))
+    except BaseExceptionGroup as group:
+        raise group.exceptions[0] from None
+
+
+class _Scheduler(Generic[T]):
+    def __init__(
+        self,
+        method: Asking[T],
+        seed: int,
+        record: Record,
+        backend: Backend,
+        watcher: Watcher,
+        budget: Budget,
+        outlasts_outages: bool,
+    ) -> None:
+        self._record = record
+        self._backend = backend
+        self._watcher = watcher
+        self._stepper = Stepper(method, seed, self._recall, watcher.hear)
+        self._tasks = asyncio.TaskGroup()
+        self._changed = asyncio.Event()
+        self._this_machine = Gate()
+        self._endpoints = Endpoints(backend, record, budget, self._this_machine)
+        self._ready: dict[str, OrderedDict[str, Call]] = {}  # local calls by model
+        self._deaths = Deaths(record)
+        self._phases: dict[str, str] = {}  # of each model that is loaded or loading
+        self._phase: str | None = None  # of the latest reply
+        self._last_loaded = ""
+        self._to_reload: set[str] = set()  # they go first, while their files are still in the page cache
+        self._outlasts_outages = outlasts_outages
+
+    async def run(self, models: Sequence[Model]) -> T:
+        checked = [] if self._outlasts_outages else models
+        try:
+            async with aclosing(self._backend), self._tasks:
+                await asyncio.gather(*(self._tasks.create_task(self._endpoints.check(model)) for model in checked))
+                sampling = self._tasks.create_task(self._keep_sampling())
+                self._advance({})
+                while not self._stepper.done or self._phases:
+                    self._load_what_fits()
+                    if not self._stepper.done or self._phases:
+                        await self._next_change()
+                sampling.cancel()
+        finally:
+            self._stepper.close()
+        return self._stepper.result
+
+    async def _next_change(self) -> None:
+        self._changed.clear()
+        await self._changed.wait()
+
+    def _recall(self, call: Call) -> Reply | None:
+        if (reply := self._record.recall(call)) is None and (reply := self._backend.kept_reply(call)) is not None:
+            self._record.add_replies([(call, reply)], None)
+        if reply is not None:
+            self._watcher.answered(call, recalled=True)
+        return reply
+
+    def _advance(self, replies: dict[str, Reply]) -> None:
+        for call in (calls := self._stepper.advance(replies)):
+            if not call.model.is_local:
+                self._tasks.create_task(self._request(call))
+            else:
+                self._ready.setdefault(call.model.name, OrderedDict())[call.key] = call
+        # Timed calls come first, so that a model whose batched calls want another placement changes it once.
+        for call in reversed(calls):
+            if call.model.is_local and call.prompt.timed:
+                self._ready[call.model.name].move_to_end(call.key, last=False)
+        self._changed.set()
+
+    def _commit(self, answered: Sequence[tuple[Call, Reply]], load_id: int | None = None) -> None:
+        """The record has a reply before the method sees it."""
+        self._record.add_replies(answered, load_id)
+        for call, _ in answered:
+            if call.model.is_local:
+                self._ready[call.model.name].pop(call.key, None)
+            self._phase = call.phase
+            if call.model.name in self._phases:
+                self._phases[call.model.name] = call.phase
+            self._watcher.answered(call, recalled=False)
+        self._advance({call.key: reply for call, reply in answered})
+
+    async def _request(self, call: Call) -> None:
+        try:
+            if self._outlasts_outages and not isinstance(call.prompt, Probe):
+                await self._endpoints.check(call.model)
+            reply = await self._endpoints.answer(call)
+        except OperatorError as outage:
+            reply = self._as_failure(outage)
+            self._endpoints.give_up(call.model, outage)
+        self._commit([(call, reply)])
+
+    def _as_failure(self, outage: ApplianceError) -> Reply:
+        if not self._outlasts_outages or isinstance(outage, OverBudget):
+            raise outage
+        return Reply(failure=without_home(str(outage)))
+
+    def _fail_waiting(self, name: str, outage: ApplianceError) -> None:
+        failure = self._as_failure(outage)
+        self._settle_deaths(name)
+        self._commit([(call, failure) for call in self._ready[name].values()])
+
+    def _load_what_fits(self) -> None:
+        while first := self._next_in_turn():
+            name = first.model.name
+            try:
+                if (loading := self._backend.load(first.model, timed=first.prompt.timed)) is None:
+                    return
+            except OperatorError as outage:
+                self._fail_waiting(name, outage)
+                continue
+            self._last_loaded, self._phases[name] = name, first.phase
+            self._to_reload.discard(name)
+            self._tasks.create_task(self._serve(first.model, loading))
+
+    def _next_in_turn(self) -> Call | None:
+        """The first call of the model that is to be loaded next."""
+        waiting = [name for name, calls in self._ready.items() if calls and name not in self._phases]
+        name = min(
+            waiting, key=lambda name: (name not in self._to_reload, name <= self._last_loaded, name), default=None
+        )
+        return None if name is None else next(iter(self._ready[name].values()))
+
+    async def _serve(self, model: Model, loading: AbstractAsyncContextManager[LoadedModel]) -> None:
+        try:
+            await self._feed(model, loading)
+        except ApplianceError as outage:
+            self._fail_waiting(model.name, outage)
+        del self._phases[model.name]
+        self._changed.set()
+
+    async def _feed(self, model: Model, loading: AbstractAsyncContextManager[LoadedModel]) -> None:
+        """One load of one model."""
+        name, ready, gate = model.name, self._ready[model.name], self._this_machine
+        self._watcher.loading(model)
+        wave: list[Call] = []
+        try:
+            async with AsyncExitStack() as residence:
+                async with gate.shared():
+                    loaded = await residence.enter_async_context(loading)
+                warm = False
+                load_id = self._record.add_load(name, loaded.facts)
+                self._watcher.loaded(model, loaded.facts)
+                self._changed.set()  # now that its cards are known, another model may fit beside it
+                while wave := await self._next_wave(ready):
+                    if not loaded.suits(wave[0]):
+                        self._to_reload.add(name)
+                        break
+                    timed = wave[0].prompt.timed
+                    async with gate.alone() if timed else gate.shared():
+                        if self._deaths.awaits_control(wave[0]):
+                            await self._deaths.examine(wave[0], ready, loaded, load_id)
+                            self._settle_deaths(name)
+                            continue
+                        if timed and not warm:
+                            warm = True
+                            async for replies in loaded.run([warm_up := warm_up_for(wave[0])]):
+                                self._record.add_own(WARM_UP, warm_up, replies[warm_up.key], load_id)
+                        await self._run_wave(loaded, wave, load_id)
+                self._record.update_load(load_id, loaded.facts)
+        except LoadAgain:
+            self._to_reload.add(name)
+        except WorkerDied as death:
+            self._deaths.note(model, wave, ready, death)
+
+    async def _next_wave(self, ready: dict[str, Call]) -> list[Call]:
+        # While no other model wants its place, it stays: an endpoint's reply may bring it more work.
+        while not (ready or self._stepper.done or self._next_in_turn()):
+            await self._next_change()
+        alone = (c for c in ready.values() if c.prompt.timed or isinstance(c.prompt, Probe) or self._deaths.suspects(c))
+        return [call] if (call := next(alone, None)) else list(ready.values())
+
+    async def _run_wave(self, loaded: LoadedModel, wave: list[Call], load_id: int) -> None:
+        calls = {call.key: call for call in wave}
+        name = wave[0].model.name
+        self._phases[name] = wave[0].phase
+        with ExitStack() as beside:
+            if not wave[0].prompt.timed and (following := self._next_in_turn()):
+                beside.callback(self._tasks.create_task(self._backend.read_ahead(following.model)).cancel)
+            async for replies in loaded.run(wave):
+                self._commit([(calls[key], reply) for key, reply in replies.items()], load_id)
+        self._sample()
+        self._settle_deaths(name)
+
+    def _settle_deaths(self, name: str) -> None:
+        if failures := self._deaths.failures_of(name):
+            self._commit(failures)
+
+    async def _keep_sampling(self) -> None:
+        while True:
+            await asyncio.sleep(_SAMPLE_INTERVAL_S)
+            self._sample()
+
+    def _sample(self) -> None:
+        for name, readings in self._backend.sample().items():
+            self._record.add_sample(name, self._phases.get(name or "", self._phase), readings)

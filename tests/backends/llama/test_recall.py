@@ -1,0 +1,42 @@
+"""What the local engine keeps from one wave for the next."""
+
+from pathlib import Path
+
+import pytest
+
+from appliance.core.calls import Choice, Conversation, Message, Prompt, Recurring, exchange
+from appliance.core.models import Generation
+from appliance.gguf.shape import Room
+from tests.backends.llama.test_local_engine import load, run
+from tests.support.tiny_models import ARCHITECTURES, write_tiny_model
+
+
+@pytest.mark.parametrize("room", [Room(1, 4096), Room(8, 8192)])
+@pytest.mark.parametrize("kind", ARCHITECTURES)
+def test_a_later_turn_takes_up_the_evaluated_conversation_and_gives_the_same_logits(kind, room):
+    engine = load(write_tiny_model(Path("tiny.gguf"), kind), room=room)
+    talks = [[Message("system", f"{subject} " * 12), Message("user", "Go on. " * 6)] for subject in ("Tides", "Bread")]
+    for _ in range(2):
+        replies = run(engine, [Conversation(tuple(talk), Generation(8)) for talk in talks])
+        for talk, reply in zip(talks, replies, strict=True):
+            talk += [Message("assistant", reply.text), Message("user", "And then?")]
+    asked = [(tuple(talk), Generation(8), Choice("Answer", (" A", " B"))) for talk in talks]
+    resumed = run(engine, [Conversation(*each) for each in asked])
+    for before, after, each in zip(replies, resumed, asked, strict=True):
+        assert after.cached_tokens >= before.prompt_tokens - 2
+        assert after.probabilities == pytest.approx(run(engine, [Prompt(*each)])[0].probabilities, abs=0.005)
+
+
+@pytest.mark.parametrize("kind", ARCHITECTURES)
+def test_a_later_round_takes_up_a_kept_stem_and_gives_the_same_logits(kind):
+    engine = load(write_tiny_model(Path("tiny.gguf"), kind))
+    stems = [f"Answer A: {subject * 20}\n[" for subject in ("tides ", "bread ")]
+
+    def duels(rival):
+        return [(exchange("Judge.", f"{a}Answer B] {rival}"), Generation(8), Choice("", ("A", "B"))) for a in stems]
+
+    for rival in ("the Moon", "whales"):
+        kept = run(engine, [Recurring(*each, stem=len(stems[0])) for each in duels(rival)])
+    for reply, each in zip(kept, duels("whales"), strict=True):
+        assert reply.cached_tokens > 0.6 * reply.prompt_tokens
+        assert reply.probabilities == pytest.approx(run(engine, [Prompt(*each)])[0].probabilities, abs=0.005)
