@@ -40,8 +40,8 @@ def suite(bench: Bench) -> Iterator[Row]:
         note("ours", seconds(partial(run, *command, folder=bench.scratch)))
         with Record(bench.scratch / f"run-{repeat}" / RECORD, write=False) as record:
             written, read = groups_of(record, written=True), _judging(groups_of(record, written=False))
-            waves = [wave for load in record.loads() if load.model == _JUROR for wave in load.facts["waves"]]
-        note("our judging", sum(wave["seconds"] for wave in waves))
+            waves = [wave for load in record.loads() if load.model == _JUROR for wave in load.facts.waves]
+        note("our judging", sum(wave.seconds for wave in waves))
         note("ceiling", _ceiling_seconds(read))
 
         setups = setups or {"written": tuned(written), "read": tuned(read)}

@@ -33,10 +33,10 @@ def suite(bench: Bench) -> Iterator[Row]:
 
 def _memory(bench: Bench, path: Path, card_count: int) -> Iterator[Row]:
     baseline = sum(map(int, run(*_USED_MIB).split()))
-    with subprocess.Popen([*_USED_MIB, "--loop-ms=50"], stdout=subprocess.PIPE, text=True) as watcher:
+    with subprocess.Popen([*_USED_MIB, "--loop-ms=50"], stdout=subprocess.PIPE, text=True) as progress:
         result = timed_by_appliance(bench.scratch, [{"model": str(path), "name": name} for name in "ab"], runs=2)
-        watcher.terminate()
-        readings = list(map(int, watcher.communicate()[0].split()))
+        progress.terminate()
+        readings = list(map(int, progress.communicate()[0].split()))
     whole = len(readings) // card_count * card_count
     seen = np.reshape(readings[:whole], (-1, card_count)).sum(axis=1).max() - baseline
     peaks = [model["peak_vram_bytes"] / 2**20 for model in result["telemetry"]["models"]]

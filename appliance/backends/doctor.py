@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from appliance.backends.api.providers import PROVIDERS
 from appliance.backends.llama.hardware import Card
 from appliance.backends.machine import Survey, is_cpu_wanted
-from appliance.backends.telemetry.host import describe_host
+from appliance.backends.telemetry.host import describe_host, total_ram_bytes
 from appliance.backends.telemetry.nvml import Nvml
 from appliance.core.errors import InputError, OperatorError
 from appliance.core.llama_build import gpu_backend, rebuild_command
@@ -29,7 +29,7 @@ class Finding:
 
 def examine() -> list[Finding]:
     host = describe_host()
-    machine = f"{host['cpu']}, {counted(host['cores'] or 1, 'core')}, {size_text(host['ram_bytes'])} of RAM"
+    machine = f"{host.cpu}, {counted(host.cores or 1, 'core')}, {size_text(total_ram_bytes())} of RAM"
     keys = [provider.key_env for provider in PROVIDERS.values() if provider.key_env] + ["HF_TOKEN"]
     set_keys = Finding("Keys set", ", ".join(filter(os.environ.get, keys)) or "none")
     return [Finding("Machine", machine), *_gpus_and_engine(), set_keys, *_store()]

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any
 
 from appliance.backends.llama.estimate import Pace
 from appliance.backends.llama.hardware import Card, Machine
@@ -12,6 +11,7 @@ from appliance.backends.machine import Survey, Unreachable
 from appliance.backends.planning import Plan, Planner
 from appliance.backends.telemetry.host import available_ram_bytes
 from appliance.core.errors import InputError, OperatorError
+from appliance.core.observations import Serving
 from appliance.core.workload import Workload
 
 _NOTICEABLE_BYTES = 256 * 2**20  # a smaller change of free memory leaves a plan as it is, so that timings pool
@@ -31,7 +31,7 @@ class LivePlan:
     def __init__(self, planner: Planner, workload: Workload) -> None:
         self.planner = planner
         self.plan: Plan | None = None
-        self.for_its_user: dict[str, Any] | None = None
+        self.for_its_user: Serving | None = None
         self._workload = workload
         self._has_loaded = self._was_timed = False
         self._limits: dict[bool, dict[Card, int]] = {True: {}, False: {}}  # for timed and for batched calls
@@ -58,7 +58,7 @@ class LivePlan:
     def refresh(self, *, timed: bool) -> str | None:
         """Looks at the machine before a load. Says what happened, if the model must now make do with less."""
         name, before, fault, self._fault = self.planner.model.name, self.plan, self._fault, None
-        has_cards = not before or before.machine.cards or self.planner.weights.rpc
+        has_cards = not before or before.machine.cards or self.planner.runtime.rpc
         if before and not has_cards and _still_holds(before, replace(before.machine, ram_bytes=available_ram_bytes())):
             return None
         with Survey() as survey:
@@ -95,7 +95,7 @@ class LivePlan:
 
     def _lost_servers(self, survey: Survey) -> dict[str, Unreachable]:
         lost = {}
-        for server in self.planner.weights.rpc:
+        for server in self.planner.runtime.rpc:
             try:
                 survey.cards_behind(server)
             except Unreachable as error:
@@ -120,9 +120,9 @@ class LivePlan:
         Timed calls move only to cards of the same kind, or the timings of two files could not be compared.
         """
         plan, placement = self.plan, self.plan and self.plan.placement(timed=timed)
-        if self._fault or not plan or not placement or placement.offload.device != "gpu" or self.planner.weights.rpc:
+        if self._fault or not plan or not placement or placement.offload.device != "gpu" or self.planner.runtime.rpc:
             return None
-        numbers = self.planner.weights.gpus
+        numbers = self.planner.runtime.gpus
         free = [card for card in plan.machine.cards if card not in taken and (numbers is None or card.index in numbers)]
         moves: dict[Card, Card] = {}
         for card in placement.offload.cards:

@@ -13,10 +13,11 @@ from appliance.backends.llama.messages import OUT_OF_MEMORY, AskBuild, AskCards,
 from appliance.backends.llama.offload import Offload, Usage
 from appliance.backends.llama.probe import NoAnswer, Probe
 from appliance.backends.telemetry.host import available_ram_bytes, physical_cores, total_ram_bytes
-from appliance.backends.telemetry.nvml import GpuReading, Nvml
+from appliance.backends.telemetry.nvml import Nvml
 from appliance.core.errors import InputError, OperatorError
 from appliance.core.llama_build import gpu_backend, load_failure, rebuild_command
 from appliance.core.models import is_on_home_network
+from appliance.core.observations import GpuReading
 from appliance.gguf.shape import Room, Shape
 
 # What the driver, a screen and the backend's own context take of a card before llama.cpp sees it. A round figure.

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from dataclasses import replace
 from datetime import date
-from typing import Any
 
 from appliance.backends.api.client import EndpointClient
 from appliance.backends.live_plan import LivePlan
@@ -16,11 +16,12 @@ from appliance.backends.page_cache import read_ahead
 from appliance.backends.planning import Plan, Planner
 from appliance.backends.resident import Resident
 from appliance.backends.telemetry.host import available_ram_bytes, describe_host, physical_cores, sample_host
-from appliance.backends.telemetry.nvml import GpuReading, Nvml
+from appliance.backends.telemetry.nvml import Nvml
 from appliance.core.backend import LoadAgain
 from appliance.core.calls import Call, Reply
 from appliance.core.errors import ApplianceError
 from appliance.core.models import Endpoint, Model, Weights
+from appliance.core.observations import Gpu, GpuReading, Host, Readings, Serving
 from appliance.core.settings import Settings
 from appliance.core.wording import without_home
 from appliance.core.workload import Workload
@@ -36,7 +37,9 @@ _SETTLED_BYTES = 128 * 2**20
 
 
 class MachineBackend:
-    def __init__(self, settings: Settings, today: date) -> None:
+    def __init__(self, settings: Settings, today: date, idle: Sequence[GpuReading] = ()) -> None:
+        """`idle` holds readings from before llama.cpp was first asked about the cards, which wakes them."""
+        self._idle_watts = {gpu.uuid: gpu.power_w for gpu in idle}
         self._settings = settings
         self._today = today
         self._clients = {
@@ -51,8 +54,7 @@ class MachineBackend:
         self._residents: dict[str, Resident] = {}
         sample_host()  # each reading of the processor covers the time since the one before
 
-    def prepare(self, workloads: Mapping[str, Workload]) -> dict[str, dict[str, Any]]:
-        """Places the local models. Returns how each would run for its user."""
+    def prepare(self, workloads: Mapping[str, Workload]) -> dict[str, Serving]:
         usage = {}
         with Survey() as survey:
             for model in self._settings.models:
@@ -67,23 +69,13 @@ class MachineBackend:
                     self._nvml.keep_to(card.uuid for card in survey.machine.cards)
                     self._engine_build = survey.build.description
                     live.replan(survey, planner.machine(survey))
-                    usage[model.name] = (live.for_its_user or {}) | {"path": without_home(str(paths[0]))}
+                    assert live.for_its_user
+                    usage[model.name] = replace(live.for_its_user, path=without_home(str(paths[0])))
         return usage
 
-    def describe(self, idle: Sequence[GpuReading]) -> dict[str, Any]:
-        """`idle` holds readings from before llama.cpp was first asked about the cards, which wakes them."""
-        watts = {gpu.uuid: gpu.power_w for gpu in idle}
-        gpus = [
-            {
-                "index": g.index,
-                "uuid": g.uuid,
-                "name": g.name,
-                "total_bytes": g.total_bytes,
-                "idle_power_w": watts.get(g.uuid),
-            }
-            for g in self._nvml.read()
-        ]
-        return {**describe_host(), "driver": self._nvml.driver, "gpus": gpus}
+    def describe(self) -> Host:
+        gpus = [Gpu(g.index, g.uuid, g.name, g.total_bytes, self._idle_watts.get(g.uuid)) for g in self._nvml.read()]
+        return replace(describe_host(), driver=self._nvml.driver, gpus=gpus)
 
     def load(self, model: Model, *, timed: bool) -> AbstractAsyncContextManager[Resident] | None:
         beside, others = None, list(self._placed.values())
@@ -110,7 +102,7 @@ class MachineBackend:
             uuids = {card.uuid for card in placement.offload.cards}
             before = [gpu for gpu in self._nvml.read() if gpu.uuid in uuids]
             async with start_worker(self._load_message(model, plan, placement)) as worker:
-                idle_cores = physical_cores() - worker.facts["threads"]
+                idle_cores = physical_cores() - (worker.facts.threads or 0)
                 self._residents[model.name] = Resident(
                     worker, plan, setback, live.for_its_user, self._nvml, before, idle_cores, check_files
                 )
@@ -137,8 +129,7 @@ class MachineBackend:
             offload=placement.offload,
             room=placement.room,
             timed_context=plan.timed.room.cells if plan.timed else 0,
-            context=weights.context,
-            threads=weights.threads,
+            runtime=weights.runtime,
         )
 
     async def _until_released(self, before: list[GpuReading]) -> None:
@@ -166,11 +157,9 @@ class MachineBackend:
     def most_tokens(self, call: Call) -> tuple[int, int]:
         return self._clients[call.model.name].most_tokens(call)
 
-    def sample(self) -> dict[str | None, dict[str, Any]]:
-        host, gpus = sample_host(), self._nvml.read()
-        return {name: host | each.readings(gpus) for name, each in self._residents.items()} or {
-            None: host | {"gpus": gpus}
-        }
+    def sample(self) -> dict[str | None, Readings]:
+        host = replace(sample_host(), gpus=self._nvml.read())
+        return {name: each.readings(host) for name, each in self._residents.items()} or {None: host}
 
     async def aclose(self) -> None:
         for client in self._clients.values():

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
 
 from appliance.backends.llama.hardware import Card, Machine
 from appliance.backends.llama.offload import Offload
@@ -10,6 +9,7 @@ from appliance.backends.llama.placement import Placement, Placer
 from appliance.backends.machine import Survey
 from appliance.core.errors import InputError, OperatorError
 from appliance.core.models import Model, Weights
+from appliance.core.observations import Serving
 from appliance.core.settings import Settings
 from appliance.core.wording import size_text
 from appliance.core.workload import Workload
@@ -57,7 +57,7 @@ class Planner:
 
     def __init__(self, model: Model, shape: Shape, settings: Settings) -> None:
         assert isinstance(model.source, Weights)
-        self.model, self.weights, self.shape = model, model.source, shape
+        self.model, self.runtime, self.shape = model, model.source.runtime, shape
         most = model.context or shape.trained_context
         thinking = model.generation.thinking_tokens + model.judging.thinking_tokens
         self._batch_context = min(settings.longest_call_tokens + thinking, most)
@@ -68,15 +68,15 @@ class Planner:
 
     def machine(self, survey: Survey, without: Collection[str] = ()) -> Machine:
         """With the cards of the model's rpc-servers."""
-        remote = [card for server in self.weights.rpc if server not in without for card in survey.cards_behind(server)]
+        remote = [card for server in self.runtime.rpc if server not in without for card in survey.cards_behind(server)]
         return replace(survey.machine, cards=(*survey.machine.cards, *remote))
 
     def placer(self, survey: Survey, machine: Machine) -> Placer:
-        weights = self.weights
-        return Placer(self.shape, self._allowed(machine), survey.measure, weights.gpu_layers, weights.n_cpu_moe)
+        runtime = self.runtime
+        return Placer(self.shape, self._allowed(machine), survey.measure, runtime.gpu_layers, runtime.n_cpu_moe)
 
     def _allowed(self, machine: Machine) -> Machine:
-        if (numbers := self.weights.gpus) is None:
+        if (numbers := self.runtime.gpus) is None:
             return machine
         if unknown := set(numbers) - {card.index for card in machine.cards if not card.server}:
             raise InputError(
@@ -119,7 +119,7 @@ class Planner:
 
     def check(self, survey: Survey) -> None:
         """Refuses a model that cannot run as asked. It needs no rehearsal, so it is quick."""
-        if self.weights.n_cpu_moe and not any(layer.experts for layer in self.shape.layers):
+        if self.runtime.n_cpu_moe and not any(layer.experts for layer in self.shape.layers):
             raise InputError(f"{self.model.name} has no experts, so `n_cpu_moe` would do nothing. Remove the key.")
         machine = self.machine(survey)
         if not self.placer(survey, machine).single(self._batch_context):
@@ -127,27 +127,25 @@ class Planner:
         if self.is_timed:
             self._for_timing(survey, machine)
 
-    def for_its_user(
-        self, survey: Survey, machine: Machine, limits: Mapping[Card, int] | None = None
-    ) -> dict[str, Any]:
+    def for_its_user(self, survey: Survey, machine: Machine, limits: Mapping[Card, int] | None = None) -> Serving:
         """How it would run alone, at the context that its user wants. `limits` are those of its timed calls."""
         placement = self._longest(survey, _limited(machine, limits or {}), self.use_context, _LEAST_USEFUL_CONTEXT)
         context = placement.room.cells if placement else self.use_context
-        usable = replace(machine, cards=()) if self.weights.gpu_layers == 0 else machine
-        threads = ["-t", str(self.weights.threads)] if self.weights.threads else []
-        return {
-            "fits": bool(placement and placement.offload.fits(usable) and context == self.use_context),
-            "device": placement and placement.offload.device,
-            "n_cpu_moe": placement and placement.offload.n_cpu_moe,
-            "context": context,
-            "context_limit": self._context_limit if context == self.use_context else "memory",
-            "flags": [*placement.offload.flags(machine), *threads] if placement else [],
-        }
+        usable = replace(machine, cards=()) if self.runtime.gpu_layers == 0 else machine
+        threads = ["-t", str(self.runtime.threads)] if self.runtime.threads else []
+        return Serving(
+            fits=bool(placement and placement.offload.fits(usable) and context == self.use_context),
+            device=placement.offload.device if placement else None,
+            n_cpu_moe=placement.offload.n_cpu_moe if placement else None,
+            context=context,
+            context_limit=self._context_limit if context == self.use_context else "memory",
+            flags=[*placement.offload.flags(machine), *threads] if placement else [],
+        )
 
     def crowding(self, survey: Survey, machine: Machine, *, timed: bool) -> Crowding | None:
         """None too where the model's keys say where it is to run."""
         freed, held_bytes = self._without_other_programs(machine)
-        if not held_bytes or self.weights.gpu_layers is not None or self.weights.n_cpu_moe is not None:
+        if not held_bytes or self.runtime.gpu_layers is not None or self.runtime.n_cpu_moe is not None:
             return None
         context = max(self.use_context, self._timed_call_context) if timed else self._batch_context
         placer = self.placer(survey, machine)
@@ -182,7 +180,7 @@ class Planner:
             )
         placer = Placer(shape, machine, survey.measure)
         if automatic := placer.single(context):
-            keys = {key: getattr(self.weights, key) for key in ("gpu_layers", "n_cpu_moe")}
+            keys = {key: getattr(self.runtime, key) for key in ("gpu_layers", "n_cpu_moe")}
             asked = " and ".join(f"{key} = {value}" for key, value in keys.items() if value is not None)
             found = f"what fits is: {automatic.offload}" if machine.cards else "this build of llama.cpp finds no GPU"
             return InputError(f"{name} asks for {asked}, but {found}. Remove the key, or run: appliance doctor")

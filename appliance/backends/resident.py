@@ -3,13 +3,13 @@
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 from appliance.backends.llama.process import Worker
 from appliance.backends.planning import Plan
 from appliance.backends.telemetry.host import foreign_cpu_seconds, resident_bytes
-from appliance.backends.telemetry.nvml import GpuReading, Nvml
+from appliance.backends.telemetry.nvml import Nvml
 from appliance.core.calls import WARM_UP, Call, Reply
+from appliance.core.observations import GpuReading, LoadFacts, Readings, Serving
 from appliance.stats.summaries import total
 from appliance.store.references import keep_reply
 
@@ -22,7 +22,7 @@ class Resident:
         worker: Worker,
         plan: Plan,
         setback: str | None,
-        for_its_user: dict[str, Any] | None,
+        for_its_user: Serving | None,
         nvml: Nvml,
         before: Sequence[GpuReading],
         idle_cores: int,
@@ -45,31 +45,32 @@ class Resident:
         self._energy_j: list[float | None] = []
 
     @property
-    def facts(self) -> dict[str, Any]:
+    def facts(self) -> LoadFacts:
         facts, offload = self._worker.facts, self._placement.offload
-        return {
-            **facts,
-            "placement": str(offload),
-            "split": offload.split,
-            "n_cpu_moe": offload.n_cpu_moe,
-            "cpu_tensors": offload.cpu_tensors,
-            "setback": self._setback,
-            "for_its_user": self._for_its_user,
-            "gpu_uuids": [gpu.uuid for gpu in self._before],
-            "vram_before_bytes": total(gpu.used_bytes for gpu in self._before),
-            "energy_j": total(self._energy_j),
-        }
+        return replace(
+            facts,
+            placement=str(offload),
+            split=offload.split,
+            n_cpu_moe=offload.n_cpu_moe,
+            cpu_tensors=offload.cpu_tensors,
+            setback=self._setback,
+            for_its_user=self._for_its_user,
+            gpu_uuids=[gpu.uuid for gpu in self._before],
+            vram_before_bytes=total(gpu.used_bytes for gpu in self._before),
+            energy_j=total(self._energy_j),
+        )
 
     def suits(self, call: Call) -> bool:
         return self._plan.placement(timed=call.prompt.timed) is not None
 
-    def readings(self, gpus: Sequence[GpuReading]) -> dict[str, Any]:
-        self._seen += (own := self._own(gpus))
-        return {
-            "model_ram_bytes": resident_bytes(self._worker.pid),
-            "model_vram_bytes": _growth(self._before, own, "used_bytes"),
-            "gpus": own,
-        }
+    def readings(self, host: Readings) -> Readings:
+        self._seen += (own := self._own(host.gpus))
+        return replace(
+            host,
+            model_ram_bytes=resident_bytes(self._worker.pid),
+            model_vram_bytes=_growth(self._before, own, "used_bytes"),
+            gpus=own,
+        )
 
     async def run(self, calls: Sequence[Call]) -> AsyncIterator[dict[str, Reply]]:
         self.is_timing = calls[0].prompt.timed
@@ -83,10 +84,13 @@ class Resident:
                 foreign_cores = (foreign_cpu_seconds(self._worker.pid) - foreign_s) / max(
                     time.perf_counter() - started_at, 0.2
                 )
-                conditions = {"energy_j": _growth(start, end, "energy_j"), "marks": self._marks(end, foreign_cores)}
-                replies = {key: replace(reply, details=reply.details | conditions) for key, reply in replies.items()}
+                energy_j, marks = _growth(start, end, "energy_j"), tuple(self._marks(end, foreign_cores))
+                replies = {
+                    key: replace(reply, details=replace(reply.details, energy_j=energy_j, marks=marks))
+                    for key, reply in replies.items()
+                }
             for key, reply in replies.items():
-                keep_reply(by_key[key], reply, self._placement.offload.computed_by(self._worker.facts["engine"]))
+                keep_reply(by_key[key], reply, self._placement.offload.computed_by(str(self._worker.facts.engine)))
             self.has_replied |= calls[0].phase != WARM_UP
             yield replies
         self._energy_j.append(_growth(start, self._own(self._nvml.read()), "energy_j"))
@@ -95,7 +99,7 @@ class Resident:
         return [gpu for gpu in gpus if any(gpu.uuid == mine.uuid for mine in self._before)]
 
     def _marks(self, end: list[GpuReading], foreign_cores: float) -> list[str]:
-        seen, device = [*self._seen, *end], self._worker.facts["device"]
+        seen, device = [*self._seen, *end], self._worker.facts.device
         conditions = {
             "partly on the CPU": device == "gpu+cpu",
             "the GPU throttled": any(gpu.is_throttled for gpu in seen),

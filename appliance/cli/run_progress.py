@@ -3,7 +3,7 @@
 import sys
 import time
 from collections import Counter
-from typing import Any, Self
+from typing import Self
 
 from rich import progress as bars
 
@@ -12,12 +12,12 @@ from appliance.cli.progress import LINE_INTERVAL_S, bar_display
 from appliance.cli.race import Race
 from appliance.core.calls import Call
 from appliance.core.models import Model
+from appliance.core.progress import Progress
 from appliance.core.wording import printable, usd_text
 from appliance.evals.arena.rounds import TurnScored
-from appliance.scheduler.watcher import Watcher
 
 
-class RunProgress(Watcher):
+class RunProgress(Progress):
     """The totals come from a rehearsal, so a real run may pass them or stay under them."""
 
     def __init__(self, expected: Counter[str]) -> None:
@@ -41,15 +41,15 @@ class RunProgress(Watcher):
         if self._live:
             self._display.stop()
 
-    def answered(self, call: Call, *, recalled: bool) -> None:
+    def answered(self, call: Call, *, reused: bool) -> None:
         phase = call.phase
         self._done[phase] += 1
         self._expected[phase] = max(self._expected[phase], self._done[phase])
         if self._live:
-            self._draw(phase, recalled)
-        elif not recalled and self._done[phase] == self._expected[phase]:
+            self._draw(phase, reused)
+        elif not reused and self._done[phase] == self._expected[phase]:
             self._line(f"{phase}: {self._done[phase]} calls done")
-        elif not recalled and time.monotonic() - self._last_line_at > LINE_INTERVAL_S:
+        elif not reused and time.monotonic() - self._last_line_at > LINE_INTERVAL_S:
             self._line(f"{phase}: {self._done[phase]} of {self._expected[phase]} calls")
 
     def loading(self, model: Model) -> None:
@@ -59,9 +59,8 @@ class RunProgress(Watcher):
         else:
             self._line(f"loading {model.name}")
 
-    def loaded(self, model: Model, facts: dict[str, Any]) -> None:
-        if setback := facts.get("setback"):
-            say(f"{model.name} {setback}.")
+    def note(self, text: str) -> None:
+        say(text)
 
     def hear(self, event: object) -> None:
         if isinstance(event, TurnScored):
@@ -77,14 +76,14 @@ class RunProgress(Watcher):
     def _describe(self) -> None:
         self._display.update(self._overall, description=f"all calls{self._cost}{self._resident}")
 
-    def _draw(self, phase: str, recalled: bool) -> None:
+    def _draw(self, phase: str, reused: bool) -> None:
         if phase not in self._tasks:
             self._tasks[phase] = self._display.add_task(phase)
         for task, done, total in (
             (self._tasks[phase], self._done[phase], self._expected[phase]),
             (self._overall, self._done.total(), self._expected.total()),
         ):
-            if recalled:  # they took no time, and must not shorten the ETA
+            if reused:  # they took no time, and must not shorten the ETA
                 self._display.reset(task, completed=done, total=total)
             else:
                 self._display.start_task(task)

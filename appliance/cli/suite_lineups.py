@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from appliance.cli.progress import byte_progress
-from appliance.config.battle_file import FidelityTable, GenerationTable, ModelTable, RunFile, SpeedTable
+from appliance.config.battle_file import FidelityTable, RunFile, SpeedTable
+from appliance.config.model_table import GenerationTable, ModelTable
 from appliance.config.resolution import ResolvedConfig
 from appliance.config.task_file import category_of, read_tasks
 from appliance.core.documents import did_you_mean, read_table, under

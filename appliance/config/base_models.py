@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 
-from appliance.config.battle_file import ModelTable
+from appliance.config.model_table import ModelTable
 from appliance.core.models import Model
 from appliance.gguf.header import read_model_headers
 from appliance.gguf.sameness import Likeness, WeightSample

@@ -1,11 +1,13 @@
 """What the engine needs from whatever answers its calls."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Protocol
+from typing import Protocol
 
 from appliance.core.calls import Call, Reply
 from appliance.core.models import Model
+from appliance.core.observations import Host, LoadFacts, Readings, Serving
+from appliance.core.workload import Workload
 
 
 class WorkerDied(Exception):
@@ -50,8 +52,7 @@ class AskAgain(Exception):
 
 class LoadedModel(Protocol):
     @property
-    def facts(self) -> dict[str, Any]:
-        """How it really runs: `engine`, `device`, `load_s` and whatever else is worth recording."""
+    def facts(self) -> LoadFacts: ...
 
     def suits(self, call: Call) -> bool:
         """Timed and batched calls may want the weights in different places, and then each needs its own load."""
@@ -61,6 +62,11 @@ class LoadedModel(Protocol):
 
 
 class Backend(Protocol):
+    def prepare(self, workloads: Mapping[str, Workload]) -> dict[str, Serving]:
+        """Places the local models for the work that awaits them. Returns how each would run for its user."""
+
+    def describe(self) -> Host: ...
+
     def load(self, model: Model, *, timed: bool) -> AbstractAsyncContextManager[LoadedModel] | None:
         """Holds a local model, for timed or for batched calls, until the context is left.
 
@@ -82,7 +88,7 @@ class Backend(Protocol):
     def most_tokens(self, call: Call) -> tuple[int, int]:
         """The most prompt and output tokens that one attempt can be billed for."""
 
-    def sample(self) -> dict[str | None, dict[str, Any]]:
+    def sample(self) -> dict[str | None, Readings]:
         """One reading of the hardware for each loaded model, or under None while there is none."""
 
     async def aclose(self) -> None: ...

@@ -10,8 +10,8 @@ def cost_usd(price: Price | None, reply: Reply) -> float | None:
     """An unknown price stays unknown. Cached tokens count at the full price, since each model has its own discount."""
     if price is None:
         return None
-    if "billed_usd" in reply.details:
-        return float(reply.details["billed_usd"])
+    if reply.details.billed_usd is not None:
+        return reply.details.billed_usd
     prompt_tokens = reply.prompt_tokens or 0
-    written = prompt_tokens if reply.estimated else reply.details.get("cache_write_tokens", 0)
+    written = prompt_tokens if reply.estimated else reply.details.cache_write_tokens
     return price.of(prompt_tokens, reply.output_tokens or 0) + _CACHE_WRITE_SURCHARGE * price.of(written, 0)

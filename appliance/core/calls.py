@@ -1,17 +1,13 @@
 """What a method asks, and what comes back."""
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping
+from dataclasses import MISSING, dataclass, field, fields, replace
+from functools import cache
 from typing import Any, Literal, Self
 
 from appliance.core.models import Generation, Model
 
 Schema = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Message:
-    role: Literal["system", "user", "assistant"]
-    text: str
 
 
 @dataclass(frozen=True)
@@ -21,15 +17,15 @@ class Image:
 
 
 @dataclass(frozen=True)
-class ImageMessage(Message):
-    """For endpoints only."""
-
-    image: Image
+class Message:
+    role: Literal["system", "user", "assistant"]
+    text: str
+    image: Image | None = None  # for endpoints only
 
 
 @dataclass(frozen=True)
 class Choice:
-    """Write nothing: start the reply with `lead`, and report how likely each option is to come next."""
+    """Generate nothing: prefill the reply with `lead`, and report the probability of each option coming next."""
 
     lead: str
     options: tuple[str, ...]
@@ -37,7 +33,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Scoring:
-    """Write nothing. With a `text`, store the distributions over it; without one, compare with those stored."""
+    """Generate nothing. With a `text`, store the next-token distributions over it. Without, compare with those."""
 
     distribution: str  # its name in the store
     text: str | None = None
@@ -49,7 +45,12 @@ class Prompt:
     generation: Generation
     form: Choice | Scoring | Schema | None = None  # None: free text
     timed: bool = False  # runs alone, after a warm-up, with every prompt token evaluated
-    reusable: bool = False  # another run may take this file's reply instead of loading it
+    # The rest changes no reply, so it is no part of the request that is recorded and compared.
+    reusable: bool = field(default=False, compare=False)  # the store keeps the reply for other runs
+    once: bool = field(default=False, compare=False)  # never retried: whatever comes is the result, an outage too
+    # Hints for the prefix cache: a later call goes on from the reply, or begins its last message with this text.
+    continued: bool = field(default=False, compare=False)
+    shared_prefix: str = field(default="", compare=False)
 
     def with_system(self) -> Self:
         """With the user's system prompt at the start of the one system message, since many templates take no second."""
@@ -58,22 +59,6 @@ class Prompt:
         own = [message.text for message in self.messages if message.role == "system"]
         others = (message for message in self.messages if message.role != "system")
         return replace(self, messages=(Message("system", "\n\n".join([system, *own])), *others))
-
-
-# These are kinds of prompt and not fields, because a new field would change the requests in earlier records.
-class Probe(Prompt):
-    """Asked once, with no retry. Whatever comes of it is the result, an outage too."""
-
-
-class Conversation(Prompt):
-    """A later call goes on from this one, so the local engine keeps what it has evaluated."""
-
-
-@dataclass(frozen=True)
-class Recurring(Prompt):
-    """Later calls begin as this one does, so the local engine keeps that much."""
-
-    stem: int = 0  # characters of the last message
 
 
 def exchange(instructions: str, text: str) -> tuple[Message, ...]:
@@ -92,8 +77,9 @@ class Call:
         return phase_of(self.key)
 
 
-# Calls that the engine makes for itself, and replies that it set aside. They cost money, and count for nothing else.
-CHECK, WARM_UP, RETRY = OWN_PHASES = ("check", "warm-up", "retry")
+# The scheduler's own calls, attempts that were no good, and replies to requests that the method no longer makes.
+# They cost money, and count for nothing else.
+CHECK, WARM_UP, RETRY, REPLACED = OWN_PHASES = ("check", "warm-up", "retry", "replaced")
 
 
 def phase_of(key: str) -> str:
@@ -101,9 +87,41 @@ def phase_of(key: str) -> str:
 
 
 @dataclass(frozen=True)
+class Scored:
+    """The reply to a Scoring. The last two come only from a comparison with the reference."""
+
+    tokens: int
+    nll: float  # the negative log-likelihood of the text, summed over its tokens
+    same_top: int = 0  # positions at which the likeliest token is the reference's
+    divergences: tuple[float, ...] = ()  # KL divergence at each position
+
+
+@dataclass(frozen=True)
+class Details:
+    """The backend's account of a call."""
+
+    # Of an endpoint:
+    served_by: str | None = None  # the model id in its reply
+    digest: str | None = None  # of the model's file, where the server tells it
+    host: str | None = None  # where a router sent the call
+    status: int | None = None  # HTTP, of a call that is made once
+    sent: Mapping[str, object] | None = None  # the request's settings, in the provider's words
+    not_sent: tuple[str, ...] = ()  # samplers that the provider does not take
+    refused: bool = False
+    hidden_reasoning: bool = False
+    cache_write_tokens: int = 0
+    billed_usd: float | None = None  # where the provider states it
+    # Of a local model:
+    option_mass: float | None = None  # the probability that a Choice's options had together, before scaling
+    energy_j: float | None = None  # of a timed call
+    marks: tuple[str, ...] = ()  # what may have spoiled a timing
+    reused: bool = False  # copied from an equal request in the record, so it cost nothing
+
+
+@dataclass(frozen=True)
 class Reply:
     text: str = ""  # the final answer, without reasoning
-    probabilities: tuple[float, ...] | None = None  # of a reading's options; they sum to 1
+    probabilities: tuple[float, ...] | None = None  # of a Choice's options; they sum to 1
     failure: str | None = None  # a final technical failure; at most the token counts then hold a value
     cut_off: bool = False
     reasoning: str = ""
@@ -113,4 +131,17 @@ class Reply:
     latency_s: float | None = None  # under batching, unless the call was timed
     first_token_s: float | None = None
     estimated: bool = False  # the server did not count the tokens, so the counts are upper bounds
-    details: dict[str, Any] = field(default_factory=dict)  # the backend's own account of the call
+    scored: Scored | None = None
+    details: Details = Details()
+
+
+def recorded_fields(value: Any) -> dict[str, object]:
+    """A dataclass as it is stored or hashed. Defaults are left out, so a new field changes no earlier request."""
+    return {name: each for name, default in _defaults(value.__class__) if (each := getattr(value, name)) != default}
+
+
+@cache
+def _defaults(kind: Any) -> list[tuple[str, object]]:
+    # These defaults are choices and not neutral values, and a later release may choose others.
+    always = ("max_tokens", "temperature", "thinking", "thinking_budget") if kind is Generation else ()
+    return [(each.name, MISSING if each.name in always else each.default) for each in fields(kind) if each.compare]

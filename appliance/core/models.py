@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
+from appliance.core.runtime import Runtime
+
 ProviderName = Literal["openai", "anthropic", "deepseek", "gemini", "openrouter", "ollama", "openai-compatible"]
 FileRole = Literal["both", "answeronly", "judgeonly", "councilonly"]
 Role = Literal[FileRole, "reference"]  # a reference for fidelity that neither competes nor judges
@@ -62,13 +64,6 @@ class Generation:
 JUDGING = Generation(max_tokens=512)
 
 
-def recorded_fields(value: object) -> dict[str, Any]:
-    """`vars`, for what is stored or hashed. A neutral setting is left out, so that equal requests stay equal."""
-    if isinstance(value, Generation):
-        return {key: each for key, each in vars(value).items() if key not in _EXTRAS} | value.extras
-    return vars(value)
-
-
 @dataclass(frozen=True)
 class WeightsFile:
     path: str  # relative to the store, unless the file lies outside it
@@ -84,16 +79,10 @@ class Weights:
     files: tuple[WeightsFile, ...]  # empty until the model is pulled
     pinned: bool
     quant: str | None = None
-    context: int | None = None
-    gpu_layers: int | None = None
-    threads: int | None = None
-    gpus: tuple[int, ...] | None = None  # as nvidia-smi numbers them
+    runtime: Runtime = Runtime()
     vocabulary: str | None = None  # a hash of its tokens
     bits_per_weight: float | None = None
-    n_cpu_moe: int | None = None
     false_label: str | None = field(default=None, compare=False)  # says so, where its name lies; `quant` is the truth
-    # HOST:PORT of rpc-servers. A run goes on when one has moved, or is taken out of its file.
-    rpc: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def nominal_bits(self) -> float:
@@ -162,7 +151,11 @@ class Model:
 
     @property
     def context(self) -> int | None:
-        return self.source.context
+        return self.source.runtime.context if isinstance(self.source, Weights) else self.source.context
+
+    @property
+    def variant(self) -> str:
+        return self.source.runtime.variant if isinstance(self.source, Weights) else ""
 
     @property
     def bits_per_weight(self) -> float:
@@ -171,11 +164,11 @@ class Model:
 
     @property
     def identity(self) -> str:
-        """The same under any name: a local model is its bytes, and another its address."""
+        """The same under any name: a local model is its bytes and its variant, and an endpoint its address."""
         if isinstance(self.source, Endpoint):
             parts = [self.source.base_url, self.source.model]
         else:
-            parts = [file.sha256 for file in self.source.files]
+            parts = [*(file.sha256 for file in self.source.files), *filter(None, [self.variant])]
         return parts[0] if len(parts) == 1 else hashlib.sha256(" ".join(parts).encode()).hexdigest()
 
     def is_related_to(self, other: "Model") -> bool:

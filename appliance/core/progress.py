@@ -1,7 +1,12 @@
-"""How the store tells of slow work without knowing about terminals."""
+"""How slow work tells of itself, without knowing about terminals."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:  # `appliance --help` imports this module
+    from appliance.core.calls import Call
+    from appliance.core.models import Model
 
 Advance = Callable[[int], None]
 ByteProgress = Callable[[str, int | None], AbstractContextManager[Advance]]
@@ -10,3 +15,33 @@ ByteProgress = Callable[[str, int | None], AbstractContextManager[Advance]]
 
 def silent(description: str, total_bytes: int | None) -> AbstractContextManager[Advance]:
     return nullcontext(lambda _: None)
+
+
+class Progress:
+    """Hears how a run is going. This one shows nothing and agrees to nothing: override what you need."""
+
+    def note(self, text: str) -> None:
+        """Something that the user should know now."""
+
+    def confirm(self, question: str) -> bool:
+        """Asked before a download that was not requested, and before a key or a file goes to a new host."""
+        return False
+
+    def task(self, description: str, total_bytes: int | None) -> AbstractContextManager[Advance]:
+        """Around downloading, hashing or building a file. It yields a function that takes the bytes just done."""
+        return silent(description, total_bytes)
+
+    def running(self, expected: Mapping[str, int]) -> AbstractContextManager[object]:
+        """Around the calls. `expected` holds their likely number in each phase."""
+        return nullcontext()
+
+    def loading(self, model: "Model") -> None: ...
+
+    def answered(self, call: "Call", *, reused: bool) -> None:
+        """`reused` says that the record or the store had the reply."""
+
+    def spent(self, usd: float | None) -> None:
+        """The whole run's cost so far; None while a price is unknown."""
+
+    def hear(self, event: object) -> None:
+        """What a method tells, such as the live scores of an arena."""

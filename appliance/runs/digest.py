@@ -2,13 +2,16 @@
 
 import hashlib
 import json
+from dataclasses import asdict
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 import numpy as np
 
 from appliance.core.calls import Reply, phase_of
-from appliance.core.models import Model, Weights, recorded_fields
+from appliance.core.models import Model
+from appliance.core.models import Weights
+from appliance.core.calls import recorded_fields
 from appliance.core.settings import Settings
 from appliance.core.suites import Contest, Contestant
 from appliance.core.wording import counted, size_text
@@ -31,7 +34,7 @@ def digest_of(record: Record, settings: Settings, result: Result, result_bytes: 
     outcomes = _outcomes(result)
     return Digest(
         format=2,
-        started_at=record.started_at() or 0.0,
+        started_at=record.observations().started_at,
         kind=result["kind"],
         calls=len(record),
         result_bytes=result_bytes,
@@ -112,10 +115,10 @@ def _timings(record: Record, result: Result, entrants: dict[str, Contestant]) ->
     if rows := [row for row in result["speed"] if row["n"]]:
         timed = [call for call in record.calls() if phase_of(call.key) == speed.PHASE and not call.reply.failure]
         last_loads = {call.model: call.load_id for call in timed}
-        facts: dict[int | None, Row] = {load.id: load.facts for load in record.loads()}
+        facts: dict[int | None, Row] = {load.id: {k: v for k, v in vars(load.facts).items() if v} for load in record.loads()}
         for row in rows:
             name = row["model"]
-            asked = record.request(f"{speed.PHASE}/1/{name}") or {}
+            asked = asdict(record.observations().prompt_of(f"{speed.PHASE}/1/{name}"))
             pool = _speed_pool(result["hardware"], facts.get(last_loads[name], {}), asked)
             # A pool is named for a length, and a shorter reply is over sooner without being faster.
             equal = all(_has_length(c.reply, asked["generation"]["max_tokens"]) for c in timed if c.model == name)

@@ -19,7 +19,7 @@ from appliance.core.settings import Battle, Settings
 from appliance.core.wording import printable, size_text
 from appliance.scheduler.record import Record
 from appliance.scheduler.scheduler import run_method
-from appliance.scheduler.watcher import Watcher
+from appliance.core.progress import Progress
 from appliance.runs.registry import kind_of
 from appliance.gguf.header import read_model_headers
 from appliance.store.locate import Located, pull_command
@@ -91,7 +91,7 @@ def pull_missing(lineup: ResolvedConfig, *, asked: bool, offline: bool) -> None:
     from appliance.store.pull import Puller, DownloadSpec
 
     with Record(None) as unkept:  # a rejected key must not show only after the download
-        run_method(together([]), 0, unkept, MachineBackend(lineup.settings, date.today()), Watcher(), models)
+        run_method(together([]), 0, unkept, MachineBackend(lineup.settings, date.today()), Progress(), models)
     puller = Puller(byte_progress, offline=offline)
     for name in names:
         puller.want(DownloadSpec(name))

@@ -10,7 +10,8 @@ from typing import Any
 
 from appliance import __version__
 from appliance.backends.machine_backend import MachineBackend
-from appliance.backends.telemetry.nvml import GpuReading, Nvml
+from appliance.core.observations import GpuReading
+from appliance.backends.telemetry.nvml import Nvml
 from appliance.config.resolution import ResolvedConfig
 from appliance.cli.output import as_json, say
 from appliance.runs.preflight import check_keys, check_lineup, check_offline, check_placement, pull_missing
@@ -127,7 +128,7 @@ def _reopen_failed(folder: Path, record: Record, begun: RunMetadata[Any], offlin
 def _finish_if_complete(folder: Path, record: Record, begun: RunMetadata[Any]) -> None:
     """Damage that took no call must not need the models, which may be gone by now."""
     replayed = replay(_method(folder, begun)(begun.settings), begun.settings.seed, record)
-    if replayed.done and record.sittings() and record.note("usage") is not None:
+    if replayed.done and record.attempts() and record.note("usage") is not None:
         note_outcome(record, begun.settings, replayed.result)
 
 
@@ -151,10 +152,10 @@ def _play(folder: Path, record: Record, offline: bool, idle: list[GpuReading]) -
         say(f"Resuming {folder}: {counted(len(record), 'call')} already recorded.")
     with _saying_how_to_resume(folder):
         check_unchanged(settings.models, byte_progress)
-        rig, rehearsal = MachineBackend(settings, begun.today), rehearse(method(settings), settings.seed)
+        rig, rehearsal = MachineBackend(settings, begun.today, idle), rehearse(method(settings), settings.seed)
         # The first word stands, so that resuming beside another program changes no advice.
-        record.add_notes(usage=rig.prepare(rehearsal.workloads) | (record.note("usage") or {}))
-        record.add_sitting({"appliance": __version__, **rig.describe(idle)})
+        record.add_notes(usage=rig.prepare(rehearsal.workloads) | (record.serving() or {}))
+        record.add_attempt(rig.describe())
         with RunProgress(rehearsal.calls_by_phase) as progress:
             outcome = run_method(
                 method(settings),

@@ -12,7 +12,7 @@ import click
 
 from appliance.backends.api.providers import PROVIDERS
 from appliance.config.resolution import ResolvedConfig
-from appliance.config.battle_file import KEY_VARIABLE
+from appliance.config.model_table import KEY_VARIABLE
 from appliance.core.documents import under
 from appliance.core.errors import InputError
 from appliance.core.models import Endpoint, Model, is_this_machine
@@ -90,7 +90,7 @@ def _transfers(settings: Settings, lineup: ResolvedConfig | None) -> dict[Transf
 def _machines_of(model: Model) -> Iterator[str]:
     """The other machines that it runs on."""
     source = model.source
-    urls = [source.base_url] if isinstance(source, Endpoint) else [f"rpc://{server}" for server in source.rpc]
+    urls = [source.base_url] if isinstance(source, Endpoint) else [f"rpc://{server}" for server in source.runtime.rpc]
     return (origin_of(url) for url in urls if not is_this_machine(urlsplit(url).hostname or ""))
 
 

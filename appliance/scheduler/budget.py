@@ -9,18 +9,18 @@ from appliance.core.billing import cost_usd
 from appliance.core.calls import Reply
 from appliance.core.errors import InputError, OverBudget
 from appliance.core.models import Endpoint, Model
+from appliance.core.progress import Progress
 from appliance.core.wording import usd_text
 from appliance.scheduler.record import Record
-from appliance.scheduler.watcher import Watcher
 
 _UNANSWERED = "unanswered_usd"
 
 
 class Budget:
-    def __init__(self, limit_usd: float | None, record: Record, models: Sequence[Model], watcher: Watcher) -> None:
+    def __init__(self, limit_usd: float | None, record: Record, models: Sequence[Model], progress: Progress) -> None:
         self._limit = limit_usd
         self._record = record
-        self._watcher = watcher
+        self._progress = progress
         self._prices = {model.name: model.source.price for model in models if isinstance(model.source, Endpoint)}
         self._unpriced = [name for name, price in self._prices.items() if price is None]
         if limit_usd is not None and self._unpriced:
@@ -36,9 +36,9 @@ class Budget:
             self.charge(call.model, call.reply)
 
     def charge(self, model: str, reply: Reply) -> None:
-        if model in self._prices:
+        if model in self._prices and not reply.details.reused:
             self._spent += cost_usd(self._prices[model], reply) or 0
-            self._watcher.spent(None if self._unpriced else self._spent)
+            self._progress.spent(None if self._unpriced else self._spent)
 
     @asynccontextmanager
     async def reserving(self, model: str, most_tokens: tuple[int, int]) -> AsyncIterator[None]:

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from appliance.core.backend import AskAgain, Backend, PassingFault, RateLimited
-from appliance.core.calls import CHECK, RETRY, WARM_UP, Call, Probe, Reply
+from appliance.core.calls import CHECK, RETRY, WARM_UP, Call, Reply
 from appliance.core.errors import OperatorError
 from appliance.core.models import Endpoint, Model
 from appliance.scheduler.budget import Budget
@@ -65,7 +65,7 @@ class Endpoints:
         gate = self._this_machine if endpoint.on_this_machine else self._other_machines[endpoint.host]
         # A call keeps its seat while it backs off, so an endpoint in trouble gets fewer requests.
         async with self._line(call).seats, gate.alone() if call.prompt.timed else gate.shared():
-            if isinstance(call.prompt, Probe):
+            if call.prompt.once:
                 return await self._attempt(call)
             if call.prompt.timed and call.model.name not in self._warm:
                 self._warm.add(call.model.name)

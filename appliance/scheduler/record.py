@@ -1,22 +1,47 @@
 """The record: everything a run observed, and its only state."""
 
+import hashlib
 import json
 import os
 import sqlite3
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
-from appliance.core.calls import RETRY, Call, Reply
+from pydantic import TypeAdapter
+
+from appliance.core.calls import (
+    CHECK,
+    OWN_PHASES,
+    REPLACED,
+    RETRY,
+    WARM_UP,
+    Call,
+    Prompt,
+    Reply,
+    phase_of,
+    recorded_fields,
+)
 from appliance.core.errors import ApplianceError, InputError, OperatorError
-from appliance.core.models import recorded_fields
+from appliance.core.observations import (
+    Host,
+    LoadFacts,
+    Observations,
+    Readings,
+    RecordedCall,
+    RecordedLoad,
+    Sample,
+    Serving,
+)
+from appliance.scheduler.migrations import upgraded_note, upgraded_reply, upgraded_request
 from appliance.scheduler.sqlite_pages import PAGE_BYTES, log_of
 
-RECORD_FORMAT = 1
+RECORD_FORMAT = 2
+T = TypeVar("T")
 SPARE = "spare:"  # begins the name of a note's second copy
 
 _SCHEMA = f"""
@@ -41,39 +66,15 @@ class DamagedRecord(ApplianceError):
         super().__init__(f"{path} is damaged.")
 
 
-@dataclass(frozen=True)
-class RecordedCall:
-    key: str
-    model: str
-    finished_at: float
-    load_id: int | None
-    reply: Reply
-
-
-@dataclass(frozen=True)
-class RecordedLoad:
-    id: int
-    model: str
-    at: float
-    facts: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Sample:
-    at: float
-    model: str | None
-    phase: str | None
-    readings: dict[str, Any]
-
-
 class Record:
     def __init__(self, path: Path | None, *, write: bool = True) -> None:
         """Without a path it lives in memory."""
         self._path = path
         self._write = write
+        self._asked: set[str] = set()  # keys that the method has asked since the record was opened
         try:
             address = ":memory:" if not path else path.absolute().as_uri() if write else reading_address(path)
-            self._database = sqlite3.connect(address, uri=True)
+            self._database = sqlite3.connect(address, uri=True, check_same_thread=False)
             [version] = self._database.execute("PRAGMA user_version").fetchone()
             if version > RECORD_FORMAT:
                 raise InputError(f"{path} has format {version}; this release reads {RECORD_FORMAT}. Upgrade appliance.")
@@ -83,6 +84,8 @@ class Record:
                 )
                 if not version:
                     self._database.executescript(_SCHEMA)
+                elif version < RECORD_FORMAT:  # its rows stay as they are, and are upgraded as they are read
+                    self._database.execute(f"PRAGMA user_version = {RECORD_FORMAT}")
                 self._database.execute(_SPARE_NOTES)
             self._is_empty = not (version or write)  # its writer was stopped before it made the tables
         except sqlite3.Error as error:
@@ -117,19 +120,23 @@ class Record:
         return bool(self.note("finished")) and not self.note("retrying")
 
     def finish(self, outcome: Any) -> None:
+        self._set_aside(REPLACED, sorted(key for key in self._keys - self._asked if phase_of(key) not in OWN_PHASES))
         self.add_notes(outcome=outcome, finished=True, retrying=False, reported=False)
 
     def reopen(self, keys: Sequence[str]) -> None:
-        """These calls will be asked again, and so will any whose request then changes. All stay, under other keys."""
+        """These calls will be asked again. Their replies stay under other keys, since they were paid for."""
         self.add_notes(finished=False, retrying=True)
-        self._set_aside(keys)
+        self._set_aside(RETRY, keys)
+
+    def typed_note(self, name: str, kind: type[T]) -> T | None:
+        return None if (value := self.note(name)) is None else _parsed(kind, value)
 
     def note(self, name: str) -> Any:
         if self._is_empty:
             return None
         row = self._database.execute("SELECT CAST(value AS BLOB) FROM notes WHERE name = ?", (name,)).fetchone()
         try:
-            return json.loads(row[0]) if row else None
+            return upgraded_note(name, json.loads(row[0])) if row else None
         except (ValueError, TypeError) as error:
             raise DamagedRecord(self._path) from error
 
@@ -141,61 +148,80 @@ class Record:
             database.executemany("REPLACE INTO spare_notes VALUES (?, ?)", spares)
 
     def reply_to(self, call: Call) -> Reply | None:
-        """None too where the key was recorded with another request."""
+        """The reply under the call's own key, if it answers the same request."""
         if call.key not in self._keys:
             return None
-        request, reply = self._database.execute(
+        recorded, reply = self._database.execute(
             "SELECT request, reply FROM calls WHERE key = ?", (call.key,)
         ).fetchone()
-        return _reply(reply) if request == _request(call) else None
+        if recorded != (request := _request(call)) and _fingerprint(recorded) != _fingerprint(request):
+            return None
+        self._asked.add(call.key)
+        return _reply(reply)
 
-    def recall(self, call: Call) -> Reply | None:
-        if (reply := self.reply_to(call)) is None and call.key in self._keys:
-            if self.note("retrying"):  # it followed from a failure that is now asked again
-                self._set_aside([call.key])
-                return None
-            raise ApplianceError(
-                f"The request {call.key} is not the one in the record, so its reply would not belong to it. "
-                "Finish this run with the release that began it, or start again with --fresh."
-            )
+    def reuse(self, call: Call) -> Reply | None:
+        """What an earlier attempt got from the same model for the same request, under whichever key."""
+        if (reply := self.reply_to(call)) is not None:
+            return reply
+        earlier = self._earlier_rows
+        if call.key in self._keys:
+            self._set_aside(REPLACED, [call.key])
+        # These two measure the moment at which they are made.
+        if (
+            not earlier
+            or call.prompt.timed
+            or call.prompt.once
+            or not (row := earlier.get(_fingerprint(_request(call))))
+        ):
+            return None
+        text, load_id = self._database.execute("SELECT reply, load_id FROM calls WHERE rowid = ?", (row,)).fetchone()
+        reply = replace(reply := _reply(text), details=replace(reply.details, reused=True))
+        self.add_replies([(call, reply)], load_id)
         return reply
 
-    def request(self, key: str) -> dict[str, Any] | None:
-        row = self._database.execute("SELECT request FROM calls WHERE key = ?", (key,)).fetchone()
-        return json.loads(row[0]) if row else None
+    @cached_property
+    def _earlier_rows(self) -> dict[bytes, int]:
+        """By request. It is read before the first new call, so that the order in which those finish changes nothing."""
+        rows = self._database.execute("SELECT rowid, key, reply, request FROM calls")
+        return {
+            _fingerprint(request): row
+            for row, key, reply, request in rows
+            if phase_of(key) not in (CHECK, WARM_UP, RETRY) and not json.loads(reply).get("failure")
+        }
 
     def add_replies(self, answered: Sequence[tuple[Call, Reply]], load_id: int | None) -> None:
         rows = [(c.key, c.model.name, time.time(), load_id, _json(reply), _request(c)) for c, reply in answered]
         with self._writing() as database:
             database.executemany("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?)", rows)
         self._keys.update(call.key for call, _ in answered)
+        self._asked.update(call.key for call, _ in answered)
 
     def add_own(self, phase: str, call: Call, reply: Reply, load_id: int | None = None) -> None:
         """A call that no method asked for, or an attempt that does not count."""
         [last_row] = self._database.execute("SELECT max(rowid) FROM calls").fetchone()
         self.add_replies([(replace(call, key=f"{phase}/{last_row or 0}/{call.key}"), reply)], load_id)
 
-    def _set_aside(self, keys: Sequence[str]) -> None:
+    def _set_aside(self, phase: str, keys: Sequence[str]) -> None:
         with self._writing() as database:
             database.executemany(
-                f"UPDATE calls SET key = '{RETRY}/row' || rowid || '/' || key WHERE key = ?", [(key,) for key in keys]
+                f"UPDATE calls SET key = '{phase}/row' || rowid || '/' || key WHERE key = ?", [(key,) for key in keys]
             )
         self._keys.difference_update(keys)
 
-    def add_sitting(self, facts: dict[str, Any]) -> None:
+    def add_attempt(self, host: Host) -> None:
         with self._writing() as database:
-            database.execute("INSERT INTO sittings VALUES (NULL, ?, ?)", (time.time(), _json(facts)))
+            database.execute("INSERT INTO sittings VALUES (NULL, ?, ?)", (time.time(), _json(host)))
 
-    def add_load(self, model: str, facts: dict[str, Any]) -> int:
+    def add_load(self, model: str, facts: LoadFacts) -> int:
         with self._writing() as database:
             row = (model, time.time(), _json(facts))
             return database.execute("INSERT INTO loads VALUES (NULL, ?, ?, ?)", row).lastrowid or 0
 
-    def update_load(self, load_id: int, facts: dict[str, Any]) -> None:
+    def update_load(self, load_id: int, facts: LoadFacts) -> None:
         with self._writing() as database:
             database.execute("UPDATE loads SET facts = ? WHERE id = ?", (_json(facts), load_id))
 
-    def add_sample(self, model: str | None, phase: str | None, readings: dict[str, Any]) -> None:
+    def add_sample(self, model: str | None, phase: str | None, readings: Readings) -> None:
         with self._writing() as database:
             database.execute("INSERT INTO samples VALUES (?, ?, ?, ?)", (time.time(), model, phase, _json(readings)))
 
@@ -205,18 +231,30 @@ class Record:
 
     def loads(self) -> list[RecordedLoad]:
         rows = self._database.execute("SELECT * FROM loads ORDER BY id")
-        return [RecordedLoad(load_id, model, at, json.loads(facts)) for load_id, model, at, facts in rows]
+        return [
+            RecordedLoad(load_id, model, at, _parsed(LoadFacts, json.loads(facts)))
+            for load_id, model, at, facts in rows
+        ]
 
-    def sittings(self) -> list[dict[str, Any]]:
-        return [json.loads(facts) for (facts,) in self._database.execute("SELECT facts FROM sittings ORDER BY id")]
-
-    def started_at(self) -> float | None:
-        at: float | None = self._database.execute("SELECT min(started_at) FROM sittings").fetchone()[0]
-        return at
+    def attempts(self) -> list[Host]:
+        rows = self._database.execute("SELECT facts FROM sittings ORDER BY id")
+        return [_parsed(Host, json.loads(facts)) for (facts,) in rows]
 
     def samples(self) -> list[Sample]:
         rows = self._database.execute("SELECT * FROM samples ORDER BY rowid")
-        return [Sample(at, model, phase, json.loads(readings)) for at, model, phase, readings in rows]
+        return [Sample(at, model, phase, _parsed(Readings, json.loads(text))) for at, model, phase, text in rows]
+
+    def serving(self) -> dict[str, Serving] | None:
+        return self.typed_note("usage", dict[str, Serving])
+
+    def observations(self) -> Observations:
+        [started_at] = self._database.execute("SELECT min(started_at) FROM sittings").fetchone()
+        lists = self.calls(), self.loads(), self.attempts(), self.samples()
+        return Observations(*lists, self.serving() or {}, started_at or 0.0, bool(self.note("salvaged")), self._prompt)
+
+    def _prompt(self, key: str) -> Prompt:
+        [request] = self._database.execute("SELECT request FROM calls WHERE key = ?", (key,)).fetchone()
+        return _parsed(Prompt, json.loads(request))
 
     @contextmanager
     def _writing(self) -> Iterator[sqlite3.Connection]:
@@ -242,12 +280,27 @@ def _json(value: Any) -> str:
 
 
 def _request(call: Call) -> str:
-    return _json({"model": call.model.name, "seed": call.seed, **vars(call.prompt)})
+    return _json({"model": call.model.name, "seed": call.seed, **recorded_fields(call.prompt)})
+
+
+def _fingerprint(request: str) -> bytes:
+    """Equal for requests that ask the same. Within a record, a model's name stands for one identity."""
+    asked = upgraded_request(json.loads(request))
+    if not asked["generation"]["temperature"]:
+        del asked["seed"]  # nothing is drawn
+    return hashlib.sha256(json.dumps(asked).encode()).digest()
 
 
 def _reply(text: str) -> Reply:
-    fields = json.loads(text)
-    return Reply(**fields | {"probabilities": fields["probabilities"] and tuple(fields["probabilities"])})
+    return _parsed(Reply, upgraded_reply(json.loads(text)))
+
+
+_adapter = cache(TypeAdapter[Any])
+
+
+def _parsed(kind: type[T], value: object) -> T:
+    parsed: T = _adapter(kind).validate_python(value)  # type: ignore[arg-type]
+    return parsed
 
 
 def looks_whole(path: Path) -> bool:

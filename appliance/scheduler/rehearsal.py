@@ -8,24 +8,25 @@ import json
 import random
 import re
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Self
 
 from appliance.core.asking import Asking, sampled
-from appliance.core.calls import Call, Choice, Reply, Schema, Scoring
+from appliance.core.calls import Call, Choice, Reply, Schema, Scored, Scoring
 from appliance.core.models import Model
+from appliance.core.observations import Host, LoadFacts, Readings, Serving
+from appliance.core.progress import Progress
 from appliance.core.workload import Wave, Workload
 from appliance.scheduler.record import Record
 from appliance.scheduler.scheduler import run_method
-from appliance.scheduler.watcher import Watcher
 
 _CHARACTERS_PER_TOKEN = 4
 _STANDS_FOR = re.compile(r" <(\d+)>")  # a made-up text ends with the number of tokens that it stands for
 
 
-class Rehearsal(Watcher):
-    """A backend that answers everything at once and never fails, and a watcher that counts."""
+class Rehearsal(Progress):
+    """A backend that answers everything at once and never fails, and a progress that counts."""
 
     def __init__(self) -> None:
         self.calls_by_phase: Counter[str] = Counter()
@@ -36,7 +37,7 @@ class Rehearsal(Watcher):
         self.weights: dict[str, int] = {}
         self._occupied = False
         self._timing: bool | None = None  # whether the latest wave of this load was timed
-        self.facts: dict[str, Any] = {}
+        self.facts = LoadFacts()
 
     @property
     def loads(self) -> dict[str, int]:
@@ -47,7 +48,7 @@ class Rehearsal(Watcher):
     def is_sampled(self) -> bool:
         return bool(self.weights)
 
-    def answered(self, call: Call, *, recalled: bool) -> None:
+    def answered(self, call: Call, *, reused: bool) -> None:
         weight, (tokens_in, tokens_out) = self.weights.get(call.key, 1), _tokens_of(call)
         self.calls_by_phase[call.phase] += weight
         self.calls_by_model[call.model.name] += weight
@@ -71,6 +72,12 @@ class Rehearsal(Watcher):
         finally:
             self._occupied = False
 
+    def prepare(self, workloads: Mapping[str, Workload]) -> dict[str, Serving]:
+        return {}
+
+    def describe(self) -> Host:
+        return Host()
+
     def suits(self, call: Call) -> bool:
         return True
 
@@ -92,7 +99,7 @@ class Rehearsal(Watcher):
     def most_tokens(self, call: Call) -> tuple[int, int]:
         return 0, 0
 
-    def sample(self) -> dict[str | None, dict[str, Any]]:
+    def sample(self) -> dict[str | None, Readings]:
         return {}
 
     async def aclose(self) -> None: ...
@@ -114,7 +121,7 @@ def rehearse(method: Asking[Any], seed: int) -> Rehearsal:
 def made_up_reply(call: Call) -> Reply:
     chance, form = random.Random(call.seed), call.prompt.form
     if isinstance(form, Scoring):
-        return Reply(details={"tokens": 1, "surprise": 1.0, "agreed": 1, "divergences": [chance.random()]})
+        return Reply(scored=Scored(1, 1.0, 1, (chance.random(),)))
     if isinstance(form, Choice):
         weights = [chance.random() for _ in form.options]
         return Reply(probabilities=tuple(weight / sum(weights) for weight in weights))

@@ -64,7 +64,7 @@ def salvage(path: Path) -> None:
             unplaced = "load_id NOT IN (SELECT id FROM loads) AND load_id IS NOT NULL"
             # A timing says nothing without the placement that it was taken on.
             timed = database.execute(f"SELECT key, request FROM calls WHERE {unplaced}")
-            untrusted = [key for key, request in timed if json.loads(request)["timed"]]
+            untrusted = [key for key, request in timed if json.loads(request).get("timed")]
             database.execute(f"UPDATE calls SET load_id = NULL WHERE {unplaced}")
         with Record(scratch) as record:
             record.add_notes(**_notes_among(notes))

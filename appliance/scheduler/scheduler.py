@@ -7,15 +7,17 @@ which needs fewer loads than taking the one with the most work: that returns to 
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, aclosing
-from typing import Generic, TypeVar
+from collections.abc import Coroutine, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, aclosing, suppress
+from typing import Any, Generic, TypeVar
 
 from appliance.core.asking import Asking
 from appliance.core.backend import Backend, LoadAgain, LoadedModel, WorkerDied
-from appliance.core.calls import WARM_UP, Call, Probe, Reply
+from appliance.core.calls import WARM_UP, Call, Reply
 from appliance.core.errors import ApplianceError, OperatorError, OverBudget
 from appliance.core.models import Model
+from appliance.core.progress import Progress
 from appliance.core.wording import without_home
 from appliance.scheduler.budget import Budget
 from appliance.scheduler.deaths import Deaths
@@ -24,7 +26,6 @@ from appliance.scheduler.gate import Gate
 from appliance.scheduler.own_calls import warm_up_for
 from appliance.scheduler.record import Record
 from appliance.scheduler.stepper import Stepper
-from appliance.scheduler.watcher import Watcher
 
 T = TypeVar("T")
 
@@ -36,17 +37,39 @@ def run_method(
     seed: int,
     record: Record,
     backend: Backend,
-    watcher: Watcher,
+    progress: Progress,
     models: Sequence[Model] = (),
     max_cost_usd: float | None = None,
     outlasts_outages: bool = False,
 ) -> T:
     """The endpoints among `models` are checked before anything else starts, unless the run outlasts outages."""
-    budget = Budget(max_cost_usd, record, models, watcher)
+    budget = Budget(max_cost_usd, record, models, progress)
     try:
-        return asyncio.run(_Scheduler(method, seed, record, backend, watcher, budget, outlasts_outages).run(models))
+        return _run_in_own_loop(
+            _Scheduler(method, seed, record, backend, progress, budget, outlasts_outages).run(models)
+        )
     except BaseExceptionGroup as group:
         raise group.exceptions[0] from None
+
+
+def _run_in_own_loop(work: Coroutine[Any, Any, T]) -> T:
+    """A notebook's thread runs an event loop already, and cannot start a second one."""
+    if asyncio._get_running_loop() is None:
+        return asyncio.run(work)
+    started: Future[asyncio.Task[Any]] = Future()
+
+    async def cancellable() -> T:
+        started.set_result(task := asyncio.create_task(work))
+        return await task
+
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(asyncio.run, cancellable())
+        try:
+            return running.result()
+        except KeyboardInterrupt:
+            with suppress(RuntimeError):  # the loop has just ended by itself
+                (task := started.result()).get_loop().call_soon_threadsafe(task.cancel)
+            raise
 
 
 class _Scheduler(Generic[T]):
@@ -56,14 +79,14 @@ class _Scheduler(Generic[T]):
         seed: int,
         record: Record,
         backend: Backend,
-        watcher: Watcher,
+        progress: Progress,
         budget: Budget,
         outlasts_outages: bool,
     ) -> None:
         self._record = record
         self._backend = backend
-        self._watcher = watcher
-        self._stepper = Stepper(method, seed, self._recall, watcher.hear)
+        self._progress = progress
+        self._stepper = Stepper(method, seed, self._recorded_reply, progress.hear)
         self._tasks = asyncio.TaskGroup()
         self._changed = asyncio.Event()
         self._this_machine = Gate()
@@ -96,11 +119,11 @@ class _Scheduler(Generic[T]):
         self._changed.clear()
         await self._changed.wait()
 
-    def _recall(self, call: Call) -> Reply | None:
-        if (reply := self._record.recall(call)) is None and (reply := self._backend.kept_reply(call)) is not None:
+    def _recorded_reply(self, call: Call) -> Reply | None:
+        if (reply := self._record.reuse(call)) is None and (reply := self._backend.kept_reply(call)) is not None:
             self._record.add_replies([(call, reply)], None)
         if reply is not None:
-            self._watcher.answered(call, recalled=True)
+            self._progress.answered(call, reused=True)
         return reply
 
     def _advance(self, replies: dict[str, Reply]) -> None:
@@ -124,12 +147,12 @@ class _Scheduler(Generic[T]):
             self._phase = call.phase
             if call.model.name in self._phases:
                 self._phases[call.model.name] = call.phase
-            self._watcher.answered(call, recalled=False)
+            self._progress.answered(call, reused=False)
         self._advance({call.key: reply for call, reply in answered})
 
     async def _request(self, call: Call) -> None:
         try:
-            if self._outlasts_outages and not isinstance(call.prompt, Probe):
+            if self._outlasts_outages and not call.prompt.once:
                 await self._endpoints.check(call.model)
             reply = await self._endpoints.answer(call)
         except OperatorError as outage:
@@ -179,7 +202,7 @@ class _Scheduler(Generic[T]):
     async def _feed(self, model: Model, loading: AbstractAsyncContextManager[LoadedModel]) -> None:
         """One load of one model."""
         name, ready, gate = model.name, self._ready[model.name], self._this_machine
-        self._watcher.loading(model)
+        self._progress.loading(model)
         wave: list[Call] = []
         try:
             async with AsyncExitStack() as residence:
@@ -187,7 +210,8 @@ class _Scheduler(Generic[T]):
                     loaded = await residence.enter_async_context(loading)
                 warm = False
                 load_id = self._record.add_load(name, loaded.facts)
-                self._watcher.loaded(model, loaded.facts)
+                if loaded.facts.setback:
+                    self._progress.note(f"{name} {loaded.facts.setback}.")
                 self._changed.set()  # now that its cards are known, another model may fit beside it
                 while wave := await self._next_wave(ready):
                     if not loaded.suits(wave[0]):
@@ -214,7 +238,7 @@ class _Scheduler(Generic[T]):
         # While no other model wants its place, it stays: an endpoint's reply may bring it more work.
         while not (ready or self._stepper.done or self._next_in_turn()):
             await self._next_change()
-        alone = (c for c in ready.values() if c.prompt.timed or isinstance(c.prompt, Probe) or self._deaths.suspects(c))
+        alone = (c for c in ready.values() if c.prompt.timed or c.prompt.once or self._deaths.suspects(c))
         return [call] if (call := next(alone, None)) else list(ready.values())
 
     async def _run_wave(self, loaded: LoadedModel, wave: list[Call], load_id: int) -> None:

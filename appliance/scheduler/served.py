@@ -13,12 +13,12 @@ class ServedModels:
 
     def add(self, model: Model, check: Reply) -> None:
         """Two entries with one `model` are meant to be the same, as when settings are compared."""
-        endpoint, served = model.source, check.details.get("served_by")
+        endpoint, served = model.source, check.details.served_by
         if not isinstance(endpoint, Endpoint) or not served:
             return
         url = urlsplit(endpoint.base_url)
         server = "" if endpoint.on_this_machine else endpoint.host, url.port, url.path.removesuffix("/v1")
-        what = check.details.get("digest") or served
+        what = check.details.digest or served
         other, other_id = self._first.setdefault((*server, what), (model.name, endpoint.model))
         if other_id != endpoint.model:
             raise InputError(

@@ -6,9 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from zipfile import is_zipfile
 
-from appliance.core.calls import Call, Reply, Scoring
+from appliance.core.calls import Call, Reply, Scored, Scoring, recorded_fields
 from appliance.core.files import write_atomically
-from appliance.core.models import Weights, recorded_fields
 from appliance.store.home import home
 
 
@@ -21,7 +20,8 @@ def keep_reply(call: Call, reply: Reply, computed_by: str) -> None:
     if call.prompt.reusable and not reply.failure:
         _reply_path(call).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(
-            _reply_path(call), json.dumps({"text": reply.text, "details": reply.details | {"computed_by": computed_by}})
+            _reply_path(call),
+            json.dumps({"text": reply.text, "scored": reply.scored, "computed_by": computed_by}, default=vars),
         )
 
 
@@ -30,12 +30,11 @@ def kept_reply(call: Call, computed_by: str) -> Reply | None:
     if call.prompt.reusable and (not isinstance(form, Scoring) or is_zipfile(distribution_path(form.distribution))):
         with suppress(OSError, ValueError):
             kept = json.loads(_reply_path(call).read_text())
-            if kept["details"].pop("computed_by", None) == computed_by:
-                return Reply(**kept)
+            if kept["computed_by"] == computed_by:
+                return Reply(kept["text"], scored=kept["scored"] and Scored(**kept["scored"]))
     return None
 
 
 def _reply_path(call: Call) -> Path:
-    assert isinstance(call.model.source, Weights)
-    request = json.dumps([[file.sha256 for file in call.model.source.files], call.prompt], default=recorded_fields)
+    request = json.dumps([call.model.identity, call.prompt], default=recorded_fields)
     return home() / "references" / f"{hashlib.sha256(request.encode()).hexdigest()}.json"

@@ -52,7 +52,7 @@ def test_when_a_server_dies_in_mid_run_the_model_goes_on_with_the_other(tiny_fie
     assert code == 0 and f"lost the rpc-server {first.address}, and went on with: RPC0[{second.address}]" in said
     assert before.items() < recorded("run").items()
     assert not any("crashed" in (reply.failure or "") for reply in replies_of("run").values())
-    assert [loads_of("run")[end].facts["placement"] for end in (0, -1)] == [
+    assert [loads_of("run")[end].facts.placement for end in (0, -1)] == [
         f"RPC0[{server.address}]" for server in (first, second)
     ]
 

@@ -45,12 +45,12 @@ def replies_of(folder):
 def assert_placed_as_planned(plan, folder, free_mib):
     for model in plan["models"]:
         loads = [load.facts for load in loads_of(folder) if load.model == model["name"]]
-        assert {facts["placement"] for facts in loads} == {model["placement"], model["timed_placement"]} - {None}
+        assert {facts.placement for facts in loads} == {model["placement"], model["timed_placement"]} - {None}
         for facts in loads:
-            assert facts["gpu_layers"] == sum(facts["split"]) and not facts["setback"] and not facts["step_downs"]
-            for wave in facts["waves"]:
-                assert wave["flash_attention"]
-                assert all(size <= (free_mib - RESERVE_MIB) * 2**20 for size in wave["card_bytes"])
+            assert facts.gpu_layers == sum(facts.split) and not facts.setback and not facts.step_downs
+            for wave in facts.waves:
+                assert wave.flash_attention
+                assert all(size <= (free_mib - RESERVE_MIB) * 2**20 for size in wave.card_bytes)
 
 
 def readings_of(folder):
@@ -125,7 +125,7 @@ def test_a_model_is_timed_as_its_user_would_run_it_and_gets_another_load_for_its
     assert_placed_as_planned(plan, "run", 1200)
     timed, batched, *_ = loads = [load.facts for load in loads_of("run") if load.model == "long"]
     assert (timed["device"], batched["device"]) == ("gpu", "gpu+cpu")
-    assert {(wave["slots"], wave["cells"]) for wave in timed["waves"]} == {(1, 8192)}
+    assert {(wave.slots, wave.cells) for wave in timed["waves"]} == {(1, 8192)}
     assert [model["loads"] for model in plan["models"] if model["name"] == "long"] == [len(loads)]
     assert [model["device"] for model in result["models"] if model["name"] == "long"] == ["gpu"]
     assert not any("placement of" in warning for warning in result["warnings"])
@@ -134,7 +134,7 @@ def test_a_model_is_timed_as_its_user_would_run_it_and_gets_another_load_for_its
 def test_running_out_of_memory_in_mid_step_names_the_reason_steps_down_and_goes_on(mixtures, simulate):
     simulate(1120, pool_mib=1050)
     finished = appliance("speed", write_battle(mixtures[:1]), "--out", "run")
-    result, steps = appliance_json("report", "run"), [load.facts["n_cpu_moe"] for load in loads_of("run")]
+    result, steps = appliance_json("report", "run"), [load.facts.n_cpu_moe for load in loads_of("run")]
     assert len(steps) > 1 and steps == sorted(steps) and steps[0] < steps[-1]
     said = "small ran out of memory (CUDA error: out of memory), and went on with: GPU 0, n_cpu_moe"
     assert said in finished.stderr and said in " ".join(result["warnings"])
@@ -206,7 +206,7 @@ def test_a_card_that_fills_up_in_mid_run_loses_no_call_and_the_run_goes_on(tiny_
     assert code == 0 and "went on with: CPU" in said and before.items() < recorded("run").items()
     assert "times slower than GPU 0, because other programs hold 8.28 GB of VRAM. Stop them" in said
     assert not any("crashed" in (reply.failure or "") for reply in replies_of("run").values())
-    assert [loads_of("run")[end].facts["device"] for end in (0, -1)] == ["gpu", "cpu"]
+    assert [loads_of("run")[end].facts.device for end in (0, -1)] == ["gpu", "cpu"]
 
 
 def test_timed_calls_wait_for_a_card_that_another_program_has_filled(tiny_field, simulate):

@@ -11,13 +11,13 @@ import pytest
 from appliance.backends.llama.sampling import Sampler
 from appliance.core.calls import Message, Prompt, Reply, exchange
 from appliance.core.models import Generation
+from appliance.core.progress import Progress
 from appliance.core.settings import Settings, SpeedSettings
 from appliance.evals.common.measurements import Measurements
 from appliance.evals.speed.method import time_models
 from appliance.evals.speed.result import by_pace, speed_rows
 from appliance.scheduler.record import Record
 from appliance.scheduler.scheduler import run_method
-from appliance.scheduler.watcher import Watcher
 from tests.backends.llama.test_local_engine import load, run
 from tests.support.chat import completion, stream
 from tests.support.cli import appliance_json, write_battle
@@ -75,7 +75,7 @@ def timed_reply(tokens, pace):
 
 def speeds(models, script):
     settings, record = Settings(models=tuple(models), speed=SpeedSettings(runs=10)), Record(None)
-    run_method(time_models(settings), 1, record, Scripted(script), Watcher())
+    run_method(time_models(settings), 1, record, Scripted(script), Progress())
     return speed_rows(Measurements(record), settings)[0]
 
 

@@ -1,11 +1,10 @@
 import asyncio
 from collections import Counter
-from dataclasses import replace
 
 import pytest
 
 from appliance.core.backend import WorkerDied
-from appliance.core.errors import ApplianceError, OperatorError
+from appliance.core.errors import OperatorError
 from appliance.core.settings import FidelitySettings, SpeedSettings
 from appliance.evals.battle.play import play_battle
 from appliance.scheduler.record import Record
@@ -37,13 +36,6 @@ def test_a_broken_speed_cycle_goes_on_from_a_new_warm_up():
     result = play(battle, after, record)
     assert [call.phase for call in after.asked if call.model.name == "m1"][:3] == ["warm-up", "speed", "speed"]
     assert [row["n"] for row in result["speed"]] == [9, 9, 9]
-
-
-def test_resume_refuses_a_key_whose_request_has_changed():
-    battle, record = battle_of(field(3), questions=1), Record(None)
-    play(battle, record=record)
-    with pytest.raises(ApplianceError, match="not the one in the record"):
-        play(replace(battle, topic="Other"), record=record)
 
 
 @pytest.mark.parametrize("method", ["1.0", "2.0"])

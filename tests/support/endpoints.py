@@ -6,10 +6,10 @@ from appliance.backends.machine_backend import MachineBackend
 from appliance.cli.lineups import battle_lineup
 from appliance.core.asking import ask
 from appliance.core.calls import Message, Prompt
+from appliance.core.progress import Progress
 from appliance.runs.runner import resume_run, start_run
 from appliance.scheduler.record import Record
 from appliance.scheduler.scheduler import run_method
-from appliance.scheduler.watcher import Watcher
 from tests.support.chat import delta, stream
 from tests.support.cli import write_battle
 
@@ -33,7 +33,7 @@ def answer_of(table, *turns, max_tokens=16):
     messages = tuple(Message(("user", "assistant")[n % 2], text) for n, text in enumerate(turns or ["Why?"]))
     with Record(None) as record:
         asking = ask("answer/1", model, Prompt(messages, model.generation))
-        return run_method(asking, 0, record, MachineBackend(settings, date.today()), Watcher(), [model])
+        return run_method(asking, 0, record, MachineBackend(settings, date.today()), Progress(), [model])
 
 
 def trio(server, **keys):

@@ -3,7 +3,6 @@
 import asyncio
 import os
 from dataclasses import replace
-from typing import Any
 
 import httpx2
 
@@ -17,7 +16,7 @@ from appliance.backends.api.transport import Exchange, Rejected, TooLarge
 from appliance.backends.api.truncation import USUAL_LEAST_CONTEXT, may_be_cut, padded
 from appliance.backends.api.wire import WIRES, Collected
 from appliance.core.backend import AskAgain, PassingFault, RateLimited
-from appliance.core.calls import CHECK, Call, ImageMessage, Probe, Reply
+from appliance.core.calls import CHECK, Call, Details, Reply
 from appliance.core.errors import InputError, OperatorError
 from appliance.core.models import Endpoint, Generation
 
@@ -27,7 +26,6 @@ _SHORTEST_SECRET = 8  # placeholders such as "none" are no secret, and occur in 
 _EMPTY = Fault("passing", "the reply is empty", strikes=2)
 _IMAGE_TOKENS = 50_000  # a generous guess at the most that a provider counts for one
 _LONGEST_PROBE_S = 120.0  # long enough for a server to load its model
-_BILLING_DETAILS = ("cache_write_tokens", "billed_usd")
 
 
 def key_of(name: str, endpoint: Endpoint) -> str | None:
@@ -75,14 +73,14 @@ class EndpointClient:
             raise AskAgain(reply)
         if not fault and call.phase == CHECK:
             self._refuse_lost_samplers(call.prompt.generation, wording)
-            served_by = self._without_key(self._only_file or reply.details["served_by"])
-            reply = replace(reply, details=reply.details | {"served_by": served_by, "digest": self._digest})
+            served_by = self._without_key(self._only_file or reply.details.served_by or "")
+            reply = replace(reply, details=replace(reply.details, served_by=served_by, digest=self._digest))
         fault = fault or await self._truncation(call, reply)
         if not fault and _is_empty(call, wording, exchange.collected, answer):
             fault = _EMPTY
-        if isinstance(call.prompt, Probe):
+        if call.prompt.once:
             reply = self._failed(fault, reply) if fault else reply
-            return replace(reply, latency_s=exchange.elapsed_s, details=reply.details | {"status": exchange.status})
+            return replace(reply, latency_s=exchange.elapsed_s, details=replace(reply.details, status=exchange.status))
         return self._after_fault(fault, reply) if fault else reply
 
     async def aclose(self) -> None:
@@ -112,7 +110,7 @@ class EndpointClient:
         body = {"model": endpoint.model, "stream": True}
         body |= wire.body(call.prompt.messages, wording.fields | self._steering())
         exchange = Exchange(wire, _BASE_BYTES + _BYTES_PER_TOKEN * wording.limit)
-        timeout_s = min(endpoint.timeout_s, _LONGEST_PROBE_S) if isinstance(call.prompt, Probe) else endpoint.timeout_s
+        timeout_s = min(endpoint.timeout_s, _LONGEST_PROBE_S) if call.prompt.once else endpoint.timeout_s
         try:
             # For the whole call: a read timeout would be kept alive by blank lines.
             async with asyncio.timeout(timeout_s):
@@ -185,18 +183,16 @@ class EndpointClient:
         if not (exchange.accepted or exchange.timed_out):
             return Reply()
         collected, routed = exchange.collected, self._dialect.provider.picks_a_host
-        details: dict[str, Any] = {
-            "served_by": self._without_key(collected.served_by)[:200],
-            "sent": wording.shown | self._steering(),
-        }
-        if_any = {
-            "not_sent": wording.not_sent,
-            "refused": collected.ending == "refused",
-            "hidden_reasoning": collected.has_reasoning and not "".join(collected.reasoning).strip(),
-            "cache_write_tokens": collected.cache_write_tokens,
-            "host": routed and self._without_key(collected.host)[:200],
-            "billed_usd": routed and collected.billed_usd,
-        }
+        details = Details(
+            served_by=self._without_key(collected.served_by)[:200],
+            host=self._without_key(collected.host)[:200] or None if routed else None,
+            sent=wording.shown | self._steering(),
+            not_sent=tuple(wording.not_sent),
+            refused=collected.ending == "refused",
+            hidden_reasoning=collected.has_reasoning and not "".join(collected.reasoning).strip(),
+            cache_write_tokens=collected.cache_write_tokens or 0,
+            billed_usd=collected.billed_usd or None if routed else None,
+        )
         return Reply(
             text=self._without_key(answer.text),
             reasoning=self._without_key(answer.reasoning),
@@ -207,7 +203,7 @@ class EndpointClient:
             cached_tokens=collected.cached_tokens,
             latency_s=exchange.elapsed_s,
             first_token_s=exchange.first_token_s,
-            details=details | {key: value for key, value in if_any.items() if value},
+            details=details,
         )
 
     def _failed(self, fault: Fault, arrived: Reply) -> Reply:
@@ -222,7 +218,9 @@ class EndpointClient:
             prompt_tokens=arrived.prompt_tokens,
             output_tokens=arrived.output_tokens,
             estimated=arrived.estimated,
-            details={key: arrived.details[key] for key in _BILLING_DETAILS if key in arrived.details},
+            details=Details(
+                cache_write_tokens=arrived.details.cache_write_tokens, billed_usd=arrived.details.billed_usd
+            ),
         )
 
     def _after_fault(self, fault: Fault, arrived: Reply) -> Reply:
@@ -254,7 +252,7 @@ def _most_prompt_tokens(call: Call) -> int:
     """No token is shorter than a byte."""
     prompt_bytes = sum(len(message.text.encode(errors="replace")) for message in call.prompt.messages)
     template = _TEMPLATE_TOKENS if call.prompt.form else _TEMPLATE_TOKENS // 6
-    images = sum(isinstance(message, ImageMessage) for message in call.prompt.messages)
+    images = sum(bool(message.image) for message in call.prompt.messages)
     return prompt_bytes + template + images * _IMAGE_TOKENS
 
 

@@ -20,7 +20,7 @@ from appliance.backends.api.providers import (
     Ladder,
     Provider,
 )
-from appliance.core.calls import CHECK, Call, Probe
+from appliance.core.calls import CHECK, Call
 from appliance.core.models import SAMPLERS, Generation
 
 # Error messages do not always use the field's own name.
@@ -165,7 +165,7 @@ class Dialect:
 
 def is_trial(call: Call) -> bool:
     """A tiny call, in which nothing but the settings can be at fault."""
-    return call.phase == CHECK or isinstance(call.prompt, Probe)
+    return call.phase == CHECK or call.prompt.once
 
 
 def _named_at(choice: _Choice, complaint: str) -> int | None:

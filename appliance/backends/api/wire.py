@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from appliance.core.calls import ImageMessage, Message
+from appliance.core.calls import Message
 from appliance.core.images import encoded
 
 Json = dict[str, Any]
@@ -83,7 +83,7 @@ def _count(usage: Json, name: str) -> int:
 
 def _listed(messages: Sequence[Message], image_part: Callable[[str, str], Json]) -> Json:
     def content(message: Message) -> str | list[Json]:
-        if not isinstance(message, ImageMessage):
+        if not message.image:
             return message.text
         return [image_part(*encoded(message.image)), {"type": "text", "text": message.text}]
 
@@ -155,7 +155,7 @@ def _read_messages(collected: Collected, event: Json) -> None:
 def _ollama_body(messages: Sequence[Message], settings: Json) -> Json:
     listed = [
         {"role": message.role, "content": message.text}
-        | ({"images": [encoded(message.image)[1]]} if isinstance(message, ImageMessage) else {})
+        | ({"images": [encoded(message.image)[1]]} if message.image else {})
         for message in messages
     ]
     return {

@@ -6,13 +6,13 @@ misses up to 7% of the KL divergence, so 256 tokens drawn from the bucket estima
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from appliance.backends.llama.native import Context, Logits
 from appliance.backends.llama.sampling import BrokenLogits
+from appliance.core.calls import Scored
 from appliance.core.files import replacing
 from appliance.stats.bradley_terry import Matrix
 
@@ -21,7 +21,7 @@ _STEPS_PER_NAT = 2048  # log-probabilities are kept in 16 bits, down to -32
 _FLOOR = -(2**16 - 1) / _STEPS_PER_NAT
 
 
-def store_reference(context: Context, tokens: list[int], first: int, path: Path) -> dict[str, Any]:
+def store_reference(context: Context, tokens: list[int], first: int, path: Path) -> Scored:
     """Scores the tokens from `first` on."""
     kept, surprises, total_surprise = [], [], 0.0
     for logits, target in _predictions(context, tokens, first):
@@ -37,7 +37,7 @@ def store_reference(context: Context, tokens: list[int], first: int, path: Path)
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as scratch, scratch.open("wb") as file:
         np.savez(file, tokens=tokens, kept=kept, surprises=surprises)
-    return {"tokens": len(kept), "surprise": total_surprise}
+    return Scored(len(kept), total_surprise)
 
 
 def stored_tokens(path: Path) -> list[int]:
@@ -45,7 +45,7 @@ def stored_tokens(path: Path) -> list[int]:
         return list(stored["tokens"].tolist())
 
 
-def compare_with_reference(context: Context, path: Path) -> dict[str, Any]:
+def compare_with_reference(context: Context, path: Path) -> Scored:
     with np.load(path) as stored:
         tokens, kept, surprises = stored["tokens"].tolist(), stored["kept"], stored["surprises"]
     divergences, agreed, total_surprise = [], 0, 0.0
@@ -55,7 +55,7 @@ def compare_with_reference(context: Context, path: Path) -> dict[str, Any]:
         divergences.append(round(_divergence(surprises[row] / -_STEPS_PER_NAT, chances), 6))
         agreed += int(logits.argmax() == kept[row, 0])
         total_surprise += surprise
-    return {"tokens": len(divergences), "surprise": total_surprise, "agreed": agreed, "divergences": divergences}
+    return Scored(len(divergences), total_surprise, agreed, tuple(divergences))
 
 
 def _predictions(context: Context, tokens: list[int], first: int) -> Iterator[tuple[Logits, int]]:

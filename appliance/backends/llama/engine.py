@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from dataclasses import replace
 
 from appliance.backends.llama.batching import Batcher
 from appliance.backends.llama.breakdown import usage_of
@@ -18,32 +18,31 @@ from appliance.backends.llama.turn import TooLong, Turn, speaker_of
 from appliance.backends.telemetry.host import physical_cores
 from appliance.core.calls import Call, Reply, Scoring
 from appliance.core.errors import OperatorError
+from appliance.core.observations import LoadFacts, WaveFacts
 from appliance.gguf.shape import Room
 
 
 class Engine:
     def __init__(self, load: Load) -> None:
         started_at = time.perf_counter()
-        self._threads = load.threads or physical_cores()
+        self._threads = load.runtime.threads or physical_cores()
         self._context: Context | None = None
         self._most = load.room
         self._timed_context = load.timed_context
         self._model = _load(load)
-        self._speaker = speaker_of(self._model, load.name, load.today, load.context)
+        self._speaker = speaker_of(self._model, load.name, load.today, load.runtime.context)
         self._recall = Recall(can_rewind=self._model.can_rewind)
-        self.facts: dict[str, Any] = {
-            "engine": engine_build(),
-            "device": load.offload.device,
-            "gpus": [card.name for card in load.offload.cards],
-            "gpu_layers": self._model.gpu_layers,
-            "layers": self._model.layers,
-            "threads": self._threads,
-            "context": self._speaker.context,
-            "can_reason": self._speaker.style is not None,
-            "load_s": time.perf_counter() - started_at,
-            "step_downs": [],
-            "waves": [],
-        }
+        self.facts = LoadFacts(
+            engine=engine_build(),
+            device=load.offload.device,
+            gpus=[card.name for card in load.offload.cards],
+            gpu_layers=self._model.gpu_layers,
+            layers=self._model.layers,
+            threads=self._threads,
+            context=self._speaker.context,
+            can_reason=self._speaker.style is not None,
+            load_s=time.perf_counter() - started_at,
+        )
 
     def run(self, calls: Sequence[Call], on_begin: Callable[[str], None]) -> Iterator[dict[str, Reply]]:
         if scorings := [call for call in calls if isinstance(call.prompt.form, Scoring)]:
@@ -61,18 +60,17 @@ class Engine:
             started_at, context = time.perf_counter(), self._context_for(turns, calls[0].prompt.timed)
             batcher = Batcher(context, turns, self._recall, on_begin)
             yield from batcher.run()
-            self.facts["waves"].append(
-                {
-                    "calls": len(turns),
-                    "slots": context.room.slots,
-                    "cells": context.room.cells,
-                    "flash_attention": context.flash_attention,
-                    "card_bytes": list(usage_of(self._model, context).card_bytes.values()),
-                    "batch_tokens": context.batch_tokens,
-                    "evaluated_tokens": batcher.evaluated_tokens,
-                    "seconds": time.perf_counter() - started_at,
-                }
+            wave = WaveFacts(
+                calls=len(turns),
+                slots=context.room.slots,
+                cells=context.room.cells,
+                flash_attention=context.flash_attention,
+                card_bytes=list(usage_of(self._model, context).card_bytes.values()),
+                batch_tokens=context.batch_tokens,
+                evaluated_tokens=batcher.evaluated_tokens,
+                seconds=time.perf_counter() - started_at,
             )
+            self.facts = replace(self.facts, waves=(*self.facts.waves, wave))
 
     def _close_context(self) -> None:
         if self._context:
@@ -94,7 +92,8 @@ class Engine:
                 if timed or room == least or CONNECTION_LOST.search(str(error)):
                     raise
                 self._most = room = smaller(room, least)
-                self.facts["step_downs"].append(f"to {room.slots} slots and {room.cells:,} cells")
+                step = f"to {room.slots} slots and {room.cells:,} cells"
+                self.facts = replace(self.facts, step_downs=(*self.facts.step_downs, step))
         return self._context
 
 

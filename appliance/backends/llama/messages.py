@@ -6,11 +6,12 @@ import struct
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Any
 
 from appliance.backends.llama.offload import Offload
 from appliance.backends.llama.placement import MOST_SLOTS
 from appliance.core.calls import Reply
+from appliance.core.observations import LoadFacts
+from appliance.core.runtime import Runtime
 from appliance.gguf.shape import Room
 from appliance.gguf.skeleton import Skeleton
 
@@ -32,11 +33,10 @@ class Load:
     name: str
     path: Path
     today: date  # fixed per run, for templates that state the date
-    offload: Offload = Offload()  # noqa: RUF009
-    room: Room = Room(MOST_SLOTS, 2**16)  # the most that a wave may take  # noqa: RUF009
+    offload: Offload = Offload()
+    room: Room = Room(MOST_SLOTS, 2**16)  # the most that a wave may take
     timed_context: int = 0  # what timed calls get, however short they are
-    context: int | None = None
-    threads: int | None = None
+    runtime: Runtime = Runtime()
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Build:
 class Idle:
     """The model is loaded, or a wave is done."""
 
-    facts: dict[str, Any]
+    facts: LoadFacts
 
 
 @dataclass(frozen=True)

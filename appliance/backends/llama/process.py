@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import IO, Any
+from typing import IO
 
 from appliance.backends.llama.messages import (
     CONNECTION_LOST,
@@ -28,6 +28,7 @@ from appliance.backends.llama.messages import (
 from appliance.core.backend import WorkerDied
 from appliance.core.calls import Call, Reply
 from appliance.core.errors import OperatorError
+from appliance.core.observations import LoadFacts
 
 WORKER_COMMAND = (sys.executable, "-P", "-m", "appliance.backends.llama.worker")
 _LAST_LINES = 6  # a backend logs its reason, then where it was, and then aborts
@@ -64,7 +65,7 @@ def cause_of_death(status: int, log: IO[bytes]) -> str:
 class Worker:
     def __init__(self, process: asyncio.subprocess.Process, log: IO[bytes]) -> None:
         self.pid = process.pid
-        self.facts: dict[str, Any] = {}
+        self.facts = LoadFacts()
         self._process = process
         self._log = log
 

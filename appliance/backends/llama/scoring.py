@@ -62,8 +62,8 @@ class Scorer:
         context = self._context_for(len(tokens))
         try:
             if form.text is None:
-                return Reply(details=compare_with_reference(context, path))
-            return Reply(details=store_reference(context, tokens, first, path))
+                return Reply(scored=compare_with_reference(context, path))
+            return Reply(scored=store_reference(context, tokens, first, path))
         except BrokenLogits:
             return Reply(failure="the model computes NaN or infinity")
 

@@ -17,7 +17,7 @@ from appliance.backends.llama.native import Logits, NativeModel
 from appliance.backends.llama.reply_format import ReplyFormat, learn_reply_format
 from appliance.backends.llama.sampling import BrokenLogits, Grammar, Sampler
 from appliance.backends.llama.vocabulary import Vocabulary
-from appliance.core.calls import Call, Choice, Conversation, Message, Prompt, Recurring, Reply
+from appliance.core.calls import Call, Choice, Details, Message, Prompt, Reply
 from appliance.core.errors import OperatorError
 from appliance.core.reasoning import ReasoningStyle
 
@@ -102,7 +102,7 @@ class Turn:
         markers = self._vocabulary.encode_continuation(self._style.opener + self._style.closing)
         self._marker_tokens = max(_MARKER_TOKENS, len(markers) + len(self._lead) + max(map(len, [[], *self._options])))
         self._fit_into(speaker.context)
-        self.is_conversation = isinstance(call.prompt, Conversation)
+        self.is_conversation = call.prompt.continued
         sequel = _sequel(call.prompt)
         self.next_prompt = self._vocabulary.encode_prompt(speaker.render(sequel, thinking=thinking)) if sequel else None
 
@@ -238,7 +238,7 @@ class Turn:
             [(token, open_options)] = shared
             reached, depth = reached * float(chances[token]), depth + 1
             logits = yield [token]
-        details = {"option_mass": (total := sum(weights))}
+        details = Details(option_mass=(total := sum(weights)))
         if total < LEAST_OPTION_MASS:
             failure = f"it gave no verdict: its options together have a probability under {LEAST_OPTION_MASS:g}"
             return Reply(failure=failure, details=details)
@@ -247,11 +247,11 @@ class Turn:
 
 def _sequel(prompt: Prompt) -> list[Message] | None:
     """A made-up later call, which shows how many of this one's tokens will come again."""
-    if isinstance(prompt, Conversation):
+    if prompt.continued:
         return [*prompt.messages, Message("assistant", "Yes."), Message("user", "Why?")]
-    if isinstance(prompt, Recurring):
+    if prompt.shared_prefix:
         *earlier, last = prompt.messages
-        return [*earlier, Message(last.role, f"{last.text[: prompt.stem]}Why?")]
+        return [*earlier, Message(last.role, f"{prompt.shared_prefix}Why?")]
     return None
 
 

@@ -5,21 +5,23 @@ import platform
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import psutil
 
+from appliance import __version__
+from appliance.core.observations import Host, Readings
 
-def describe_host() -> dict[str, Any]:
-    """Nothing that names the machine or its user: results get shared."""
+
+def describe_host() -> Host:
     named = re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    return {
-        "cpu": named[1] if named else platform.machine(),
-        "cores": psutil.cpu_count(logical=False),
-        "ram_bytes": total_ram_bytes(),
-        "system": f"{platform.system()} {platform.machine()}",
-        "python": platform.python_version(),
-    }
+    return Host(
+        appliance=__version__,
+        cpu=named[1] if named else platform.machine(),
+        cores=psutil.cpu_count(logical=False),
+        ram_bytes=total_ram_bytes(),
+        system=f"{platform.system()} {platform.machine()}",
+        python=platform.python_version(),
+    )
 
 
 def physical_cores() -> int:
@@ -35,9 +37,9 @@ def available_ram_bytes() -> int:
     return psutil.virtual_memory().available
 
 
-def sample_host() -> dict[str, float]:
+def sample_host() -> Readings:
     memory = psutil.virtual_memory()
-    return {"cpu_percent": psutil.cpu_percent(), "ram_used_bytes": memory.total - memory.available}
+    return Readings(psutil.cpu_percent(), memory.total - memory.available)
 
 
 def resident_bytes(pid: int) -> int | None:

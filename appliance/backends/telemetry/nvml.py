@@ -2,37 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import pynvml
 
+from appliance.core.observations import GpuReading
+
 _THROTTLE_REASONS = {0x4: "power cap", 0x8: "slowdown", 0x20: "heat", 0x40: "heat", 0x80: "power brake"}
 _BUSY_PERCENT = 5
-
-
-@dataclass(frozen=True)
-class GpuReading:
-    index: int
-    uuid: str
-    pci_id: str | None  # as llama.cpp writes it
-    name: str | None
-    total_bytes: int | None
-    used_bytes: int | None
-    free_bytes: int | None
-    utilization_percent: float | None
-    power_w: float | None
-    energy_j: float | None  # a counter since the driver was loaded
-    temperature_c: float | None
-    sm_clock_mhz: float | None
-    memory_clock_mhz: float | None
-    throttle_reasons: list[str] | None
-    busy_processes: int | None  # counted, because a container's process ids are not NVML's
-
-    @property
-    def is_throttled(self) -> bool:
-        """A card at work sits at its power cap by design."""
-        return bool(set(self.throttle_reasons or []) - {"power cap"})
 
 
 def _read(*ways: Callable[[], Any]) -> Any:

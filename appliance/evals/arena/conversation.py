@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from appliance.core.asking import Later, ask, together
-from appliance.core.calls import Conversation, Message
+from appliance.core.calls import Message, Prompt
 from appliance.core.models import Model
 from appliance.core.suites import Contestant, Scenario
 from appliance.evals.arena.rounds import Said
@@ -46,5 +46,5 @@ async def take_turn(key: str, scenario: Scenario, contestant: Contestant, earlie
 
 async def _reply(key: str, model: Model, history: list[Message], asked: str) -> Said:
     key = f"{key}/{model.name}"
-    reply = await ask(key, model, Conversation((*history, Message("user", asked)), model.generation))
+    reply = await ask(key, model, Prompt((*history, Message("user", asked)), model.generation, continued=True))
     return Said(None if reply.failure else reply.text, reply.cut_off, calls=[key])

@@ -16,7 +16,7 @@ _JOULES_PER_KWH = 3.6e6
 def call_costs(record: Record, arena: Arena) -> dict[str, float | None]:
     """In USD by key. A load's measured energy is shared among its calls by the time that each took."""
     sources, calls = {model.name: model.source for model in arena.models}, record.calls()
-    energy_j: dict[int | None, float | None] = {load.id: load.facts.get("energy_j") for load in record.loads()}
+    energy_j: dict[int | None, float | None] = {load.id: load.facts.energy_j for load in record.loads()}
     busy_s: dict[int | None, float] = defaultdict(float)
     for call in calls:
         busy_s[call.load_id] += call.reply.latency_s or 0

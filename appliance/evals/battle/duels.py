@@ -139,7 +139,9 @@ def seat_a(rules: Rules, key: str, question: Question, answer: str) -> Case:
 def _case(rules: Rules, key: str, question: Question, first: str, second: str, *, recurs: bool = False) -> Case:
     case = seat_a(rules, key, question, first)
     return replace(
-        case, material=f"{case.material}\n\n[Answer B]\n{second}", stem=recurs * len(f"{case.material}\n\n[")
+        case,
+        material=f"{case.material}\n\n[Answer B]\n{second}",
+        shared_prefix=f"{case.material}\n\n[" if recurs else "",
     )
 
 

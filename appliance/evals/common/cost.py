@@ -7,7 +7,7 @@ from typing import Any
 from appliance.core.billing import cost_usd
 from appliance.core.calls import phase_of
 from appliance.core.models import Endpoint, Model
-from appliance.scheduler.record import RecordedCall
+from appliance.core.observations import RecordedCall
 from appliance.stats.summaries import total
 
 

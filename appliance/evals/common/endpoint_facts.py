@@ -9,7 +9,7 @@ from appliance.evals.common.redaction import public_model_id
 
 
 def endpoint_facts(endpoint: Endpoint, replies: Sequence[Reply]) -> dict[str, Any]:
-    details = [reply.details for reply in replies]
+    details = [{k: v for k, v in vars(reply.details).items() if v} for reply in replies]
     sent = [each["sent"] for each in details if "sent" in each]
     return {
         "provider": endpoint.provider,

@@ -1,6 +1,7 @@
 """What the record says about each model: its calls, its loads, and where it really ran."""
 
 from collections import Counter
+from dataclasses import asdict
 from typing import Any
 
 from appliance.core.calls import OWN_PHASES, phase_of
@@ -23,20 +24,24 @@ class Measurements:
         self.all_calls = record.calls()
         self.calls = [call for call in self.all_calls if phase_of(call.key) not in OWN_PHASES]
         self.loads = record.loads()
-        self._sittings = record.sittings()
-        self._usage: dict[str, Row] = record.note("usage") or {}
+        self._sittings = [asdict(host) for host in record.attempts()]
+        self._usage: dict[str, Row] = {
+            k: {a: b for a, b in vars(v).items() if (a, b) != ("flags", None)}
+            for k, v in (record.serving() or {}).items()
+        }
 
     def facts_of(self, model: Model) -> list[Row]:
-        return [load.facts for load in self.loads if load.model == model.name]
+        return [asdict(load.facts) for load in self.loads if load.model == model.name]
 
     def timed_facts_of(self, model: Model) -> list[Row]:
         """Of the loads that its timed calls ran in."""
         timed = {c.load_id for c in self.calls if c.model == model.name and phase_of(c.key) in (PHASE, DEEP_PHASE)}
-        return [load.facts for load in self.loads if load.id in timed]
+        return [asdict(load.facts) for load in self.loads if load.id in timed]
 
     def usage_of(self, model: Model) -> Row:
         """How it would run for its user: as planned, or as it was timed, if running out of memory changed that."""
         timed = (self.timed_facts_of(model) or [{}])[-1].get("for_its_user") or {}
+        timed.pop("path", None)
         can_reason = {"can_reason": any(facts.get("can_reason") for facts in self.facts_of(model))}
         return self._usage[model.name] | timed | can_reason if model.name in self._usage else {}
 
@@ -70,14 +75,14 @@ class Measurements:
                     "quant": source.quant,
                     "size_bytes": sum(file.size for file in source.files),
                     **{key: last.get(key) for key in _WHERE_IT_RAN},
-                    "placements": list(dict.fromkeys(facts["placement"] for facts in loads if "placement" in facts)),
+                    "placements": list(dict.fromkeys(facts["placement"] for facts in loads if facts["placement"])),
                 }
             )
         replies = [call.reply for call in self.calls if call.model == model.name]
         return row | settings | endpoint_facts(source, replies)
 
     def hardware(self) -> Row:
-        engines = list(dict.fromkeys(load.facts["engine"] for load in self.loads if "engine" in load.facts))
+        engines = list(dict.fromkeys(load.facts.engine for load in self.loads if load.facts.engine))
         return {**(self._sittings[-1] if self._sittings else {}), "engines": engines}
 
     def load_counts(self) -> dict[str, int]:

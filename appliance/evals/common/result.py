@@ -101,7 +101,7 @@ def _about(model: Model, measured: Measurements) -> Iterator[str]:
     if failures := Counter(public_failure(reply.failure) for reply in replies if reply.failure):
         [(commonest, _)] = failures.most_common(1)
         yield f"{counted(failures.total(), 'call')} to {model.name} failed, such as: {commonest}"
-    if refusals := sum("refused" in reply.details for reply in replies):
+    if refusals := sum(reply.details.refused for reply in replies):
         yield f"{model.name} refused {counted(refusals, 'call')}. A refusal counts as an empty reply."
     if not isinstance(model.source, Weights):
         yield from endpoint_warnings(model, measured.describe(model))

@@ -4,21 +4,22 @@ from collections.abc import Sequence
 from typing import Any
 
 from appliance.core.models import Model
-from appliance.scheduler.record import Record, Sample
+from appliance.core.observations import Sample
+from appliance.scheduler.record import Record
 from appliance.stats.summaries import mean, peak, total
 
 _MOST_POINTS = 2000  # in result.json; the record has them all
 
 
 def telemetry_of(record: Record, models: Sequence[Model]) -> dict[str, Any]:
-    samples, loads, sittings = record.samples(), record.loads(), record.sittings()
+    samples, loads, sittings = record.samples(), record.loads(), record.attempts()
     points = [_point(sample, samples[0].at) for sample in samples]
     rows = [
         {
             "model": model.name,
             **_summary([point for point in points if point["model"] == model.name]),
             # A load that was cut short has no reading, and then the sum is unknown.
-            "energy_j": total(load.facts.get("energy_j") for load in loads if load.model == model.name),
+            "energy_j": total(load.facts.energy_j for load in loads if load.model == model.name),
         }
         for model in models
         if model.is_local
@@ -26,7 +27,7 @@ def telemetry_of(record: Record, models: Sequence[Model]) -> dict[str, Any]:
     return {
         "samples": len(points),
         "peak_ram_used_bytes": peak(point["ram_used_bytes"] for point in points),
-        "idle_power_w": total(gpu["idle_power_w"] for sitting in sittings[:1] for gpu in sitting["gpus"]),
+        "idle_power_w": total(gpu.idle_power_w for host in sittings[:1] for gpu in host.gpus),
         "models": rows,
         "series": points[:: 1 + len(points) // _MOST_POINTS],
     }
@@ -34,13 +35,13 @@ def telemetry_of(record: Record, models: Sequence[Model]) -> dict[str, Any]:
 
 def _point(sample: Sample, started_at: float) -> dict[str, Any]:
     """A model's cards taken together."""
-    gpus = sample.readings.get("gpus", [])
+    gpus = [vars(gpu) for gpu in sample.readings.gpus]
     return {
         "t_s": round(sample.at - started_at, 2),
         "model": sample.model,
         "phase": sample.phase,
         **{
-            key: sample.readings.get(key)
+            key: getattr(sample.readings, key)
             for key in ("cpu_percent", "ram_used_bytes", "model_ram_bytes", "model_vram_bytes")
         },
         "vram_used_bytes": total(gpu["used_bytes"] for gpu in gpus),

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from appliance.core.asking import ask, together
-from appliance.core.calls import Message, Prompt, Reply, Scoring
+from appliance.core.calls import Message, Prompt, Reply, Scoring, recorded_fields
 from appliance.core.errors import ApplianceError
 from appliance.core.models import Generation, Model, Weights
 from appliance.core.settings import FidelityRun, Settings
@@ -74,14 +74,14 @@ async def _score_text(reference: Model, text: str) -> _Scored:
     pieces = textwrap.wrap(text, _TEXT_CHARACTERS, expand_tabs=False, replace_whitespace=False)
     first, *others = enumerate(Passage((), piece) for piece in pieces)
     [(_, trial)] = (scored := await _score_all(reference, [first])).values()
-    if trial.failure or trial.details["surprise"] <= trial.details["tokens"] * math.log(MOST_PERPLEXITY):
+    if not trial.scored or trial.scored.nll <= trial.scored.tokens * math.log(MOST_PERPLEXITY):
         return scored | await _score_all(reference, others)
     # A model that knows only chat makes nothing of raw text, and every quant of it then seems far off.
     return await _score_all(reference, enumerate(Passage(_FRAME, piece) for piece in pieces), FRAMED)
 
 
 def _check_any(replies: Sequence[Reply], problem: str) -> None:
-    if not any(not reply.failure and (reply.text or "surprise" in reply.details) for reply in replies):
+    if not any(not reply.failure and (reply.text or reply.scored) for reply in replies):
         cause = next((reply.failure for reply in replies if reply.failure), "its replies are empty")
         raise ApplianceError(f"{problem}: {cause}. Check the file with `appliance verify`, or take another.")
 
@@ -116,5 +116,8 @@ async def compare_files(settings: Settings, distributions: dict[str, str]) -> li
 
 def _name(reference: Model, passage: Passage) -> str:
     assert isinstance(reference.source, Weights)
-    content = json.dumps([[file.sha256 for file in reference.source.files], passage], default=vars)
+    content = json.dumps(
+        [[*(file.sha256 for file in reference.source.files), *filter(None, [reference.variant])], passage],
+        default=recorded_fields,
+    )
     return hashlib.sha256(content.encode()).hexdigest()

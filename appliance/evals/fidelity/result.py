@@ -25,14 +25,14 @@ def fidelity_rows(measured: Measurements, settings: Settings) -> list[Row]:
     scored: dict[tuple[str, str], dict[str, Any]] = {}
     for call in measured.calls:
         if phase_of(call.key) in (PHASE, REFERENCE_PHASE) and not call.reply.failure:
-            scored.setdefault((phase_of(call.key), call.model), {})[call.key.split("/")[1]] = call.reply.details
+            scored.setdefault((phase_of(call.key), call.model), {})[call.key.split("/")[1]] = vars(call.reply.scored)
     framed = any(number.startswith(FRAMED) for texts in scored.values() for number in texts)
 
     def texts_of(phase: str, model: Model) -> dict[str, Any]:
         return {n: text for n, text in scored.get((phase, model.name), {}).items() if n.startswith(FRAMED) == framed}
 
     own = texts_of(REFERENCE_PHASE, reference)
-    surprise, tokens = (sum(text[key] for text in own.values()) for key in ("surprise", "tokens"))
+    surprise, tokens = (sum(text[key] for text in own.values()) for key in ("nll", "tokens"))
     common = {"reference": reference.name, "reference_perplexity": math.exp(surprise / tokens) if tokens else None}
     rows = [
         {"model": model.name, **common, "framed": framed, **_pooled(texts_of(PHASE, model), own)}
@@ -57,8 +57,8 @@ def _pooled(texts: dict[str, Any], reference: dict[str, Any]) -> Row:
         "kld_se": se,
         "kld_interval": None if se is None or count < FEWEST_TEXTS else _interval(mean, se, count),
         "kld_p99": float(np.percentile(np.concatenate(divergences), 99)),
-        "top1_agreement": sum(text["agreed"] for text in texts.values()) / tokens,
-        "perplexity_ratio": math.exp(sum(texts[n]["surprise"] - reference[n]["surprise"] for n in texts) / tokens),
+        "top1_agreement": sum(text["same_top"] for text in texts.values()) / tokens,
+        "perplexity_ratio": math.exp(sum(texts[n]["nll"] - reference[n]["nll"] for n in texts) / tokens),
         "tokens": tokens,
         "texts": count,
     }

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from appliance.core.asking import Unusable, ask, tell
-from appliance.core.calls import Choice, Prompt, Recurring, exchange
+from appliance.core.calls import Choice, Prompt, exchange
 from appliance.core.models import Model
 from appliance.evals.judging.forms import Form, ZeroToTen, ask_to_fill_in, schema_of
 
@@ -27,15 +27,15 @@ class Case:
     rules: str
     material: str
     task: str = ""  # follows the material, where several things are asked about the same
-    stem: int = 0  # characters of the material that this juror will be shown again in a later round
+    shared_prefix: str = ""  # the start of the material, if this juror will be shown it again in a later round
 
     def key_for(self, juror: Model) -> str:
         return f"{self.key}/{juror.name}"
 
 
 async def read(case: Case, juror: Model, question: str, reading: Choice) -> tuple[float, ...] | None:
-    asked = exchange(case.rules, f"{case.material}\n\n{question}"), juror.judging, reading
-    prompt = Recurring(*asked, stem=case.stem) if case.stem else Prompt(*asked)
+    messages = exchange(case.rules, f"{case.material}\n\n{question}")
+    prompt = Prompt(messages, juror.judging, reading, shared_prefix=case.shared_prefix)
     if (chances := (await ask(case.key_for(juror), juror, prompt)).probabilities) is None:
         await tell(Unusable(case.key_for(juror)))
     return chances

@@ -1,14 +1,14 @@
 """Availability: one minimal call to each model, never repeated."""
 
 from appliance.core.asking import ask, together
-from appliance.core.calls import Message, Probe, Reply
+from appliance.core.calls import Message, Prompt, Reply
 from appliance.core.models import Generation, Model
 from appliance.core.settings import Settings
 
 REVISION = 1
 PHASE, WORD = "ping", "pong"
 
-_PROMPT = Probe((Message("user", f"Reply with this one word: {WORD}"),), Generation(max_tokens=32))
+_PROMPT = Prompt((Message("user", f"Reply with this one word: {WORD}"),), Generation(max_tokens=32), once=True)
 
 
 async def ping_models(settings: Settings) -> None:

@@ -27,7 +27,7 @@ def _availability(record: Record, settings: Ping) -> Result:
     rows = [
         {
             "model": call.model,
-            "status": call.reply.details.get("status"),
+            "status": call.reply.details.status,
             "error": call.reply.failure and public_failure(call.reply.failure),
             "error_count": int(call.reply.failure is not None),
             "response_s": call.reply.latency_s,

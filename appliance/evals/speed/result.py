@@ -45,7 +45,7 @@ def _overall_pace(row: Row) -> float:
 
 
 def _row(measured: Measurements, model: Model, phase: str) -> Row:
-    setups: dict[int | None, str] = {load.id: measured.setup(load.facts) for load in measured.loads}
+    setups: dict[int | None, str] = {load.id: load.facts.setup for load in measured.loads}
     timed = [c for c in measured.calls if c.model == model.name and phase_of(c.key) == phase and not c.reply.failure]
     # Timings from another engine build or placement are not pooled.
     replies = [call.reply for call in timed if setups.get(call.load_id) == setups.get(timed[-1].load_id)]
@@ -55,7 +55,7 @@ def _row(measured: Measurements, model: Model, phase: str) -> Row:
         return percentile(map(of, counted), 50)
 
     latencies = [reply.latency_s for reply in replies]
-    energy_j, tier_s = total(reply.details.get("energy_j") for reply in counted), median(_seconds_for_tier)
+    energy_j, tier_s = total(reply.details.energy_j for reply in counted), median(_seconds_for_tier)
     return {
         "model": model.name,
         "n": len(replies),
@@ -76,7 +76,7 @@ def _row(measured: Measurements, model: Model, phase: str) -> Row:
 
 def _marks(reply: Reply) -> list[str]:
     cached = (reply.cached_tokens or 0) > (reply.prompt_tokens or 0) / 2
-    return [*reply.details.get("marks", []), *["the server reused a cached prompt"] * cached]
+    return [*reply.details.marks, *["the server reused a cached prompt"] * cached]
 
 
 def _tokens_per_s(reply: Reply) -> float | None:
@@ -89,7 +89,7 @@ def _tokens_per_s(reply: Reply) -> float | None:
 
 
 def _thought_unseen(reply: Reply) -> bool:
-    return bool(reply.details.get("hidden_reasoning"))
+    return bool(reply.details.hidden_reasoning)
 
 
 def _prompt_tokens_per_s(reply: Reply) -> float | None:

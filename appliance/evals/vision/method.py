@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from appliance.core.asking import together
-from appliance.core.calls import Image, ImageMessage, Message, Prompt
+from appliance.core.calls import Image, Message, Prompt
 from appliance.core.errors import InputError
 from appliance.core.models import Model
 from appliance.core.suites import Vision
@@ -48,7 +48,7 @@ async def _inspect_all(settings: Vision, model: Model, images: list[Image]) -> l
 async def _inspect(settings: Vision, model: Model, number: int, image: Image) -> bool | None:
     """The file's name is never sent: it often gives the label away."""
     rules = f'You do visual quality control. {settings.inspect}\nReply with JSON only: {{"defect": true or false}}'
-    messages = (Message("system", rules), ImageMessage("user", "Does this image show a defect?", image))
+    messages = (Message("system", rules), Message("user", "Does this image show a defect?", image))
     prompt = Prompt(messages, model.generation, schema_of(_Finding))
     finding = await ask_to_fill_in(_Finding, f"image/i{number}/{model.name}", model, prompt)
     return None if finding is None else finding.defect

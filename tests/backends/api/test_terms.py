@@ -33,7 +33,7 @@ def test_a_model_that_does_not_reason_gets_no_room_for_it(server, provider, fiel
     server.trick = either(rejecting(field), when(bool, writing(100)))
     reply = answer_of(server.model("a", provider=provider, thinking=thinking))
     assert len(reply.text.split()) == reply.output_tokens == 16 and reply.cut_off
-    assert reply.details["sent"]["temperature"] == 0
+    assert reply.details.sent["temperature"] == 0
 
 
 @pytest.mark.parametrize("thinking", [False, True])
@@ -103,7 +103,7 @@ def test_every_sampler_is_sent_and_recorded(server, stated):
             reply = answer_of(host.model("a", provider=provider, temperature=0.6, **stated))
             [body] = host.asked()
             assert wanted.items() <= body.get("options", body).items()
-            assert wanted.items() <= reply.details["sent"].items()
+            assert wanted.items() <= reply.details.sent.items()
 
 
 def test_a_sampler_that_a_server_does_not_take_is_refused_if_set_and_named_if_not(server):
@@ -160,7 +160,7 @@ def test_two_names_for_what_one_server_serves_are_refused(server):
 def test_fields_that_are_rejected_without_a_name_are_found_and_all_others_kept(server):
     bare = sending(400, [{"error": {"code": 400, "message": "Request contains an invalid argument."}}])
     server.trick = when(lambda body: body.get("reasoning_effort") == "none" or "presence_penalty" in body, bare)
-    sent = answer_of(server.model("a", provider="gemini")).details["sent"]
+    sent = answer_of(server.model("a", provider="gemini")).details.sent
     assert sent.keys() == {"max_tokens", "reasoning_effort", "top_p", "stream_options"}
     assert sent["reasoning_effort"] == "minimal" and "response_format" in server.requests[-2]
 
@@ -168,7 +168,7 @@ def test_fields_that_are_rejected_without_a_name_are_found_and_all_others_kept(s
 def test_a_hosts_reason_behind_openrouter_is_read(server):
     error = {"message": "Provider returned error", "metadata": {"raw": '{"message": "Reasoning is mandatory"}'}}
     server.trick = when(lambda body: body["reasoning"] == {"effort": "none"}, sending(400, {"error": error}))
-    assert answer_of(server.model("a", provider="openrouter")).details["sent"]["reasoning"] == {"effort": "low"}
+    assert answer_of(server.model("a", provider="openrouter")).details.sent["reasoning"] == {"effort": "low"}
     assert server.requests[1]["reasoning"] == {"effort": "low"}
 
 

@@ -13,6 +13,7 @@ from appliance.backends.llama.messages import Load
 from appliance.core.calls import Call, Choice, Prompt, exchange
 from appliance.core.errors import OperatorError
 from appliance.core.models import Generation
+from appliance.core.runtime import Runtime
 from appliance.evals.battle.duels import Verdict
 from appliance.evals.judging.forms import filled_in, schema_of
 from appliance.gguf.shape import Room
@@ -59,7 +60,7 @@ def smol(real_models):
 
 def test_shared_prefixes_give_the_readings_of_single_calls_for_half_the_tokens(smol):
     together = run(smol, duels())
-    evaluated = smol.facts["waves"][-1]["evaluated_tokens"]
+    evaluated = smol.facts.waves[-1].evaluated_tokens
     alone = [run(smol, [prompt])[0] for prompt in duels()]
     # llama.cpp rounds differently for each shape of batch.
     assert np.abs(chances(together) - chances(alone)).max() < 0.05
@@ -132,7 +133,7 @@ def test_even_random_weights_keep_to_a_schemas_bounds(tmp_path):
 
 def test_a_prompt_past_the_context_fails_with_both_sizes_and_the_others_go_on(tmp_path):
     prompts = [Prompt(exchange("a", text), Generation(4), A_OR_B) for text in ("x" * 600, "short")]
-    long, short = run(load(write_tiny_model(tmp_path / "tiny.gguf"), context=256), prompts)
+    long, short = run(load(write_tiny_model(tmp_path / "tiny.gguf"), runtime=Runtime(context=256)), prompts)
     assert long.probabilities is None and "context of 256" in long.failure and "has 6" in long.failure
     assert sum(short.probabilities) == pytest.approx(1)
 

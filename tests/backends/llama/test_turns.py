@@ -140,7 +140,7 @@ def test_a_reading_with_almost_no_probability_on_its_options_is_no_verdict(mass,
     reply = read_once(turn, logits_of(vocabulary, {"Y": 0.75 * mass, "N": 0.25 * mass, "*": 1 - mass}))
     assert reply.probabilities == (pytest.approx((0.75, 0.25)) if stands else None)
     assert ("no verdict" in (reply.failure or "")) != stands
-    assert reply.details["option_mass"] == pytest.approx(mass, rel=1e-3)
+    assert reply.details.option_mass == pytest.approx(mass, rel=1e-3)
 
 
 def test_a_juror_that_would_think_unasked_is_led_past_it_and_then_read():
@@ -169,7 +169,7 @@ def test_a_suppressed_token_takes_no_probability_from_a_readings_options():
     turn, vocabulary = turn_for(form=YES_OR_NO, suppressed=turn_for()[1].encode_continuation("*"))
     reply = read_once(turn, logits_of(vocabulary, {"*": 1, "Y": 3e-9, "N": 1e-9}))
     assert reply.probabilities == pytest.approx((0.75, 0.25), rel=1e-3)
-    assert reply.details["option_mass"] == pytest.approx(1)
+    assert reply.details.option_mass == pytest.approx(1)
 
 
 def test_a_grammar_that_only_suppressed_tokens_fit_fails_its_call():

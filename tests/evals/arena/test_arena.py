@@ -8,6 +8,7 @@ import pytest
 from appliance.core.calls import Reply
 from appliance.core.errors import InputError
 from appliance.core.models import Price
+from appliance.core.observations import LoadFacts
 from appliance.core.suites import Council
 from appliance.evals.arena.bench import check_bench, live_judges, panel_of
 from appliance.evals.arena.blind_spots import chances_in
@@ -167,7 +168,7 @@ def test_a_member_s_kin_never_judges_its_council():
 
 def test_a_local_model_costs_its_measured_energy_and_without_one_its_cost_is_unknown():
     backend = Scripted(by_model)
-    backend.facts = {"energy_j": 7.2e6}  # 2 kWh a load, over two rounds
+    backend.facts = LoadFacts(energy_j=7.2e6)  # 2 kWh a load, over two rounds
     result = play(arena_of(field(2), rounds=2, usd_per_kwh=0.25), backend)
     assert [row["cost_per_round_usd"] for row in result["standings"]] == [0.25, 0.25]
     assert play(arena_of(field(2)), Scripted(by_model))["standings"][0]["cost_per_round_usd"] is None

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from appliance.core.calls import Choice, Reply
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.models import Generation, Weights
+from appliance.core.runtime import Runtime
 from appliance.evals.battle.coverage import juror_coverage
 from appliance.evals.battle.questions import quotas
 from appliance.render.page import html_page
@@ -286,7 +287,7 @@ def test_quants_without_an_outside_juror_are_refused_unless_the_rule_is_lifted()
 
 
 def test_a_juror_whose_context_cannot_hold_two_answers_is_refused_with_both_sizes():
-    juror = replace(local("juror", role="judgeonly"), source=Weights("juror", (), True, context=2048))
+    juror = replace(local("juror", role="judgeonly"), source=Weights("juror", (), True, runtime=Runtime(context=2048)))
     with pytest.raises(InputError, match=r"2,400 tokens.*context of 2,048"):
         juror_coverage(battle_of([*field(2, generation=Generation(1000)), juror]))
 
@@ -306,7 +307,7 @@ def test_a_local_juror_s_grades_and_later_rounds_begin_as_its_duels_do():
         backend := Scripted(),
     )
     duels, grades = ([call for call in backend.asked if call.phase == phase] for phase in ("duel", "grade"))
-    stems = {(call.prompt.messages[0], call.prompt.messages[1].text[: call.prompt.stem]) for call in duels}
+    stems = {(call.prompt.messages[0], call.prompt.shared_prefix) for call in duels}
     assert len(duels) == 40 and len(stems) == len(grades) == 8
     assert all(
         any(c.prompt.messages[0] == rules and c.prompt.messages[1].text.startswith(stem) for c in grades)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from appliance.core.calls import Reply
+from appliance.core.calls import Reply, Scored
 from appliance.core.models import Generation, Weights, WeightsFile
 from appliance.core.settings import FidelitySettings
 from appliance.evals.common.server_command import server_command
@@ -25,7 +25,7 @@ def quants_battle(
         if call.model.name in mute:
             return Reply(failure="the model computes NaN or infinity")
         if call.phase == "fidelity":
-            return Reply(details={"tokens": 2, "surprise": 1, "agreed": 1, "divergences": [kld[call.model.name]] * 2})
+            return Reply(scored=Scored(2, 1, 1, (kld[call.model.name],) * 2))
         if call.phase == "duel":
             first, second = (f"by {loser}" in part for part in text_of(call).split("[Answer B]"))
             return Reply(json.dumps({"winner": "B" if first else "A" if second else "tie", "confidence": 1}))

@@ -109,7 +109,7 @@ def test_the_interval_holds_for_few_texts_whose_divergences_are_skewed():
     for _ in range(1000):
         means = random.lognormal(-0.125, 0.5, FEWEST_TEXTS)  # their expectation is 1
         texts = {
-            n: {"divergences": mean * random.exponential(size=50), "agreed": 0, "surprise": 0}
+            n: {"divergences": mean * random.exponential(size=50), "same_top": 0, "nll": 0}
             for n, mean in enumerate(means)
         }
         low, high = _pooled(texts, texts)["kld_interval"]

@@ -115,10 +115,10 @@ def test_an_unusable_image_is_named_and_counted_and_never_a_miss(server, photos)
 
 def test_anthropic_gets_the_image_in_its_own_format(photos):
     from appliance.backends.api.wire import WIRES
-    from appliance.core.calls import ImageMessage
+    from appliance.core.calls import Message
     from appliance.core.images import usable_image
 
-    body = WIRES["messages"].body([ImageMessage("user", "Well?", usable_image(photos / "fine.jpg"))], {})
+    body = WIRES["messages"].body([Message("user", "Well?", usable_image(photos / "fine.jpg"))], {})
     source = body["messages"][0]["content"][0]["source"]
     assert (
         source["media_type"] == "image/jpeg" and base64.b64decode(source["data"]) == (photos / "fine.jpg").read_bytes()
