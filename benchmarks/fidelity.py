@@ -11,7 +11,7 @@ from pathlib import Path
 from appliance.core.calls import Reply
 from appliance.core.progress import silent
 from appliance.core.settings import SpeedSettings
-from appliance.evals.battle.play import play_battle
+from appliance.evals.battle.method import play_battle
 from appliance.runs.metadata import note_beginning, note_outcome
 from appliance.scheduler.record import Record
 from appliance.scheduler.scheduler import run_method

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 
 from appliance.core.calls import Call, Reply
 from appliance.core.models import Endpoint, Model, Role
-from appliance.core.settings import Battle, Method, SpeedSettings
-from appliance.evals.battle.play import play_battle
+from appliance.core.settings import SpeedSettings
+from appliance.evals.battle.method import play_battle
+from appliance.evals.battle.settings import Battle
 from appliance.evals.battle.transcript import Transcript
+from appliance.evals.battle.versions import Method
 from appliance.scheduler.stepper import Stepper
 
 _ANSWER = re.compile(r"on (\S+) by (\S+) worth (\S+) long (\S+) end")

@@ -10,8 +10,8 @@ from statistics import fmean
 import click
 import numpy as np
 
-from appliance.core.settings import Method
 from appliance.evals.battle.score import Ranking, rank
+from appliance.evals.battle.versions import Method
 from appliance.stats.student import critical_t
 from benchmarks.simulation import Simulation, World
 

@@ -9,7 +9,9 @@ from appliance.backends.llama.placement import Placer
 from appliance.backends.machine import Survey
 from appliance.core.wording import size_text
 from appliance.gguf.shape import Room
-from appliance.render.tables import NOT_MEASURED, plain, table
+from appliance.render.figures import NOT_MEASURED
+from appliance.render.tables import table
+from appliance.render.terminal import plain
 from appliance.store.offers import Offer
 
 

@@ -10,7 +10,9 @@ from appliance.core.wording import size_text
 from appliance.gguf.companions import companion_kind
 from appliance.gguf.header import Header, read_model_headers
 from appliance.gguf.labels import false_label
-from appliance.render.tables import NOT_MEASURED, plain, table
+from appliance.render.figures import NOT_MEASURED
+from appliance.render.tables import table
+from appliance.render.terminal import plain
 from appliance.store.layout import ggufs_of
 from appliance.store.locate import locate
 from appliance.store.lock import Entry

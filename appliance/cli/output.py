@@ -1,37 +1,36 @@
 """Results go to stdout, and everything else to stderr."""
 
-import json
 import sys
 from collections.abc import Callable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar
 
 from appliance.core.wording import printable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
 
+    from appliance.render.blocks import View
+
+T = TypeVar("T")
 _UNWRAPPED = 120  # columns, when the output is not a terminal
 
 
-def _as_plain_data(value: object) -> object:
-    return str(value) if isinstance(value, Path) else vars(value)
-
-
-def as_json(document: object) -> str:
-    return json.dumps(document, indent=1, allow_nan=False, default=_as_plain_data) + "\n"
-
-
-def show(document: Any, render: "Callable[[Any], RenderableType]", json_wanted: bool) -> None:
+def show(document: T, render: "Callable[[T], View | RenderableType]", json_wanted: bool) -> None:
     if json_wanted:
-        sys.stdout.write(as_json(document))
-        return
-    if isinstance(rendered := render(document), str):
-        print(printable(rendered))  # unwrapped, so that hashes and diffs can be copied
-        return
-    from rich.console import Console
+        from appliance.render.data import as_json
 
-    Console(width=None if sys.stdout.isatty() else _UNWRAPPED, highlight=False).print(rendered)
+        sys.stdout.write(as_json(document))
+    elif isinstance(rendered := render(document), str):
+        print(printable(rendered))  # unwrapped, so that hashes and diffs can be copied
+    else:
+        from rich.console import Console
+
+        from appliance.render.blocks import View
+        from appliance.render.terminal import for_terminal
+
+        Console(width=None if sys.stdout.isatty() else _UNWRAPPED, highlight=False).print(
+            for_terminal(rendered) if isinstance(rendered, View) else rendered
+        )
 
 
 def say(text: str) -> None:

@@ -6,9 +6,9 @@ from rich.console import Group
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from appliance.evals.arena.race import lanes
 from appliance.evals.arena.rounds import Scores, TurnScored
-from appliance.render.tables import plain
+from appliance.evals.arena.scoring import lanes
+from appliance.render.terminal import plain
 
 _LANE_WIDTH, _HEALTH_WIDTH = 24, 10
 

@@ -1,11 +1,12 @@
-"""The commands that run battles and report on them."""
+"""The commands that run models and report on runs."""
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
+import appliance
 from appliance.cli.completion import models_or_files
 from appliance.cli.options import (
     PATH,
@@ -20,12 +21,95 @@ from appliance.cli.options import (
 )
 from appliance.cli.output import say, show
 from appliance.core.errors import ApplianceError
+from appliance.core.progress import Progress
+from appliance.core.run_folder import RUNS
+from appliance.runs.registry import KINDS
 
 if TYPE_CHECKING:
-    from appliance.core.settings import Method
-    from appliance.runs.runner import Finished
+    from appliance.evals.battle.versions import Method
+    from appliance.evals.common.result import Result
 
 DEMO_FILE = Path(__file__).with_name("demo.toml")
+
+_file = click.argument("file", type=PATH, metavar="FILE.toml")
+# What a kind of run takes besides the common options. One that is not listed takes a battle file, --out and --fresh.
+_PARAMETERS = {
+    "speed": (
+        click.argument("models", nargs=-1, required=True, metavar="MODEL...|FILE.toml", shell_complete=models_or_files),
+        click.option(
+            "--runs", type=click.IntRange(1, 1000), metavar="N", help="Timed calls for each model. Default: 10."
+        ),
+        click.option(
+            "--depth", type=click.IntRange(0, 10**6), metavar="N", help="Also time with N tokens in the context."
+        ),
+        click.option("--location", metavar="TEXT", help="A label for where this was measured."),
+        out_option,
+    ),
+    "fidelity": (
+        click.argument("models", nargs=-1, required=True, metavar="MODEL...", shell_complete=models_or_files),
+        click.option(
+            "--reference",
+            required=True,
+            metavar="MODEL",
+            shell_complete=models_or_files,
+            help="The most precise file that you have.",
+        ),
+        click.option(
+            "--text", type=PATH, metavar="FILE", help="Score this text. Default: answers to built-in prompts."
+        ),
+        out_option,
+    ),
+    "ping": (_file, out_option),
+    "monitor": (_file, click.option("--once", is_flag=True, help="Run one cycle and end, as a timer needs.")),
+}
+_dry_run = click.option(
+    "--dry-run", is_flag=True, help="Show calls, jurors, placement, cost and duration, and run nothing."
+)
+
+
+def _run_command(kind: str) -> click.Command:
+    def command(
+        *, dry_run: bool, vram: tuple[int, ...] | None, ram: int | None, json_wanted: bool, **options: Any
+    ) -> None:
+        source = options.pop("file", None) or options.pop("models")
+        if dry_run:
+            from appliance.cli.dry_run_view import dry_run_view
+
+            own = {name: value for name, value in options.items() if name not in ("out", "pull", "fresh", "once")}
+            show(appliance.plan(source, kind=kind, vram_bytes=vram, ram_bytes=ram, **own), dry_run_view, json_wanted)
+        elif (vram, ram) != (None, None):
+            raise click.UsageError("--vram and --ram plan for another machine, so they need --dry-run.")
+        elif kind == "monitor":
+            _monitor(source, json_wanted=json_wanted, **options)
+        else:
+            _show_result(result := appliance.run(source, kind=kind, progress=_progress(), **options), json_wanted)
+            if kind == "ping" and isinstance(result, appliance.PingResult) and (result.error_count or result.left_out):
+                raise SystemExit(1)
+
+    own = _PARAMETERS.get(kind, (_file, out_option, fresh_option))
+    for parameter in reversed((*own, _dry_run, vram_option, ram_option, pull_option, offline_option, json_option)):
+        parameter(command)
+    return click.command(kind, help=KINDS[kind][1])(command)
+
+
+def _monitor(file: Path, *, once: bool, pull: bool, offline: bool, json_wanted: bool) -> None:
+    from appliance.runs.monitoring import alone, check_before_monitoring, keep_monitoring
+    from appliance.runs.workspace import Workspace
+
+    if json_wanted and not once:
+        raise click.UsageError("--json prints one document, so it needs --once.")
+
+    def cycle() -> None:
+        with alone(file, RUNS):
+            _show_result(
+                appliance.run(file, kind="monitor", pull=pull, offline=offline, progress=_progress()), json_wanted
+            )
+
+    if once:
+        cycle()
+    else:
+        check_before_monitoring(file, Workspace(offline=offline, pull=pull, progress=_progress()))
+        keep_monitoring(cycle, _progress())
 
 
 @click.command()
@@ -34,116 +118,11 @@ DEMO_FILE = Path(__file__).with_name("demo.toml")
 @json_option
 def demo(out: Path | None, offline: bool, json_wanted: bool) -> None:
     """Run a small real battle on any CPU, with no key and no file."""
-    from appliance.cli.lineups import battle_lineup
-    from appliance.runs.runner import start_run
-
-    finished = start_run(battle_lineup(DEMO_FILE), out=out, pull=True, fresh=False, offline=offline)
-    copy = finished.folder / DEMO_FILE.name
-    if not copy.exists():
+    result = appliance.run(DEMO_FILE, out=out, pull=True, offline=offline, progress=_progress())
+    if not (copy := result.folder / DEMO_FILE.name).exists():
         copy.write_bytes(DEMO_FILE.read_bytes())
-    show_finished(finished, json_wanted)
+    _show_result(result, json_wanted)
     say(f"Edit its battle file and run it again: appliance battle {shlex.quote(str(copy))} --offline")
-
-
-@click.command()
-@click.argument("file", type=PATH)
-@out_option
-@click.option("--dry-run", is_flag=True, help="Show calls, jurors, placement, cost and duration, and run nothing.")
-@vram_option
-@ram_option
-@pull_option
-@fresh_option
-@offline_option
-@json_option
-def battle(
-    file: Path,
-    out: Path | None,
-    dry_run: bool,
-    vram: tuple[int, ...] | None,
-    ram: int | None,
-    pull: bool,
-    fresh: bool,
-    offline: bool,
-    json_wanted: bool,
-) -> None:
-    """Rank the models of a battle file. An unfinished run of it goes on."""
-    from appliance.backends.machine import Assumed, Survey
-    from appliance.cli.lineups import battle_lineup
-    from appliance.runs.dry_run import battle_plan, plan_summary
-    from appliance.runs.preflight import check_lineup, local_planners
-    from appliance.runs.runner import start_run
-    from appliance.runs.trust import transfers_of
-
-    if not dry_run and (vram, ram) != (None, None):
-        raise click.UsageError("--vram and --ram plan for another machine, so they need --dry-run.")
-    lineup = battle_lineup(file)
-    if dry_run:
-        check_lineup(lineup, offline)
-        with Survey(Assumed(vram, ram)) as survey:
-            plan = battle_plan(
-                lineup.settings, lineup.missing, transfers_of(lineup), local_planners(lineup, offline), survey
-            )
-        show(plan, plan_summary, json_wanted)
-    else:
-        show_finished(start_run(lineup, out=out, pull=pull, fresh=fresh, offline=offline), json_wanted)
-
-
-@click.command()
-@click.argument("models", nargs=-1, required=True, metavar="MODEL...|FILE.toml", shell_complete=models_or_files)
-@click.option("--runs", type=click.IntRange(1, 1000), metavar="N", help="Timed calls for each model. Default: 10.")
-@click.option("--depth", type=click.IntRange(0, 10**6), metavar="N", help="Also time with N tokens in the context.")
-@click.option("--location", metavar="TEXT", help="A label for where this was measured.")
-@out_option
-@pull_option
-@offline_option
-@json_option
-def speed(
-    models: tuple[str, ...],
-    runs: int | None,
-    depth: int | None,
-    location: str | None,
-    out: Path | None,
-    pull: bool,
-    offline: bool,
-    json_wanted: bool,
-) -> None:
-    """Measure latency and tokens a second, one call at a time."""
-    from appliance.cli.lineups import speed_lineup
-    from appliance.runs.runner import start_run
-
-    lineup = speed_lineup(models, runs=runs, depth=depth, location=(location or "").strip()[:200] or None)
-    show_finished(start_run(lineup, out=out, pull=pull, fresh=True, offline=offline), json_wanted)
-
-
-@click.command()
-@click.argument("models", nargs=-1, required=True, metavar="MODEL...", shell_complete=models_or_files)
-@click.option(
-    "--reference",
-    required=True,
-    metavar="MODEL",
-    shell_complete=models_or_files,
-    help="The most precise file that you have.",
-)
-@click.option("--text", type=PATH, metavar="FILE", help="Score this text. Default: answers to built-in prompts.")
-@out_option
-@pull_option
-@offline_option
-@json_option
-def fidelity(
-    models: tuple[str, ...],
-    reference: str,
-    text: Path | None,
-    out: Path | None,
-    pull: bool,
-    offline: bool,
-    json_wanted: bool,
-) -> None:
-    """Measure how far files stray from a reference, by KL divergence."""
-    from appliance.cli.lineups import fidelity_lineup
-    from appliance.runs.runner import start_run
-
-    lineup = fidelity_lineup(models, reference, text)
-    show_finished(start_run(lineup, out=out, pull=pull, fresh=False, offline=offline), json_wanted)
 
 
 @click.command()
@@ -155,9 +134,10 @@ def fidelity(
 def resume(run: Path | None, max_cost_usd: float | None, retry_failed: bool, offline: bool, json_wanted: bool) -> None:
     """Go on with a run; by default the newest unfinished one."""
     from appliance.runs.runner import resume_run
+    from appliance.runs.workspace import Workspace
 
-    finished = resume_run(run, max_cost_usd=max_cost_usd, retry_failed=retry_failed, offline=offline)
-    show_finished(finished, json_wanted)
+    workspace = Workspace(offline=offline, progress=_progress())
+    _show_result(resume_run(run, workspace, max_cost_usd=max_cost_usd, retry_failed=retry_failed), json_wanted)
 
 
 @click.command()
@@ -166,9 +146,9 @@ def resume(run: Path | None, max_cost_usd: float | None, retry_failed: bool, off
 @json_option
 def report(run: Path, json_wanted: bool) -> None:
     """Derive a run's result again from its record. Calls no model."""
-    from appliance.runs.runner import report_run
+    from appliance.runs.reports import report_again
 
-    show_finished(report_run(run), json_wanted)
+    _show_result(report_again(run, RUNS, _progress()), json_wanted)
 
 
 @click.command()
@@ -185,22 +165,30 @@ def report(run: Path, json_wanted: bool) -> None:
 def rank(duels: Path, method: "Method", json_wanted: bool) -> None:
     """Rank duels from a CSV file. Its columns are a, b, winner and, if known, question."""
     from appliance.evals.battle.duel_file import read_duel_file
-    from appliance.evals.battle.rank import rank_duels, rank_summary
+    from appliance.evals.battle.rank import rank_duels, rank_view
 
-    show(rank_duels(read_duel_file(duels), method), rank_summary, json_wanted)
+    show(rank_duels(read_duel_file(duels), method), rank_view, json_wanted)
 
 
-def show_finished(finished: "Finished", json_wanted: bool) -> None:
-    from appliance.runs.registry import KINDS
+def _progress() -> Progress:
+    from appliance.cli.run_progress import TerminalProgress
+
+    return TerminalProgress()
+
+
+def _show_result(result: "Result", json_wanted: bool) -> None:
+    from appliance.evals.battle.result import BattleResult
+    from appliance.runs.reports import view_of
 
     try:
-        show(finished.result, KINDS[finished.result["kind"]].summary, json_wanted)
+        show(result, view_of, json_wanted)
     except ApplianceError as error:
-        error.add_note(f"The run is finished, and its result is in {finished.folder}.")
+        error.add_note(f"The run is finished, and its result is in {result.folder}.")
         raise
-    if not json_wanted and finished.command:
-        show(finished.command, str, json_wanted)  # unwrapped, so that it can be copied
-    say(f"\nRun folder: {finished.folder} (open report.html)")
+    advice = result.recommendation if isinstance(result, BattleResult) else None
+    if advice and advice.local_command and not json_wanted:
+        show(advice.local_command, str, json_wanted)  # unwrapped, so that it can be copied
+    say(f"\nRun folder: {result.folder} (open report.html)")
 
 
-COMMANDS = (demo, battle, speed, fidelity, resume, report, rank)
+COMMANDS = (demo, *map(_run_command, KINDS), resume, report, rank)

@@ -3,43 +3,46 @@
 import sys
 import time
 from collections import Counter
-from typing import Self
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 
+import click
 from rich import progress as bars
 
 from appliance.cli.output import say
-from appliance.cli.progress import LINE_INTERVAL_S, bar_display
+from appliance.cli.progress import LINE_INTERVAL_S, bar_display, byte_progress
 from appliance.cli.race import Race
 from appliance.core.calls import Call
 from appliance.core.models import Model
-from appliance.core.progress import Progress
+from appliance.core.progress import Advance, Progress
 from appliance.core.wording import printable, usd_text
 from appliance.evals.arena.rounds import TurnScored
 
 
-class RunProgress(Progress):
+class TerminalProgress(Progress):
     """The totals come from a rehearsal, so a real run may pass them or stay under them."""
 
-    def __init__(self, expected: Counter[str]) -> None:
-        self._expected = expected
+    def __init__(self) -> None:
+        self._live = sys.stderr.isatty()
+        self.is_interactive = self._live and sys.stdin.isatty()
+
+    def confirm(self, question: str) -> bool:
+        return self.is_interactive and click.confirm(question, default=False, err=True)
+
+    def task(self, description: str, total_bytes: int | None) -> AbstractContextManager[Advance]:
+        return byte_progress(description, total_bytes)
+
+    def running(self, expected: Mapping[str, int]) -> AbstractContextManager[object]:
+        self._expected = Counter(expected)
         self._done: Counter[str] = Counter()
         self._last_line_at = time.monotonic()
         self._resident = self._cost = ""
-        self._live = sys.stderr.isatty()
         self._race = Race()
         columns = (bars.MofNCompleteColumn(), bars.TimeElapsedColumn(), bars.TimeRemainingColumn())
         self._display = bar_display(*columns, above=self._race)
         self._tasks = {phase: self._display.add_task(phase, False, total) for phase, total in expected.items()}
-        self._overall = self._display.add_task("all calls", total=expected.total())
-
-    def __enter__(self) -> Self:
-        if self._live:
-            self._display.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._live:
-            self._display.stop()
+        self._overall = self._display.add_task("all calls", total=self._expected.total())
+        return self._display if self._live else nullcontext()
 
     def answered(self, call: Call, *, reused: bool) -> None:
         phase = call.phase
@@ -83,7 +86,7 @@ class RunProgress(Progress):
             (self._tasks[phase], self._done[phase], self._expected[phase]),
             (self._overall, self._done.total(), self._expected.total()),
         ):
-            if reused:  # they took no time, and must not shorten the ETA
+            if reused:  # such calls took no time, and must not shorten the ETA
                 self._display.reset(task, completed=done, total=total)
             else:
                 self._display.start_task(task)

@@ -1,22 +1,21 @@
 """The battle file as users write it."""
 
-from typing import Annotated, Literal, Self
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, Self, TypeVar
 
 from pydantic import Discriminator, Field, Tag, field_validator
 
 from appliance.config.model_table import GenerationTable, ModelTable
-from appliance.config.suite_tables import ArenaTable, CouncilTable, GradeTable, VisionTable
-from appliance.core.documents import Table
-from appliance.core.fields import MAX_MODELS, MAX_QUESTIONS, Name, Text, Tokens
+from appliance.core.documents import Table, did_you_mean, read_table, validate
+from appliance.core.errors import InputError
+from appliance.core.fields import MAX_MODELS, Name, Text, Tokens
 from appliance.core.models import Generation
-from appliance.core.settings import Battle, FidelitySettings, Method, SpeedSettings
+from appliance.core.settings import FidelitySettings, Settings, SpeedSettings
 
-Questions = Annotated[
-    Annotated[int, Field(ge=1, le=MAX_QUESTIONS), Tag("<count>")]
-    | Annotated[list[Text], Field(min_length=1, max_length=MAX_QUESTIONS), Tag("<list>")]
-    | Annotated[Text, Tag("<path>")],
-    Discriminator(lambda value: {list: "<list>", str: "<path>"}.get(type(value), "<count>")),
-]
+T = TypeVar("T")
+F = TypeVar("F", bound="RunFile")
 Reference = Annotated[
     Annotated[Text, Tag("<name>")] | Annotated[Literal[False], Tag("<none>")],
     Discriminator(lambda value: "<none>" if value is False else "<name>"),
@@ -37,30 +36,15 @@ class FidelityTable(Table):
 
 
 class RunFile(Table):
-    """One file serves every kind of run, and only a battle needs a topic and rivals."""
+    """The keys that all kinds of run share. One file serves every kind, and each adds its own keys to these."""
 
-    topic: Text | None = None
-    language: Name | None = None
-    method: Method = Battle.method
-    questions: Questions = 16
-    seed: int = Battle.seed
-    extra_rounds: Annotated[int, Field(ge=0, le=MAX_MODELS)] = Battle.extra_rounds
-    min_attacks: Annotated[int, Field(ge=1, le=MAX_QUESTIONS)] | None = None
+    seed: int = Settings.seed
     max_cost_usd: Annotated[float, Field(ge=0)] | None = None
-    same_family_jury: bool = Battle.same_family_jury
+    same_family_jury: bool = False
     generation: GenerationTable = GenerationTable()
     speed: SpeedTable = SpeedTable()
     fidelity: FidelityTable = FidelityTable()
-    grade: GradeTable = GradeTable()
-    arena: ArenaTable = ArenaTable()
-    vision: VisionTable = VisionTable()
-    councils: Annotated[list[CouncilTable], Field(max_length=MAX_MODELS)] = Field(default_factory=list)
     models: Annotated[list[ModelTable], Field(min_length=1, max_length=MAX_MODELS)]
-
-    @field_validator("method", mode="before")
-    @classmethod
-    def _may_lack_quotes(cls, value: object) -> object:
-        return {"1": "1.0", "2": "2.0"}.get(str(value), str(value))
 
     @field_validator("models")
     @classmethod
@@ -77,13 +61,37 @@ class RunFile(Table):
         """The file as one kind of run reads it."""
         return self.model_copy(update={"models": models, **tables})
 
+    def names(self, typed: Iterable[str], where: str) -> tuple[str, ...]:
+        """The names of its models, from names in any letter case."""
+        return chosen({table.label.casefold(): table.label for table in self.models}, typed, where)
 
-class BattleFile(RunFile):
-    topic: Text
 
-    @field_validator("models")
-    @classmethod
-    def _make_a_field(cls, models: list[ModelTable]) -> list[ModelTable]:
-        if sum(model.role in ("both", "answeronly") for model in models) < 2:
-            raise ValueError("a battle needs at least two contestants. Add a [[models]] table for each.")
-        return models
+def chosen(known: Mapping[str, T], typed: Iterable[str], where: str) -> tuple[T, ...]:
+    names = list(dict.fromkeys(name.casefold() for name in typed))
+    if unknown := [name for name in names if name not in known]:
+        hint = did_you_mean(unknown[0], known) or f" Known here: {', '.join(known)}."
+        raise InputError(f"{where}: there is no {unknown[0]}.{hint}")
+    return tuple(known[name] for name in names)
+
+
+@dataclass(frozen=True)
+class RunInput:
+    """What the user named: one battle file, or models."""
+
+    names: Sequence[str]
+    schema: type[RunFile]  # with the keys of every kind of run
+
+    @property
+    def path(self) -> Path:
+        if len(self.names) != 1:
+            raise InputError("This kind of run takes one battle file. Name its models there, in [[models]] tables.")
+        return Path(self.names[0])
+
+    def read(self, kind: type[F]) -> F:
+        file = read_table(self.schema, self.path)
+        assert isinstance(file, kind)
+        return file
+
+    def as_models(self, **tables: object) -> RunFile:
+        models = [{"model": name, "role": "answeronly"} for name in dict.fromkeys(self.names)]
+        return validate(RunFile, {"models": models, **tables}, "The command line")

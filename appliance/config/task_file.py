@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +14,6 @@ from appliance.config.sheets import Row, read_rows
 from appliance.core.documents import Table, validate
 from appliance.core.errors import InputError
 from appliance.core.fields import Name, Text
-from appliance.core.suites import Task
 
 TASK_TABLE = Layout(
     columns={
@@ -52,6 +52,17 @@ def read_entries(path: Path) -> Iterator[tuple[Row, TaskEntry]]:
     """Whoever calls this must use or refuse each field that would change its result."""
     for row in read_rows(path, TASK_TABLE):
         yield row, validate(TaskEntry, {name: cell for name, cell in row.cells.items() if cell}, row.where)
+
+
+@dataclass(frozen=True)
+class Task:
+    """A prompt to be graded."""
+
+    id: str
+    category: str
+    prompt: str
+    notes: str = ""  # on the right answer, for the judge alone
+    system: str = ""  # this prompt's own system prompt
 
 
 def read_tasks(path: Path) -> tuple[Task, ...]:

@@ -154,6 +154,18 @@ class Model:
         return self.source.runtime.context if isinstance(self.source, Weights) else self.source.context
 
     @property
+    def price(self) -> Price | None:
+        return self.source.price if isinstance(self.source, Endpoint) else None
+
+    @property
+    def files(self) -> tuple[WeightsFile, ...]:
+        return self.source.files if isinstance(self.source, Weights) else ()
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(file.size for file in self.files)
+
+    @property
     def variant(self) -> str:
         return self.source.runtime.variant if isinstance(self.source, Weights) else ""
 

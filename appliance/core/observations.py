@@ -3,12 +3,12 @@
 Their field names are part of the record's format. A field needs a default, since earlier records lack it.
 """
 
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from appliance.core.calls import OWN_PHASES, Prompt, Reply, phase_of
+from appliance.core.grouping import grouped
 from appliance.core.models import Model
 
 
@@ -185,7 +185,4 @@ class Observations:
 
     @cached_property
     def _by_model(self) -> dict[str, list[RecordedCall]]:
-        grouped = defaultdict(list)
-        for call in self.calls:
-            grouped[call.model].append(call)
-        return grouped
+        return grouped(self.calls, lambda call: call.model)

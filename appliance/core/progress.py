@@ -20,6 +20,8 @@ def silent(description: str, total_bytes: int | None) -> AbstractContextManager[
 class Progress:
     """Hears how a run is going. This one shows nothing and agrees to nothing: override what you need."""
 
+    is_interactive = False  # whether `confirm` may agree, so that it is worth finding out what to ask
+
     def note(self, text: str) -> None:
         """Something that the user should know now."""
 

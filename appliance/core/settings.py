@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 from appliance.core.models import Model, Weights
 
-Method = Literal["1.0", "2.0"]
-
 PROMPT_TOKENS = 1024  # allowed for rules, topic and question
+CHARACTERS_PER_TOKEN = 3  # few, so that a context sized by it is large enough
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,12 @@ class Settings:
     fidelity: FidelitySettings = FidelitySettings()
     max_cost_usd: float | None = field(default=None, compare=False)  # a run goes on when it is raised
     notes: tuple[str, ...] = field(default=(), compare=False)  # on which of its files are one model
+    left_out: tuple[str, ...] = ()  # why models of the file could not take part in a run that outlasts outages
     outlasts_outages: ClassVar[bool] = False  # a model that cannot be reached fails its calls, and stops nothing
+
+    @property
+    def method_version(self) -> str:
+        return "1.0"
 
     @property
     def contestants(self) -> list[Model]:
@@ -79,39 +83,12 @@ def are_comparable(first: Model, second: Model) -> bool:
 def files_of_one_model(models: Sequence[Model]) -> list[Model]:
     """Of the model that has the most contestants, if any has two. The most precise comes first."""
     files = sorted(
-        ((m.source.nominal_bits, m.name, m) for m in models if m.competes and isinstance(m.source, Weights)),
+        (
+            (m.source.nominal_bits, not m.variant, m.name, m)
+            for m in models
+            if m.competes and isinstance(m.source, Weights)
+        ),
         reverse=True,
     )
-    groups = ([other for _, _, other in files if are_comparable(model, other)] for _, _, model in files)
+    groups = ([other for *_, other in files if are_comparable(model, other)] for *_, model in files)
     return most if len(most := max(groups, key=len, default=[])) > 1 else []
-
-
-@dataclass(frozen=True, kw_only=True)
-class FidelityRun(Settings):
-    text: str | None = None  # None: the reference's answers to built-in prompts
-
-    @property
-    def compared(self) -> list[Model]:
-        """Whatever the user names, a fine-tune too, if it has the same vocabulary."""
-        return self.contestants
-
-    @property
-    def longest_call_tokens(self) -> int:
-        return 4 * PROMPT_TOKENS
-
-
-@dataclass(frozen=True, kw_only=True)
-class Battle(Settings):
-    topic: str
-    language: str | None = None
-    method: Method = "2.0"
-    questions: int | tuple[str, ...] = 16
-    extra_rounds: int = 2
-    min_attacks: int | None = None  # by each contestant; None: as the method says
-    same_family_jury: bool = False
-
-    @property
-    def longest_call_tokens(self) -> int:
-        """A ruling holds an answer, an attack and a defence."""
-        ruling = 3 * max(model.generation.max_tokens for model in self.contestants) + PROMPT_TOKENS
-        return max(ruling, self.speed.longest_call_tokens)

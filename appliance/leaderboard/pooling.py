@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from appliance.evals.common.digest import GRADED_ANSWER, Digest, Marked, Pinged, Timed
+from appliance.evals.common.digest import GRADED_ANSWER, Digest, Grades, PingOutcome, Timings
 from appliance.stats.standings import order_keys
 from appliance.stats.summaries import mean, percentile
 
@@ -50,7 +50,7 @@ def availability_rows(digests: Iterable[Digest]) -> list[Row]:
     return sorted(rows, key=lambda row: -row["recent_error_rate"])
 
 
-def _grading(entries: list[Marked]) -> Row:
+def _grading(entries: list[Grades]) -> Row:
     """The same answer to a prompt counts once, with its first grade. Each prompt weighs the same."""
     packed = list(dict.fromkeys(entry.answers for entry in entries))
     answers = np.frombuffer(b"".join(packed), GRADED_ANSWER)
@@ -74,7 +74,7 @@ def _grading(entries: list[Marked]) -> Row:
     }
 
 
-def _speed(entries: list[Timed]) -> Row:
+def _speed(entries: list[Timings]) -> Row:
     latencies = [latency for entry in entries for latency in entry.latencies_s]
     return {
         **{"model": entries[0].model, "pool": entries[0].pool, "n": len(latencies)},
@@ -86,7 +86,7 @@ def _speed(entries: list[Timed]) -> Row:
     }
 
 
-def _availability(entries: list[Pinged]) -> Row:
+def _availability(entries: list[PingOutcome]) -> Row:
     errors = [entry.error for entry in entries if entry.error]
     recent = [bool(entry.error) for entry in entries[-RECENT_PINGS:]]
     return {

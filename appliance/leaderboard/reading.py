@@ -86,15 +86,15 @@ def _is_closed(digest: Digest) -> bool:
 def _from_record(folder: Path) -> Digest:
     """For a run whose digest is missing or stale. The imports are slow, and most leaderboards need neither."""
     from appliance.runs.digest import digest_of
-    from appliance.runs.metadata import beginning, result_of
+    from appliance.runs.metadata import metadata_of, result_of
 
     try:
         json.loads((folder / RESULT).read_bytes())["kind"]
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise _Skipped(f"its {RESULT} is damaged; `appliance report` writes it again") from error
     with _opened(folder / RECORD) as record:
-        if begun := beginning(record):
-            digest = digest_of(record, begun.settings, result_of(record, begun), 0)
+        if metadata := metadata_of(record):
+            digest = digest_of(*result_of(record, metadata), 0)
             if _is_closed(digest):
                 return digest
     raise _Skipped(f"its {RECORD} is damaged")

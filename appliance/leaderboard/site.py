@@ -1,13 +1,11 @@
 """The leaderboard as files: pages, JSON and CSV. `export` writes them, and `serve` gives out the same."""
 
-import csv
-import io
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
 from statistics import fmean
-from typing import Any
 from urllib.parse import quote
 
 from pydantic_core import to_json
@@ -17,8 +15,9 @@ from appliance.leaderboard import tables as grids
 from appliance.leaderboard.board import Board, board_of, history_of, time_text
 from appliance.leaderboard.pooling import Row
 from appliance.leaderboard.reading import Runs
-from appliance.render.environment import environment
-from appliance.render.tables import Grid
+from appliance.render.blocks import Block, Charts, Plot, Point, Table, Template, Text, View
+from appliance.render.data import as_csv
+from appliance.render.page import for_page
 
 DOCUMENT = "leaderboard.json"
 _TABLES = {"arena": grids.arena, "grading": grids.grading, "speed": grids.speed, "availability": grids.availability}
@@ -52,13 +51,10 @@ class Site:
                 for row in rows
             ]
         headings = list(dict.fromkeys(key for row in rows for key in row))
-        csv.writer(text := io.StringIO()).writerows(
-            [map(_as_cell, headings), *(map(_as_cell, map(row.get, headings)) for row in rows)]
-        )
-        return text.getvalue().encode(errors="replace")
+        return as_csv(Table("", headings, [list(map(row.get, headings)) for row in rows])).encode(errors="replace")
 
     @cached_property
-    def _charts(self) -> dict[str, list[dict[str, Any]]]:
+    def _charts(self) -> dict[str, list[Plot]]:
         """By model. Pools are never joined in one line."""
         digests, series = self.runs.digests, defaultdict(list)
         for row in self.document["speed_history"]:
@@ -69,7 +65,7 @@ class Site:
             series[row["model"], "Errors in %"].append((digests[row["run"]].started_at, 100 * row["error_count"]))
         charts = defaultdict(list)
         for (model, caption), points in series.items():
-            charts[model].append({"caption": caption, **_thinned(points)})
+            charts[model].append(_history(caption, points))
         return charts
 
     def _index(self) -> bytes:
@@ -79,20 +75,22 @@ class Site:
             *((grid(board[t]), board[t]) for t, grid in _TABLES.items()),
         ]
         charts = [
-            chart | {"caption": f"{row['name']}: {chart['caption']}"}
+            replace(chart, caption=f"{row['name']}: {chart.caption}")
             for row in board["models"]
             for chart in self._charts[row["model"]]
-            if len(chart["points"]) > 1
+            if len(chart.points) > 1
         ]
         skipped = [(each["run"], each["reason"]) for each in board["skipped"]]
-        return _page(
-            title="Leaderboard",
-            tables=[(grid, list(map(_page_of, rows))) for grid, rows in listed],
-            charts=charts[:_MOST_CHARTS],
-            appendix=[(grids.pools(board["pools"]), None), (Grid("Skipped folders", ["Folder", "Why"], skipped), None)],
-            downloads=[name for name in self.files if not name.endswith(".html")],
-            empty=not board["runs"],
-        )
+        blocks: list[Block] = [
+            *(replace(table, links=list(map(_page_of, rows))) for table, rows in listed),
+            *([] if board["runs"] else [Text("There is no finished run yet.")]),
+            *([Charts("History", charts[:_MOST_CHARTS])] if charts else []),
+            *(grids.pools(board["pools"]), Table("Skipped folders", ["Folder", "Why"], skipped)),
+            Template(
+                "leaderboard/links.html", {"downloads": [name for name in self.files if not name.endswith(".html")]}
+            ),
+        ]
+        return for_page(View("Leaderboard", blocks, "appliance")).encode()
 
     def _model_page(self, model: Row) -> bytes:
         own = {table: [row for row in self.board[table] if row["model"] == model["model"]] for table in _TABLES}
@@ -105,34 +103,30 @@ class Site:
         )
         runs = list(islice(took_part, _MOST_RUNS))
         links = [f"../runs/{quote(run[0])}/{PAGE}" for run in runs]
-        return _page(
-            title=model["name"],
-            about=model["about"],
-            tables=[(grid(own[table]), None) for table, grid in _TABLES.items()],
-            charts=self._charts[model["model"]],
-            appendix=[
-                (grids.pools([row for row in self.board["pools"] if row["pool"] in used]), None),
-                (Grid("Latest runs", ["Run", "Began", "Kind", "As", "Outcome"], runs), self._links_reports and links),
-            ],
-        )
-
-
-def _page(**values: object) -> bytes:
-    return environment(html=True).get_template("leaderboard.html").render(values).encode()
+        blocks: list[Block] = [
+            Template("leaderboard/links.html", {"home": "../index.html"}),
+            *(grid(own[table]) for table, grid in _TABLES.items()),
+            *([Charts("History", charts)] if (charts := self._charts[model["model"]]) else []),
+            grids.pools([row for row in self.board["pools"] if row["pool"] in used]),
+            Table(
+                "Latest runs",
+                ["Run", "Began", "Kind", "As", "Outcome"],
+                runs,
+                links=links if self._links_reports else (),
+            ),
+        ]
+        return for_page(View(model["name"], blocks, model["about"])).encode()
 
 
 def _page_of(row: Row) -> str:
     return f"models/{row['model'][:16]}.html"
 
 
-def _as_cell(value: object) -> object:
-    """A spreadsheet would run text that starts as a formula does."""
-    return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value
-
-
-def _thinned(points: Sequence[tuple[float, float]]) -> dict[str, Any]:
-    """Days since the first run, and the mean of as many runs as it takes to keep a chart readable."""
+def _history(caption: str, points: Sequence[tuple[float, float]]) -> Plot:
+    """Over the days since the first run. Each point is the mean of as many runs as it takes to keep it readable."""
     first, size = points[0][0], -(-len(points) // _MOST_POINTS)
     groups = (points[start : start + size] for start in range(0, len(points), size))
-    means = [((fmean(at for at, _ in group) - first) / _DAY_S, fmean(value for _, value in group)) for group in groups]
-    return {"points": means, "since": time_text(first)[:10], "runs_each": size}
+    means = [Point((fmean(at for at, _ in group) - first) / _DAY_S, fmean(y for _, y in group)) for group in groups]
+    covers = [0, 10] if "%" in caption else [0]
+    caption += f", by days since {time_text(first)[:10]}" + (f", means of {size} runs" if size > 1 else "")
+    return Plot(caption, means, joined=True, x_covers=[0], y_covers=covers)

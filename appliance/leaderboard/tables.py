@@ -1,23 +1,22 @@
 """The leaderboard's tables as people read them."""
 
-from rich.console import Group
-
 from appliance.core.wording import counted, usd_text
 from appliance.leaderboard.board import Board
 from appliance.leaderboard.pooling import FEWEST_ERRORS, HIGH_ERROR_RATE, RECENT_PINGS, Row
-from appliance.render.tables import NOT_MEASURED, Grid, drawn, figure, plain
+from appliance.render.blocks import Table, Text, View
+from appliance.render.figures import NOT_MEASURED, figure
 
 _MOST_NAMED = 20  # skipped folders, in the terminal
 
 
-def board_summary(board: Board) -> Group:
-    skipped = [plain(f"Skipped {each['run']}: {each['reason']}.", "yellow") for each in board["skipped"]]
+def board_summary(board: Board) -> View:
+    skipped = [Text(f"Skipped {each['run']}: {each['reason']}.", "warning") for each in board["skipped"]]
     if len(skipped) > _MOST_NAMED:
-        skipped[_MOST_NAMED:] = [plain(f"Skipped {len(skipped) - _MOST_NAMED:,} more; --json lists them.", "yellow")]
+        skipped[_MOST_NAMED:] = [Text(f"Skipped {len(skipped) - _MOST_NAMED:,} more; --json lists them.", "warning")]
     if not board["runs"]:
-        return Group(*skipped, plain("There is no finished run yet. Start with: appliance demo"))
-    more = plain("For history and a page for each model: appliance serve")
-    return Group(*skipped, *drawn([headline(board), arena(board["arena"]), pools(board["pools"])]), more)
+        return View("", [*skipped, Text("There is no finished run yet. Start with: appliance demo")])
+    more = Text("For history and a page for each model: appliance serve")
+    return View("", [*skipped, headline(board), arena(board["arena"]), pools(board["pools"]), more])
 
 
 def _in_pool(row: Row, table: str, text: str) -> str:
@@ -28,7 +27,7 @@ def _errors(rate: float | None, high: bool | None) -> str:
     return figure(rate, ".0%") + " high" * bool(high)
 
 
-def headline(board: Board) -> Grid:
+def headline(board: Board) -> Table:
     rows = [
         (
             row["name"],
@@ -43,7 +42,7 @@ def headline(board: Board) -> Grid:
         )
         for row in board["models"]
     ]
-    return Grid(
+    return Table(
         f"Models, over {counted(len(board['runs']), 'run')}",
         ["Model", ">Arena mu ±sigma", ">Grade", ">Correct/partial/wrong", ">Tokens/s", ">P50 s", ">Errors"],
         rows,
@@ -51,8 +50,8 @@ def headline(board: Board) -> Grid:
     )
 
 
-def arena(rows: list[Row]) -> Grid:
-    return Grid(
+def arena(rows: list[Row]) -> Table:
+    return Table(
         "Arena",
         [
             "Model",
@@ -89,9 +88,9 @@ def arena(rows: list[Row]) -> Grid:
     )
 
 
-def grading(rows: list[Row]) -> Grid:
+def grading(rows: list[Row]) -> Table:
     categories = list(dict.fromkeys(category for row in rows for category in row["categories"]))
-    return Grid(
+    return Table(
         "Grading",
         [
             "Model",
@@ -122,10 +121,10 @@ def grading(rows: list[Row]) -> Grid:
     )
 
 
-def speed(rows: list[Row]) -> Grid:
-    return Grid(
+def speed(rows: list[Row]) -> Table:
+    return Table(
         "Speed",
-        ["Model", "Pool", ">P50 s", ">P95 s", ">n", ">First token s", ">Tokens/s", ">Runs", ">Marked runs"],
+        ["Model", "Pool", ">P50 s", ">P95 s", ">n", ">First token s", ">Tokens/s", ">Runs", ">Grades runs"],
         [
             (
                 *(row["name"], row["pool"], figure(row["p50_s"], ".2f"), figure(row["p95_s"], ".2f"), f"{row['n']:,}"),
@@ -138,8 +137,8 @@ def speed(rows: list[Row]) -> Grid:
     )
 
 
-def availability(rows: list[Row]) -> Grid:
-    return Grid(
+def availability(rows: list[Row]) -> Table:
+    return Table(
         "Availability",
         ["Model", ">Pings", ">Errors", ">Lately", ">P50 s", "Last error"],
         [
@@ -155,5 +154,5 @@ def availability(rows: list[Row]) -> Grid:
     )
 
 
-def pools(rows: list[Row]) -> Grid:
-    return Grid("Pools", ["Pool", "Measured with"], [(row["pool"], row["measured"]) for row in rows])
+def pools(rows: list[Row]) -> Table:
+    return Table("Pools", ["Pool", "Measured with"], [(row["pool"], row["measured"]) for row in rows])

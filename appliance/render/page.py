@@ -1,68 +1,47 @@
-"""Fills the page's and the Markdown summary's templates from a result."""
+"""A view as one HTML file, with no script and nothing from the network."""
 
-from collections import Counter, defaultdict
-from itertools import groupby
-from typing import Any
+from functools import cache
+from itertools import chain
 
-from appliance.evals.common.grids import grids_of
-from appliance.evals.common.result import Result
-from appliance.evals.fidelity.result import divergence_text, reference_sentence
-from appliance.evals.speed.result import OTHER_LENGTH, by_pace
-from appliance.render.environment import environment
+from jinja2 import Environment, PackageLoader
+from markupsafe import Markup
+
+from appliance.core.wording import counted, printable
+from appliance.render.blocks import Media, Plot, Strips, Template, View
+from appliance.render.figures import figure
+from appliance.render.scales import Scale, linear, logarithmic
 
 
-def html_page(result: Result) -> str:
-    by_question = {part: _by_question(result.get(part, [])) for part in ("answers", "duels", "challenges", "grades")}
-    return (
-        environment(html=True)
-        .get_template("report.html")
-        .render(result, **_lookups(result), by_question=by_question, wins=_wins(result), stretches=_stretches(result))
+def for_page(view: View) -> str:
+    return _environment().get_template("render/page.html").render(view=view.shown_on(Media.PAGE))
+
+
+def _filled(block: Template) -> Markup:
+    return Markup(_environment().get_template(block.name).render(block.values))
+
+
+def _plot_scales(plot: Plot) -> tuple[Scale, Scale]:
+    heights = [value for point in plot.points for value in (point.y, *(point.interval or ()))]
+    heights += [*plot.y_covers, *(plot.limit[1:] if plot.limit else ())]
+    return linear([*plot.x_covers, *(point.x for point in plot.points)]), (logarithmic if plot.logarithmic else linear)(
+        heights
     )
 
 
-def markdown_summary(result: Result) -> str:
-    return environment(html=False).get_template("summary.md").render(result, **_lookups(result))
+def _strips_scale(strips: Strips) -> Scale:
+    return linear([*strips.covers, *(value for row in strips.rows for value in (*row.dots, *chain(*row.ranges)))])
 
 
-def _lookups(result: Result) -> dict[str, Any]:
-    return {
-        "model_of": {model["name"]: model for model in result["models"]},
-        "speed_of": {row["model"]: row for row in result["speed"]},
-        "fidelity_of": {row["model"]: row for row in result["fidelity"]},
-        "peaks_of": {row["model"]: row for row in result["telemetry"]["models"]},
-        "grids": grids_of(result),
-        "by_pace": by_pace,
-        "divergence_text": divergence_text,
-        "reference_sentence": reference_sentence,
-        "other_length_note": OTHER_LENGTH,
-        "title": result.get("topic") or result["kind"].capitalize(),
-    }
-
-
-def _by_question(rows: list[dict[str, Any]]) -> dict[str, list[dict[str, Any]]]:
-    grouped = defaultdict(list)
-    for row in rows:
-        grouped[row["question"]].append(row)
-    return grouped
-
-
-def _wins(result: Result) -> Counter[tuple[str, str, str]]:
-    """By (model, rival, "won" or "tied")."""
-    counts: Counter[tuple[str, str, str]] = Counter()
-    for duel in result.get("duels", []):
-        a, b = duel["a"], duel["b"]
-        counts.update(
-            {"a": [(a, b, "won")], "b": [(b, a, "won")], "tie": [(a, b, "tied"), (b, a, "tied")]}.get(duel["winner"])
-        )
-    return counts
-
-
-def _stretches(result: Result) -> dict[str, list[tuple[float, float]]]:
-    """For each model, from when to when it was loaded."""
-    stretches, start = defaultdict(list), 0.0
-    for model, points in groupby(result["telemetry"]["series"], lambda point: point["model"]):
-        end = list(points)[-1]["t_s"]
-        if model:
-            stretches[model].append((start, end))
-        start = end
-    return stretches
+@cache
+def _environment() -> Environment:
+    made = Environment(
+        loader=PackageLoader("appliance", ""),
+        autoescape=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    made.filters.update(figure=figure, counted=counted)
+    made.tests.update(a=lambda block, kind: type(block).__name__ == kind)
+    made.globals.update(fill=_filled, plot_scales=_plot_scales, strips_scale=_strips_scale)
+    return made

@@ -9,28 +9,28 @@ from contextlib import ExitStack, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
-from appliance.cli.output import say
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.files import holding, replacing
+from appliance.core.progress import Progress
+from appliance.core.run_folder import DERIVED, RECORD, RESULT
 from appliance.core.settings import Settings
 from appliance.core.wording import counted
+from appliance.runs.metadata import metadata_of
 from appliance.scheduler.record import DamagedRecord, Record
 from appliance.scheduler.salvage import is_damaged, salvage, saved_notes
 from appliance.scheduler.sqlite_pages import log_of
-from appliance.core.run_folder import DERIVED, RECORD, RESULT, RUNS
-from appliance.runs.metadata import beginning
 
 
-def existing_run(run: Path) -> Path:
-    for folder in (run, RUNS / run, run.parent if run.is_file() else run):
+def existing_run(run: Path, runs_dir: Path) -> Path:
+    for folder in (run, runs_dir / run, run.parent if run.is_file() else run):
         if (folder / RECORD).is_file():
             return folder
-    raise InputError(f"{run} is no run folder: it has no {RECORD}. Runs lie in {RUNS}/, unless --out was given.")
+    raise InputError(f"{run} is no run folder: it has no {RECORD}. Runs lie in {runs_dir}/, unless --out was given.")
 
 
-def recorded_runs(*, finished_too: bool = False) -> Iterator[tuple[Path, Settings | None]]:
+def recorded_runs(runs_dir: Path, *, finished_too: bool = False) -> Iterator[tuple[Path, Settings | None]]:
     """The newest first. The settings are None where damage to the record took them."""
-    for path in sorted(RUNS.glob(f"*/{RECORD}"), reverse=True):
+    for path in sorted(runs_dir.glob(f"*/{RECORD}"), reverse=True):
         with suppress(ApplianceError):
             try:
                 with Record(path, write=False) as record:
@@ -45,38 +45,38 @@ def _if_wanted(record: Record, finished_too: bool) -> list[Settings | None]:
     # A run that was stopped while it wrote its report must not be begun anew.
     if not finished_too and record.finished and record.note("reported") is not False:
         return []
-    if begun := beginning(record):
-        return [begun.settings]
+    if metadata := metadata_of(record):
+        return [metadata.settings]
     return [None] if record.note("salvaged") else []
 
 
-def run_to_resume(*, finished_too: bool) -> Path:
-    """The newest unfinished run. Failing that, a finished one that needs mending."""
-    newest = (folder for folder, _ in recorded_runs(finished_too=finished_too))
+def run_to_resume(runs_dir: Path, *, finished_too: bool) -> Path:
+    """The newest unfinished run. Failing that, a finished one that lacks its result or is damaged."""
+    newest = (folder for folder, _ in recorded_runs(runs_dir, finished_too=finished_too))
     in_need = (
         folder
-        for age, (folder, _) in enumerate(recorded_runs(finished_too=True))
+        for age, (folder, _) in enumerate(recorded_runs(runs_dir, finished_too=True))
         if not (folder / RESULT).exists() or (not age and is_damaged(folder / RECORD))  # reading them all is slow
     )
     if (folder := next(itertools.chain(newest, in_need), None)) is None:
-        raise InputError(f"There is no unfinished run in {RUNS}/. Name the folder of one that lies elsewhere.")
+        raise InputError(f"There is no unfinished run in {runs_dir}/. Name the folder of one that lies elsewhere.")
     return folder
 
 
-def folder_for(settings: Settings, stem: str, out: Path | None, fresh: bool) -> Path:
+def folder_for(settings: Settings, runs_dir: Path, stem: str, out: Path | None, fresh: bool) -> Path:
     """An unfinished run of the same settings, unless a fresh one is wanted; otherwise a new folder."""
     if out is not None:
         _check_free(out)
         out.mkdir(parents=True, exist_ok=True)
         return out
-    if not fresh and (same := [folder for folder, begun in recorded_runs() if begun == settings]):
+    if not fresh and (same := [folder for folder, begun in recorded_runs(runs_dir) if begun == settings]):
         return same[0]
     name = f"{datetime.now():%Y%m%d-%H%M%S}-" + re.sub(r"[^\w.-]+", "-", stem)
     for suffix in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):
         with suppress(FileExistsError):
-            (RUNS / f"{name}{suffix}").mkdir(parents=True)
+            (runs_dir / f"{name}{suffix}").mkdir(parents=True)
             break
-    return RUNS / f"{name}{suffix}"
+    return runs_dir / f"{name}{suffix}"
 
 
 def _check_free(out: Path) -> None:
@@ -85,8 +85,8 @@ def _check_free(out: Path) -> None:
 
 
 @contextmanager
-def writing_run(folder: Path) -> Iterator[Record]:
-    """A damaged record is salvaged first."""
+def writing_run(folder: Path, progress: Progress) -> Iterator[Record]:
+    """Locks the folder and opens its record. A damaged record is salvaged first."""
     with ExitStack() as stack:
         try:
             stack.enter_context(holding(folder, wait=False))
@@ -97,11 +97,11 @@ def writing_run(folder: Path) -> Iterator[Record]:
             salvage(folder / RECORD)
         record = stack.enter_context(Record(folder / RECORD))
         if kept:
-            say(
+            progress.note(
                 f"{folder / RECORD} was damaged. A new record holds the {counted(len(record), 'call')} still whole "
                 f"in it. The damaged file is kept as {kept}."
             )
-        if not record.finished and beginning(record):
+        if not record.finished and metadata_of(record):
             remove_derived(folder)
         yield record
 
@@ -116,7 +116,7 @@ def reading_run(folder: Path) -> Iterator[Record]:
 
 
 def remove_derived(folder: Path) -> None:
-    """So that nobody takes an earlier result for that of a run that goes on."""
+    """Deletes result and report, so that nobody takes them for those of a run that goes on."""
     for name in DERIVED:
         (folder / name).unlink(missing_ok=True)
 
@@ -126,7 +126,7 @@ def resume_command(folder: Path) -> str:
 
 
 def _keep_damaged(folder: Path) -> Path:
-    """With the files that were derived from it, which the new record may not be able to give again."""
+    """Copies a damaged record aside, with its derived files, which the new record may not be able to give again."""
     prefix = next(p for n in itertools.count(1) if not (folder / f"{(p := f'damaged-{n}-')}{RECORD}").exists())
     for file in (folder / RECORD, log_of(folder / RECORD), *(folder / name for name in DERIVED)):
         if file.exists():

@@ -1,49 +1,48 @@
-"""A run's settings and outcome, as its record stores them."""
+"""A run's kind, settings and outcome, as its record stores them."""
 
+import shlex
 from datetime import date
+from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
-from appliance.core.errors import InputError
-from appliance.core.settings import Settings
+from appliance.core.errors import ApplianceError
+from appliance.evals.common.result import Result, Run, RunMetadata
+from appliance.runs.registry import eval_of
 from appliance.scheduler.record import Record
-from appliance.runs.registry import KINDS, kind_of
-from appliance.evals.common.result import RunMetadata, Result
 
 
-def note_beginning(record: Record, settings: Settings, today: date) -> None:
-    kind = kind_of(settings)
-    record.add_notes(kind=kind.name, revision=kind.revision, today=today.isoformat(), settings=_stored(settings))
+def note_metadata(record: Record, run: RunMetadata[Any]) -> None:
+    """Also for a run that goes on under today's revision, or with another budget, key variable, price or limit."""
+    settings = TypeAdapter(type(run.settings)).dump_python(run.settings, mode="json")
+    record.add_notes(kind=run.kind, revision=run.revision, today=run.today.isoformat(), settings=settings)
 
 
-def note_settings(record: Record, settings: Settings) -> None:
-    """For the same run with another budget, key variable, price or limit."""
-    record.add_notes(settings=_stored(settings))
-
-
-def beginning(record: Record) -> RunMetadata[Any] | None:
-    if (name := record.note("kind")) is None:
+def metadata_of(record: Record) -> RunMetadata[Any] | None:
+    """None for a run that was stopped before it began, or whose settings were lost to damage."""
+    if (kind := record.note("kind")) is None:
         return None
-    if name not in KINDS:
-        raise InputError(f"This release does not know runs of the kind {name}. Upgrade appliance.")
-    settings = TypeAdapter(KINDS[name].settings).validate_python(record.note("settings"))
-    return RunMetadata(settings, record.note("revision"), date.fromisoformat(record.note("today")))
+    settings = record.typed_note("settings", eval_of(kind).settings)
+    return RunMetadata(kind, settings, record.note("revision"), date.fromisoformat(record.note("today")))
 
 
-def note_outcome(record: Record, settings: Settings, outcome: object) -> None:
-    """Stored, so that a later change of pairing or prompts never rewrites a finished run."""
-    stored = TypeAdapter[Any](kind_of(settings).outcome).dump_python(outcome, mode="json")
-    record.finish(stored)
+def note_outcome(record: Record, kind: str, outcome: object) -> None:
+    record.finish(TypeAdapter[Any](eval_of(kind).outcome).dump_python(outcome, mode="json"))
 
 
-def result_of(record: Record, begun: RunMetadata[Any]) -> Result:
-    kind = kind_of(begun.settings)
-    result = kind.result(record, begun, TypeAdapter(kind.outcome).validate_python(record.note("outcome")))
+def result_of(record: Record, metadata: RunMetadata[Any]) -> tuple[Run[Any], Result]:
+    run, kind = Run(**vars(metadata), observed=record.observations()), eval_of(metadata.kind)
+    return run, kind.result(run, record.typed_note("outcome", kind.outcome))
+
+
+def metadata_in(folder: Path, record: Record) -> RunMetadata[Any]:
+    """As `metadata_of`, but its absence is an error that names the remedy."""
+    if metadata := metadata_of(record):
+        return metadata
     if record.note("salvaged"):
-        result["warnings"].append("The record was damaged once. Cost, loads and telemetry lack whatever was lost then.")
-    return result
-
-
-def _stored(value: Settings) -> Any:
-    return TypeAdapter(type(value)).dump_python(value, mode="json")
+        raise ApplianceError(
+            f"The settings of {folder} were lost with the damage. To use its saved calls, repeat the command that "
+            f"began it, with the same files and with: --out {shlex.quote(str(folder))}"
+        )
+    raise ApplianceError(f"{folder} was stopped before it began. Start it again.")

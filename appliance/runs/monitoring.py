@@ -7,26 +7,27 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NoReturn
 
-from appliance.cli.output import say
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.files import holding
-from appliance.core.run_folder import RUNS
+from appliance.core.progress import Progress
+from appliance.runs import preflight
+from appliance.runs.workspace import Workspace
 
 INTERVAL_S = 6 * 3600
 _LONGEST_SLEEP_S = 30  # a sleep does not count the time that a machine is suspended
 
 
 def next_cycle_after(now: float) -> float:
-    """00, 06, 12 or 18 UTC."""
+    """The next of 00, 06, 12 and 18 UTC."""
     return (now // INTERVAL_S + 1) * INTERVAL_S
 
 
 @contextmanager
-def alone(file: Path) -> Iterator[None]:
+def alone(file: Path, runs_dir: Path) -> Iterator[None]:
     """A second cycle of this file is refused. That of another file waits, since it would spoil the timings."""
     if not file.is_file():
         raise InputError(f"There is no file {file}. Check the path.")
-    RUNS.mkdir(exist_ok=True)
+    runs_dir.mkdir(parents=True, exist_ok=True)
     with ExitStack() as locks:
         try:
             locks.enter_context(holding(file, wait=False))
@@ -34,18 +35,23 @@ def alone(file: Path) -> Iterator[None]:
             raise ApplianceError(
                 f"A cycle of {file} is still running, and cycles never overlap. Wait for it."
             ) from error
-        locks.enter_context(holding(RUNS))
+        locks.enter_context(holding(runs_dir))
         yield
 
 
-def keep_monitoring(cycle: Callable[[], None]) -> NoReturn:
-    """A cycle that outlasts the next hour skips it."""
+def keep_monitoring(cycle: Callable[[], None], progress: Progress) -> NoReturn:
+    """If a cycle is still running when the next is due, that one is skipped."""
     while True:
         try:
             cycle()
         except (ApplianceError, OSError) as error:
-            say(f"This cycle stopped: {error}")
+            progress.note(f"This cycle stopped: {error}")
         due = next_cycle_after(time.time())
-        say(f"The next cycle starts at {datetime.fromtimestamp(due, UTC):%Y-%m-%d %H:%M} UTC.")
+        progress.note(f"The next cycle starts at {datetime.fromtimestamp(due, UTC):%Y-%m-%d %H:%M} UTC.")
         while (left_s := due - time.time()) > 0:
             time.sleep(min(left_s, _LONGEST_SLEEP_S))
+
+
+def check_before_monitoring(file: Path, workspace: Workspace) -> None:
+    """A wrong file is refused now, and an approval asked for now. Either would otherwise be logged every six hours."""
+    preflight.ready("monitor", preflight.configure("monitor", [str(file)]), workspace)

@@ -1,39 +1,83 @@
 """Refuses all that can be refused before anything is downloaded, hashed or loaded, and then fetches what lacks."""
 
-import sys
+from collections.abc import Sequence
+from dataclasses import replace
 from datetime import date
-
-import click
 
 from appliance.backends.api.client import key_of
 from appliance.backends.machine import Survey
-from appliance.backends.planning import Planner
 from appliance.backends.machine_backend import MachineBackend
-from appliance.config.resolution import ResolvedConfig
-from appliance.cli.progress import byte_progress
-from appliance.evals.fidelity.reference import check_reference
+from appliance.backends.planning import Planner
+from appliance.config.battle_file import RunInput
+from appliance.config.resolution import Config, ResolvedConfig
 from appliance.core.asking import together
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.models import Endpoint
-from appliance.core.settings import Battle, Settings
-from appliance.core.wording import printable, size_text
+from appliance.core.progress import Progress
+from appliance.core.settings import Settings
+from appliance.core.wording import printable, size_text, without_home
+from appliance.gguf.header import read_model_headers
+from appliance.gguf.shape import Shape, shape_of
+from appliance.runs.registry import eval_of, file_schema
+from appliance.runs.trust import check_trust
+from appliance.runs.workspace import Workspace
 from appliance.scheduler.record import Record
 from appliance.scheduler.scheduler import run_method
-from appliance.core.progress import Progress
-from appliance.runs.registry import kind_of
-from appliance.gguf.header import read_model_headers
 from appliance.store.locate import Located, pull_command
-from appliance.gguf.shape import Shape, shape_of
 
 
-def check_lineup(lineup: ResolvedConfig, offline: bool) -> None:
+def configure(kind: str, names: Sequence[str], **options: object) -> Config:
+    config: Config = eval_of(kind).configure(RunInput(names, file_schema()), **options)
+    return config
+
+
+def checked(kind: str, config: Config, workspace: Workspace) -> ResolvedConfig:
+    """The checks that need no key, no download and no look at the machine."""
+    resolved = ResolvedConfig(config, workspace.lock)
     try:
-        kind_of(lineup.settings).check(lineup.settings)
-        if isinstance(lineup.settings, Battle):
-            check_reference(lineup.settings, unpulled=bool(lineup.missing))
-        check_offline(lineup.settings, offline)
+        eval_of(kind).check(resolved.settings)
+        check_offline(resolved.settings, workspace.offline)
     except InputError as error:
-        raise InputError(f"{lineup.label}: {error}") from error
+        raise InputError(f"{resolved.label}: {error}") from error
+    return resolved
+
+
+def ready(kind: str, config: Config, workspace: Workspace) -> Settings:
+    """Everything up to the first call. The settings carry the hash of every file."""
+    if eval_of(kind).settings.outlasts_outages:
+        config = _without_unusable(kind, config, workspace)
+    resolved, progress = checked(kind, config, workspace), workspace.progress
+    check_trust(resolved.settings, progress, resolved)
+    resolved = _usable(kind, resolved, workspace)
+    # Said now, since the user may want to stop the run and change its file.
+    for note in (*resolved.settings.false_labels, *resolved.settings.notes):
+        progress.note(note)
+    return resolved.verified(progress.task)
+
+
+def _usable(kind: str, resolved: ResolvedConfig, workspace: Workspace) -> ResolvedConfig:
+    check_keys(resolved.settings)
+    if resolved.missing:
+        _pull_missing(resolved, workspace)
+        resolved = checked(kind, resolved.config, workspace)  # headers say more than names did
+    _check_placement(resolved, workspace)  # before gigabytes are hashed
+    return resolved
+
+
+def _without_unusable(kind: str, config: Config, workspace: Workspace) -> Config:
+    """A lost file or key says nothing of a model's availability, and must not stop the others."""
+    usable, problems = [], {}
+    for table in config.file.models:
+        try:
+            alone = checked(kind, replace(config, file=config.file.only([table]), judged=False), workspace)
+            _usable(kind, alone, workspace).verified(workspace.progress.task)
+            usable.append(table)
+        except ApplianceError as error:
+            problems[table.label] = error
+    if not usable:
+        raise next(iter(problems.values()))
+    left_out = (" ".join(without_home(f"{name} was left out: {why}").split()) for name, why in problems.items())
+    return replace(config, file=config.file.only(usable), left_out=tuple(left_out))
 
 
 def check_keys(settings: Settings) -> None:
@@ -51,18 +95,18 @@ def check_offline(settings: Settings, offline: bool) -> None:
             )
 
 
-def local_planners(lineup: ResolvedConfig, offline: bool) -> dict[str, tuple[Planner, int]]:
+def local_planners(resolved: ResolvedConfig, offline: bool) -> dict[str, tuple[Planner, int]]:
     """With the bytes to download. A model whose header cannot be had is left out."""
     return {
-        model.name: (Planner(model, known[0], lineup.settings), known[1])
-        for model in lineup.settings.models
-        if (located := lineup.located.get(model.name)) and (known := _shape(located, offline))
+        model.name: (Planner(model, known[0], resolved.settings), known[1])
+        for model in resolved.settings.models
+        if (located := resolved.located.get(model.name)) and (known := _shape(located, offline))
     }
 
 
-def check_placement(lineup: ResolvedConfig, offline: bool) -> None:
+def _check_placement(resolved: ResolvedConfig, workspace: Workspace) -> None:
     with Survey() as survey:
-        for planner, _ in local_planners(lineup, offline).values():
+        for planner, _ in local_planners(resolved, workspace.offline).values():
             planner.check(survey)
             if planner.is_timed:
                 planner.check_timing(survey, planner.machine(survey))
@@ -82,21 +126,21 @@ def _shape(located: Located, offline: bool) -> tuple[Shape, int] | None:
     )
 
 
-def pull_missing(lineup: ResolvedConfig, *, asked: bool, offline: bool) -> None:
-    names, models = lineup.missing, lineup.settings.models
+def _pull_missing(resolved: ResolvedConfig, workspace: Workspace) -> None:
+    names, settings, progress = resolved.missing, resolved.settings, workspace.progress
     commands = "".join(f"\n  {pull_command(name)}" for name in names)
-    refusal = InputError(f"{lineup.label} needs models that are not in the store. Add --pull, or run:{commands}")
-    if not asked and (offline or not (sys.stdin.isatty() and sys.stderr.isatty())):
+    refusal = InputError(f"{resolved.label} needs models that are not in the store. Add --pull, or run:{commands}")
+    if not workspace.pull and (workspace.offline or not progress.is_interactive):
         raise refusal
-    from appliance.store.pull import Puller, DownloadSpec
+    from appliance.store.pull import DownloadSpec, Puller
 
     with Record(None) as unkept:  # a rejected key must not show only after the download
-        run_method(together([]), 0, unkept, MachineBackend(lineup.settings, date.today()), Progress(), models)
-    puller = Puller(byte_progress, offline=offline)
+        run_method(together([]), 0, unkept, MachineBackend(settings, date.today()), Progress(), settings.models)
+    puller = Puller(progress.task, offline=workspace.offline, lock=workspace.lock)
     for name in names:
         puller.want(DownloadSpec(name))
     question = f"Download {size_text(puller.check_disk())} for {printable(', '.join(names))}?"
-    check_placement(lineup, offline)  # nor a model that is too large for this machine
-    if not asked and not click.confirm(question, default=False, err=True):
+    _check_placement(resolved, workspace)  # nor a model that is too large for this machine
+    if not workspace.pull and not progress.confirm(question):
         raise refusal
     puller.pull()

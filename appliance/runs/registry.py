@@ -1,102 +1,46 @@
-"""The kinds of run. Each is a method and a way to report on it; all else they share."""
+"""The kinds of run. An eval is imported only when it is used, so that `appliance --help` is instant."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from rich.console import Group
-from appliance.evals.monitor import method as cycle
-from appliance.evals.ping import method as ping
-from appliance.evals.speed import method as speed
-from appliance.evals.grading import method as grading
-from appliance.evals.vision import method as vision
-from appliance.evals.fidelity import method as fidelity
-from appliance.evals.arena import play as arena
-from appliance.evals.battle import play, rules
+from appliance.core.errors import InputError
 
-from appliance.core.asking import Asking
-from appliance.core.settings import Battle, FidelityRun, Settings
-from appliance.core.suites import Arena, Cycle, Grading, Ping, Vision
-from appliance.scheduler.record import Record
-from appliance.evals.arena.bench import check_bench
-from appliance.evals.arena.rounds import Round
-from appliance.evals.battle.coverage import juror_coverage
-from appliance.evals.battle.transcript import Transcript
-from appliance.evals.battle.result import battle_result
-from appliance.evals.battle.view import battle_summary
-from appliance.evals.common.result import RunMetadata, Result, fidelity_result, speed_result
-from appliance.evals.arena.result import arena_result
-from appliance.evals.ping.result import cycle_result, ping_result
-from appliance.evals.grading.result import grade_result
-from appliance.evals.vision.result import vision_result
-from appliance.evals.common.view import fidelity_summary, speed_summary, suite_summary
+if TYPE_CHECKING:
+    from appliance.config.battle_file import RunFile
+    from appliance.evals.kind import Eval
 
-
-@dataclass(frozen=True)
-class Kind:
-    name: str
-    settings: type[Settings]
-    revision: int
-    method: Callable[[Any], Asking[Any]]
-    outcome: type  # of the method
-    result: Callable[[Record, RunMetadata[Any], Any], Result]
-    summary: Callable[[Result], Group] = suite_summary
-    check: Callable[[Any], object] = lambda settings: None  # refuses settings that cannot be judged
-    earlier: Mapping[int, Callable[[Any], Asking[Any]]] = field(default_factory=dict)  # methods by revision
-
-    def method_of(self, revision: int) -> Callable[[Any], Asking[Any]] | None:
-        return self.method if revision == self.revision else self.earlier.get(revision)
-
-
+# Each kind's name, which is also its command, with its folder in evals/ and its line of help.
 KINDS = {
-    kind.name: kind
-    for kind in (
-        Kind(
-            "battle",
-            Battle,
-            rules.REVISION,
-            play.play_battle,
-            Transcript,
-            battle_result,
-            battle_summary,
-            juror_coverage,
-            {1: partial(play.play_battle, revision=1)},
-        ),
-        Kind("speed", Settings, speed.REVISION, speed.time_models, type(None), speed_result, speed_summary),
-        Kind(
-            "fidelity",
-            FidelityRun,
-            fidelity.REVISION,
-            fidelity.measure_fidelity,
-            type(None),
-            fidelity_result,
-            fidelity_summary,
-        ),
-        Kind(
-            "grade",
-            Grading,
-            grading.REVISION,
-            grading.grade_models,
-            list[grading.Graded],
-            grade_result,
-            check=grading.check_judges,
-        ),
-        Kind("arena", Arena, arena.REVISION, arena.play_arena, list[Round], arena_result, check=check_bench),
-        Kind(
-            "vision",
-            Vision,
-            vision.REVISION,
-            vision.inspect_images,
-            vision.Findings,
-            vision_result,
-            check=vision.check_viewers,
-        ),
-        Kind("ping", Ping, ping.REVISION, ping.ping_models, type(None), ping_result),
-        Kind("monitor", Cycle, cycle.REVISION, cycle.run_cycle, list[grading.Graded], cycle_result),
-    )
+    "battle": ("battle", "Rank the models of a battle file. An unfinished run of it goes on."),
+    "speed": ("speed", "Measure latency and tokens a second, one call at a time."),
+    "fidelity": ("fidelity", "Measure how far files stray from a reference, by KL divergence."),
+    "grade": ("grading", "Have a blind judge grade answers from 0 to 100. An unfinished run of the file goes on."),
+    "arena": (
+        "arena",
+        "Play customer-service scenarios before a panel of judges. An unfinished run of the file goes on.",
+    ),
+    "vision": (
+        "vision",
+        "Measure how well models find defects in labelled images. An unfinished run of the file goes on.",
+    ),
+    "ping": ("ping", "Call each model once, with no retry. Exits with 1 unless all answer."),
+    "monitor": ("monitor", "Measure availability, speed and grades every six hours."),
 }
 
 
-def kind_of(settings: Settings) -> Kind:
-    return next(kind for kind in KINDS.values() if kind.settings is type(settings))
+def eval_of(kind: str) -> "Eval[Any, Any, Any]":
+    if kind not in KINDS:
+        raise InputError(
+            f"This release knows no run of the kind {kind}, only {', '.join(KINDS)}. Check it, or upgrade."
+        )
+    found: Eval[Any, Any, Any] = import_module(f"appliance.evals.{KINDS[kind][0]}.kind").EVAL
+    return found
+
+
+@cache
+def file_schema() -> "type[RunFile]":
+    """The battle file with the keys of every kind, since one file serves them all."""
+    schemas = dict.fromkeys(eval_of(kind).file for kind in KINDS)
+    extensions = (each for each in schemas if not any(each in other.__mro__[1:] for other in schemas))
+    return type("AnyRunFile", tuple(extensions), {})

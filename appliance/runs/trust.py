@@ -2,20 +2,17 @@
 
 import re
 import shlex
-import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
-import click
-
 from appliance.backends.api.providers import PROVIDERS
-from appliance.config.resolution import ResolvedConfig
 from appliance.config.model_table import KEY_VARIABLE
+from appliance.config.resolution import ResolvedConfig
 from appliance.core.documents import under
 from appliance.core.errors import InputError
 from appliance.core.models import Endpoint, Model, is_this_machine
+from appliance.core.progress import Progress
 from appliance.core.settings import Settings
 from appliance.core.wording import printable
 from appliance.store.approvals import Transfer, approved, change_approvals
@@ -42,52 +39,41 @@ def named_transfers(keys: Iterable[tuple[str, str]], files: Iterable[tuple[str, 
     ]
 
 
-def check_trust(settings: Settings, lineup: ResolvedConfig | None = None) -> None:
-    """Without a lineup only keys count: a resumed run has its texts in the record, and knows files by their hash."""
-    if not (unapproved := [each for each, is_allowed in _transfers(settings, lineup).items() if not is_allowed]):
+def check_trust(settings: Settings, progress: Progress, resolved: ResolvedConfig | None = None) -> None:
+    """For a resumed run only keys count: it has its texts in the record, and knows files by their hash."""
+    if not (unapproved := [each for each, is_allowed in transfers_of(settings, resolved).items() if not is_allowed]):
         return
     listing = printable("".join(f"\n  {each}" for each in unapproved))
-    if sys.stdin.isatty() and sys.stderr.isatty():
-        question = f"In this run:{listing}\nAllow that, now and from now on?"
-        if click.confirm(question, default=False, err=True):
-            change_approvals(add=unapproved)
-            return
+    if progress.confirm(f"In this run:{listing}\nAllow that, now and from now on?"):
+        change_approvals(add=unapproved)
+        return
     command = shlex.join(["appliance", "trust", *(part for t in unapproved for part in (f"--{t.kind}", t.what, t.to))])
     raise InputError(
         f"Nothing was sent, because you have not approved this:{listing}\nTo approve it, run:\n  {command}"
     )
 
 
-def transfers_of(lineup: ResolvedConfig) -> list[dict[str, Any]]:
-    """For a dry run. The prompts go to every other machine that takes part."""
-    machines = dict.fromkeys(to for model in lineup.settings.models for to in _machines_of(model))
-    return [
-        *({"kind": "prompts", "what": "questions and answers", "to": to, "approved": True} for to in machines),
-        *({**vars(each), "approved": is_allowed} for each, is_allowed in _transfers(lineup.settings, lineup).items()),
-    ]
-
-
-def _transfers(settings: Settings, lineup: ResolvedConfig | None) -> dict[Transfer, bool]:
-    """With whether each is allowed."""
+def transfers_of(settings: Settings, resolved: ResolvedConfig | None) -> dict[Transfer, bool]:
+    """The keys and files that would go to other machines, with whether each is allowed."""
     own_keys = {Transfer("key", p.key_env, origin_of(p.base_url)) for p in PROVIDERS.values() if p.key_env}
     found = [
         Transfer("key", model.source.api_key_env, to)
         for model in settings.models
         if isinstance(model.source, Endpoint) and model.source.api_key_env
-        for to in _machines_of(model)
+        for to in machines_of(model)
     ]
-    if lineup and lineup.path:
-        texts = _outside(lineup.path.parent, lineup.inputs)
+    if resolved and (file := resolved.config.path):
+        texts = _outside(file.parent, resolved.config.inputs)
         for model in settings.models:
             # What one model reads reaches the others through its answers, so every machine gets every text.
             # A local model's weights go to its rpc-servers.
-            weights = _outside(lineup.path.parent, lineup.located[model.name].paths[:1]) if model.is_local else []
-            found += [Transfer("file", str(path), to) for to in _machines_of(model) for path in (*texts, *weights)]
+            weights = _outside(file.parent, resolved.located[model.name].paths[:1]) if model.is_local else []
+            found += [Transfer("file", str(path), to) for to in machines_of(model) for path in (*texts, *weights)]
     allowed = own_keys | approved() if found else set()
     return {each: each in allowed for each in found}
 
 
-def _machines_of(model: Model) -> Iterator[str]:
+def machines_of(model: Model) -> Iterator[str]:
     """The other machines that it runs on."""
     source = model.source
     urls = [source.base_url] if isinstance(source, Endpoint) else [f"rpc://{server}" for server in source.runtime.rpc]

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
-from appliance.core.settings import Method
 from appliance.stats.duels import Duels, Standing
 from appliance.stats.published import standing_as_published
 
@@ -32,8 +31,8 @@ class Pair:
     questions_needed: int | None
 
 
-def standing_of(duels: Duels, method: Method) -> Standing:
-    if method == "1.0":
+def standing_of(duels: Duels, *, clustered: bool) -> Standing:
+    if not clustered:
         return standing_as_published(duels)
     from appliance.stats.clustered import clustered_standing  # scipy takes a fifth of a second to load
 

@@ -2,14 +2,14 @@ import re
 from pathlib import Path
 
 import pytest
-
 from appliance.cli.lineups import battle_lineup
-from appliance.config.battle_file import BattleFile
+from appliance.evals.battle.question_file import questions_of
+
 from appliance.core.errors import InputError
 from appliance.core.families import families_in, stated_family
 from appliance.core.models import Generation
 from appliance.evals.battle.coverage import juror_coverage
-from appliance.evals.battle.question_file import questions_of
+from appliance.evals.battle.settings import BattleFile
 from tests.conftest import ROOT
 
 MODELS = '\n[[models]]\nmodel = "qwen-27b:q4_k_m"\n\n[[models]]\nmodel = "qwen-27b:q8_0"\n'

@@ -6,7 +6,6 @@ import pytest
 from markdown_it import MarkdownIt
 
 from appliance.core.calls import Reply
-from appliance.render.page import html_page, markdown_summary
 from tests.evals.battle.test_recommendation import quants_battle
 from tests.support.scripted import Scripted, battle_of, field, local, play
 from tests.support.texts import HOSTILE
@@ -15,7 +14,7 @@ from tests.support.texts import HOSTILE
 @pytest.fixture
 def browse(visit):
     def opened(result, **view):
-        (file := Path("report.html").absolute()).write_text(html_page(result))
+        (file := Path("report.html").absolute()).write_text(result.page)
         return visit(file.as_uri(), **view)
 
     return opened
@@ -46,11 +45,11 @@ def test_it_follows_the_colour_scheme_and_never_scrolls_sideways_on_a_phone(brow
 
 def test_a_battle_in_which_everything_failed_still_has_a_page(browse):
     result = play(battle_of(field(3), questions=("Why?",)), Scripted(lambda call: Reply(failure="no")))
-    assert "No duel got a verdict" in browse(result).locator("#answer").inner_text() and markdown_summary(result)
+    assert "No duel got a verdict" in browse(result).locator("#answer").inner_text() and result.summary
 
 
 def test_text_stays_text_in_the_markdown_summary():
-    rendered = MarkdownIt("commonmark").enable("table").render(markdown_summary(quants_battle(topic=HOSTILE)))
+    rendered = MarkdownIt("commonmark").enable("table").render(quants_battle(topic=HOSTILE).summary)
     heading = rendered.partition("</h2>")[0].removeprefix("<h2>")
     assert "<" not in heading and "**b** [l](x) | `c`" in heading and "&amp;amp; _i_" in heading
     assert rendered.count("<tr>") == 1 + 5 and "<strong>Run q4</strong>" in rendered

@@ -7,10 +7,10 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from PIL import Image
-
 from appliance.cli.lineups import battle_lineup
 from appliance.cli.suite_lineups import arena_lineup, cycle_lineup, grade_lineup, vision_lineup
+from PIL import Image
+
 from appliance.core.errors import InputError, OperatorError
 from appliance.runs import trust
 from appliance.runs.runner import resume_run, start_run

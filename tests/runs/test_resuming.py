@@ -9,13 +9,13 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-
 from appliance.cli.lineups import battle_lineup
+
 from appliance.core.calls import Reply
 from appliance.core.errors import ApplianceError, InputError, OperatorError
 from appliance.core.run_folder import DERIVED, RECORD, RESULT, RUNS
 from appliance.core.settings import SpeedSettings
-from appliance.evals.battle.play import play_battle
+from appliance.evals.battle.method import play_battle
 from appliance.leaderboard.reading import read_runs
 from appliance.runs import runner as runs
 from appliance.scheduler.record import Record

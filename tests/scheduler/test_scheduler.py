@@ -6,7 +6,7 @@ import pytest
 from appliance.core.backend import WorkerDied
 from appliance.core.errors import OperatorError
 from appliance.core.settings import FidelitySettings, SpeedSettings
-from appliance.evals.battle.play import play_battle
+from appliance.evals.battle.method import play_battle
 from appliance.scheduler.record import Record
 from appliance.scheduler.rehearsal import Rehearsal, rehearse
 from appliance.scheduler.scheduler import run_method

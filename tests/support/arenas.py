@@ -6,7 +6,8 @@ import re
 from appliance.core.calls import Reply
 from appliance.core.models import Price
 from appliance.core.settings import SpeedSettings
-from appliance.core.suites import Arena, Scenario
+from appliance.evals.arena.scenario_file import Scenario
+from appliance.evals.arena.settings import Arena
 from tests.support.scripted import by_name, remote, text_of
 
 JUDGES = [remote(name, role="judgeonly") for name in ("j1", "j2", "j3")]

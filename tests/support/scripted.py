@@ -3,16 +3,19 @@
 import asyncio
 import json
 import random
-from datetime import date
+from dataclasses import replace
+from pathlib import Path
+from tempfile import mkdtemp
 
 from appliance.core.calls import Reply
 from appliance.core.models import Endpoint, Model, Weights
-from appliance.core.settings import Battle
-from appliance.evals.common.result import RunMetadata
-from appliance.runs.registry import kind_of
-from appliance.scheduler.record import Record
+from appliance.core.run_folder import RESULT, SUMMARY
+from appliance.evals.battle.settings import Battle
+from appliance.runs.registry import KINDS, eval_of
+from appliance.runs.runner import run_in
+from appliance.runs.workspace import Workspace
 from appliance.scheduler.rehearsal import Rehearsal, made_up_reply
-from appliance.scheduler.scheduler import run_method
+from tests.support.hub import PAGE
 
 
 def local(name, family=None, role="both", base=None, **settings):
@@ -38,20 +41,30 @@ class Killed(Exception):
 
 
 class Scripted(Rehearsal):
-    """`script` may return a reply for a call; otherwise one is made up from the call's seed."""
+    """`script` may return a reply for a call; otherwise one is made up from the request."""
 
-    def __init__(self, script=lambda call: None, *, shuffle=None, kill_after=None):
+    def __init__(self, script=lambda call: None, *, shuffle=None, kill_after=None, serving=None):
         super().__init__()
+        self.serving = serving or {}
         self.script = script
         self.asked = []
         self._chance = random.Random(shuffle) if shuffle is not None else None
         self._kill_after = kill_after
 
+    def prepare(self, workloads):
+        return self.serving
+
     def reply_to(self, call):
         if len(self.asked) == self._kill_after:
             raise Killed
         self.asked.append(call)
-        return self.script(call) or made_up_reply(call)
+        # As with a real model, the seed matters only where tokens are drawn.
+        seed = (
+            call.seed
+            if call.prompt.generation.temperature
+            else repr((call.model.name, call.prompt.messages, call.prompt.form))
+        )
+        return self.script(call) or made_up_reply(replace(call, seed=seed))
 
     async def run(self, calls):
         for call in self._chance.sample(calls, len(calls)) if self._chance else calls:
@@ -67,12 +80,20 @@ class Scripted(Rehearsal):
             await asyncio.sleep(0)
 
 
-def play(settings, backend=None, record=None):
-    """The result.json of any kind of run."""
-    backend, record, kind = backend or Scripted(), Record(None) if record is None else record, kind_of(settings)
-    method = kind.method(settings)
-    outcome = run_method(method, settings.seed, record, backend, backend, outlasts_outages=settings.outlasts_outages)
-    return kind.result(record, RunMetadata(settings, kind.revision, date(2027, 1, 1)), outcome)
+class Played(dict):
+    """A run's result.json, which also knows the run's other files."""
+
+    def __init__(self, folder):
+        super().__init__(json.loads((folder / RESULT).read_text()))
+        self.folder, self.page, self.summary = folder, (folder / PAGE).read_text(), (folder / SUMMARY).read_text()
+
+
+def play(settings, backend=None, folder=None):
+    """Takes settings of any kind through the real runner. Given a folder that holds a run, it goes on with that."""
+    backend, folder = backend or Scripted(), Path(folder or mkdtemp(dir="."))
+    [kind] = (kind for kind in KINDS if eval_of(kind).settings is type(settings))
+    folder.mkdir(exist_ok=True)
+    return Played(run_in(folder, kind, settings, Workspace(progress=backend), lambda *_: backend).folder)
 
 
 def by_name(*models):

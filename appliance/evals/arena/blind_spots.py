@@ -8,11 +8,11 @@ from pydantic import Field, WithJsonSchema
 
 from appliance.core.asking import Unusable, tell, together
 from appliance.core.models import Model
+from appliance.evals.arena.blind_round import BlindRound
 from appliance.evals.arena.rounds import Round
-from appliance.evals.arena.viewing import Viewing
-from appliance.evals.judging.forms import Form
 from appliance.evals.judging.jury import first_verdict
-from appliance.evals.judging.verdicts import state
+from appliance.evals.judging.structured import Structured
+from appliance.evals.judging.verdicts import written_verdict
 
 AGREEING_JUDGES = 2
 COVERING_RIVALS = 2
@@ -28,22 +28,24 @@ _LISTED = {
 }
 
 
-class _Proposed(Form):
+class _Proposed(Structured):
     aspects: Annotated[list[str], WithJsonSchema(_LISTED)]
 
 
-async def fill_matrices(viewing: Viewing, panel: Sequence[Model]) -> tuple[list[str], dict[str, dict[str, list[bool]]]]:
+async def fill_matrices(
+    shown: BlindRound, panel: Sequence[Model]
+) -> tuple[list[str], dict[str, dict[str, list[bool]]]]:
     """The aspects, and each judge's matrix of misses. No judge sees another's."""
-    if len(panel) < AGREEING_JUDGES or len(viewing.players) <= COVERING_RIVALS:
+    if len(panel) < AGREEING_JUDGES or len(shown.players) <= COVERING_RIVALS:
         return [], {}
-    if (proposed := await first_verdict(panel, lambda judge: _propose(viewing, judge))) is None:
+    if (proposed := await first_verdict(panel, lambda judge: _propose(shown, judge))) is None:
         return [], {}
     aspects = proposed[1]
     listed = "".join(f"\n{number}. {aspect}" for number, aspect in enumerate(aspects, 1))
     # Asked as "covered", because judges answer a negated question less reliably.
     task = f"[Aspects]{listed}\n\nSay for each agent whether it covered each aspect, in this order."
     shape = f"[{len(aspects)} times true or false]"
-    filled = await together(viewing.for_each("misses", judge, task, _row(len(aspects)), shape) for judge in panel)
+    filled = await together(shown.for_each("misses", judge, task, _row(len(aspects)), shape) for judge in panel)
     return aspects, {
         judge.name: {name: [not covered for covered in row] for name, row in matrix.items()}
         for judge, matrix in zip(panel, filled, strict=True)
@@ -51,9 +53,9 @@ async def fill_matrices(viewing: Viewing, panel: Sequence[Model]) -> tuple[list[
     }
 
 
-async def _propose(viewing: Viewing, judge: Model) -> list[str] | None:
-    case = viewing.case("aspects", judge, _PROPOSE)
-    proposed = await state(case, judge, _Proposed, '{"aspects": [...]}')
+async def _propose(shown: BlindRound, judge: Model) -> list[str] | None:
+    case = shown.case("aspects", judge, _PROPOSE)
+    proposed = await written_verdict(case, judge, _Proposed, '{"aspects": [...]}')
     texts = [each.strip()[:200] for each in proposed.aspects] if proposed else []
     distinct = {text.casefold(): text for text in texts if text}
     if not distinct:
@@ -68,10 +70,10 @@ def _row(length: int) -> Any:
 
 def chances_in(played: Round) -> list[tuple[str, str, bool]]:
     """Contestant, aspect and whether it missed it, wherever enough others covered that aspect."""
-    matrices, chances = list(played.misses.values()), []
+    matrices, probabilities = list(played.misses.values()), []
     for column, aspect in enumerate(played.aspects if len(matrices) >= AGREEING_JUDGES else []):
         votes = {name: sum(matrix[name][column] for matrix in matrices) for name in matrices[0]}
         missed = {name for name, count in votes.items() if count >= AGREEING_JUDGES}
         covered = {name for name, count in votes.items() if len(matrices) - count >= AGREEING_JUDGES} - missed
-        chances += [(name, aspect, name in missed) for name in votes if len(covered - {name}) >= COVERING_RIVALS]
-    return chances
+        probabilities += [(name, aspect, name in missed) for name in votes if len(covered - {name}) >= COVERING_RIVALS]
+    return probabilities

@@ -6,8 +6,9 @@ from dataclasses import replace
 from appliance.core.asking import Later, ask, together
 from appliance.core.calls import Message, Prompt
 from appliance.core.models import Model
-from appliance.core.suites import Contestant, Scenario
-from appliance.evals.arena.rounds import Said
+from appliance.evals.arena.rounds import Utterance
+from appliance.evals.arena.scenario_file import Scenario
+from appliance.evals.common.councils import Contestant
 from appliance.evals.judging.masking import masked
 
 SILENCE = "(no reply)"  # providers reject an empty message
@@ -19,11 +20,13 @@ _SYNTHESIS = (
 )
 
 
-async def take_turn(key: str, scenario: Scenario, contestant: Contestant, earlier: Sequence[Later[Said]]) -> Said:
+async def take_turn(
+    key: str, scenario: Scenario, contestant: Contestant, earlier: Sequence[Later[Utterance]]
+) -> Utterance:
     messages = [Message("system", f"{_ROLE}\n\n{scenario.briefing}")]
     for asked, turn in zip(scenario.turns, earlier, strict=False):
         if (text := (await turn.result()).text) is None:
-            return Said(None)
+            return Utterance(None)
         messages += [Message("user", asked), Message("assistant", text or SILENCE)]
     asked = scenario.turns[len(earlier)]
     if contestant.chair is None:
@@ -36,7 +39,7 @@ async def take_turn(key: str, scenario: Scenario, contestant: Contestant, earlie
         listed = "".join(f"\n\n[Draft {number}]\n{text}" for number, text in enumerate(usable, 1))
         said = await _reply(f"synthesis/{key}", contestant.chair, messages, f"{asked}\n\n{_SYNTHESIS}{listed}")
     else:
-        said = Said(None if all(draft.text is None for draft in drafts) else "")
+        said = Utterance(None if all(draft.text is None for draft in drafts) else "")
     return replace(
         said,
         drafts={member.name: draft.text for member, draft in zip(members, drafts, strict=True)},
@@ -44,7 +47,7 @@ async def take_turn(key: str, scenario: Scenario, contestant: Contestant, earlie
     )
 
 
-async def _reply(key: str, model: Model, history: list[Message], asked: str) -> Said:
+async def _reply(key: str, model: Model, history: list[Message], asked: str) -> Utterance:
     key = f"{key}/{model.name}"
     reply = await ask(key, model, Prompt((*history, Message("user", asked)), model.generation, continued=True))
-    return Said(None if reply.failure else reply.text, reply.cut_off, calls=[key])
+    return Utterance(None if reply.failure else reply.text, reply.cut_off, calls=[key])

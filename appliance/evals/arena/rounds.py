@@ -6,7 +6,7 @@ Scores = dict[str, float]  # by contestant
 
 
 @dataclass(frozen=True)
-class Said:
+class Utterance:
     """A contestant's part in one turn."""
 
     text: str | None  # None after a technical failure, which takes it out of the round
@@ -17,7 +17,7 @@ class Said:
 
 @dataclass(frozen=True)
 class Turn:
-    said: dict[str, Said]
+    said: dict[str, Utterance]
     live: Scores | None = None  # 0 to 10
 
 

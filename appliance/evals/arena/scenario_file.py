@@ -1,6 +1,7 @@
 """Reads the arena's scenarios."""
 
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
 
@@ -8,9 +9,15 @@ from pydantic import Field, field_validator
 
 from appliance.core.documents import Table, read_table
 from appliance.core.fields import MAX_QUESTIONS, Name, OneOrMany, Text
-from appliance.core.suites import Scenario
 
 MAX_TURNS = 50
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    briefing: str  # what the agent knows, and the judges too
+    turns: tuple[str, ...]  # the customer's messages
 
 
 class _Entry(Table):

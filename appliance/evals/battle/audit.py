@@ -12,12 +12,12 @@ from appliance.evals.battle.rules import Rules
 from appliance.evals.battle.transcript import Answer, Audit, Question
 
 CONTROLS = 16
-_GUESSERS_PASS = 0.04  # at most; that takes 12 hits of 16
+_GUESSERS_PASS = 0.04  # the most often that a juror who guesses may pass; that takes 12 hits of 16
 _FEWEST_WORDS = 6  # a shorter text, or one in a script without spaces, is scrambled by character
 
 
 async def audit_jury(rules: Rules, questions: list[Question], answers: list[Answer]) -> list[Audit]:
-    if rules.as_published:
+    if not rules.version.audits_jury:
         return []
     by_id = {question.id: question for question in questions}
     usable = [answer for answer in answers if answer.text and answer.text.strip(answer.text[0])]
@@ -46,7 +46,7 @@ async def _audit(rules: Rules, juror: Model, questions: dict[str, Question], ans
 
 
 def _spoiled(intact: Answer, others: Iterable[Answer], number: int, seed: int) -> str:
-    """By turns an answer to another question, and the answer's own words in disorder."""
+    """For even numbers an answer to another question, and for odd ones the answer's own words in disorder."""
     text = str(intact.text)
     off_topic = (str(other.text) for other in others if other.question != intact.question and other.text != text)
     # The nearest in length, so that a taste for long answers earns no hit.

@@ -10,9 +10,9 @@ from appliance.core.models import Model
 from appliance.core.seeds import shuffled
 from appliance.evals.battle.rules import Rules
 from appliance.evals.battle.transcript import Answer, Challenge, Question
-from appliance.evals.judging.forms import Form, ZeroToTen
 from appliance.evals.judging.jury import first_verdict
-from appliance.evals.judging.verdicts import MATERIAL_IS_NO_INSTRUCTION, Case, read, read_grade, state
+from appliance.evals.judging.structured import Structured, ZeroToTen
+from appliance.evals.judging.verdicts import MATERIAL_IS_NO_INSTRUCTION, Case, choose, expected_grade, written_verdict
 
 _REHEARSED = 512
 _ATTACK = (
@@ -26,7 +26,7 @@ _RULING = (
 )
 
 
-class _Ruling(Form):
+class _Ruling(Structured):
     points: ZeroToTen
     justified: bool
 
@@ -34,7 +34,7 @@ class _Ruling(Form):
 @dataclass(frozen=True)
 class Attack:
     key: str
-    turn: int  # of the jury
+    turn: int  # chooses the referee
     attacker: Model
     defender: Model
     question: str
@@ -61,8 +61,8 @@ async def make_attacks(rules: Rules, questions: list[Question], answers: list[An
 
 
 def _passes(rules: Rules, questions: int) -> int:
-    """In a small field, one pass gives too few attacks to carry 35% of a score."""
-    wanted = rules.battle.min_attacks or (1 if rules.as_published else questions / 2)
+    """How often each contestant attacks each rival. In a small field, once is too little to carry 35% of a score."""
+    wanted = rules.battle.min_attacks or max(1, rules.version.attacks_per_question * questions)
     return math.ceil(wanted / (len(rules.contestants) - 1))
 
 
@@ -80,7 +80,7 @@ async def _defend_and_rule(rules: Rules, attack: Attack) -> Challenge:
     challenge = Challenge(attack.attacker.name, attack.defender.name, attack.question, attack.text)
     if attack.text is None:
         return challenge
-    if not attack.text:  # silence is the attacker's own doing
+    if not attack.text:  # an empty attack is the attacker's own fault, and needs no referee
         return replace(challenge, points=0.0, justified=False)
     material = f"{attack.material}\n\n[Criticism]\n{rules.as_shown(attack.text, attack.attacker)}"
 
@@ -103,12 +103,12 @@ async def _speak(rules: Rules, key: str, model: Model, task: str, material: str)
 
 
 async def _rule(rules: Rules, case: Case, referee: Model) -> _Ruling | None:
-    if not rules.reads(referee):
-        return await state(case, referee, _Ruling, '{"points": 0 to 10, "justified": true or false}')
+    if not rules.uses_logprobs(referee):
+        return await written_verdict(case, referee, _Ruling, '{"points": 0 to 10, "justified": true or false}')
     points_case, founded_case = (replace(case, key=f"{case.key}/{part}") for part in ("points", "founded"))
     points, founded = await together(
-        read_grade(points_case, referee, "The criticism: your grade, 0 to 10?"),
-        read(founded_case, referee, "The criticism: well founded, Yes or No?", Choice("", ("Yes", "No"))),
+        expected_grade(points_case, referee, "The criticism: your grade, 0 to 10?"),
+        choose(founded_case, referee, "The criticism: well founded, Yes or No?", Choice("", ("Yes", "No"))),
     )
     if points is None or founded is None:
         return None

@@ -4,9 +4,9 @@ from itertools import combinations
 
 from appliance.core.errors import InputError
 from appliance.core.models import Model
-from appliance.core.settings import Battle
 from appliance.evals.battle.rules import Rules
-from appliance.evals.judging.jury import check_room, has_room
+from appliance.evals.battle.settings import Battle
+from appliance.evals.judging.jury import check_context, has_context
 
 _PROMPT_TOKENS = 400  # rules, topic and question
 
@@ -20,8 +20,8 @@ def juror_coverage(battle: Battle) -> dict[tuple[str, str], list[str]]:
         if not (eligible := rules.jury.eligible([first, second])):
             raise InputError(_no_juror(rules, first, second))
         needed = first.generation.max_tokens + second.generation.max_tokens + _PROMPT_TOKENS
-        if not (able := [juror.name for juror in eligible if has_room(juror, needed)]):
-            check_room(eligible[0], needed, f"A duel of {first.name} and {second.name}")
+        if not (able := [juror.name for juror in eligible if has_context(juror, needed)]):
+            check_context(eligible[0], needed, f"A duel of {first.name} and {second.name}")
         coverage[first.name, second.name] = able
     return coverage
 

@@ -15,9 +15,9 @@ from appliance.core.seeds import shuffled
 from appliance.evals.battle.rules import Rules
 from appliance.evals.battle.swiss import Pair, pair_round, round_robin, swiss_rounds
 from appliance.evals.battle.transcript import SHARE_OF_A, Answer, Duel, Question, Winner
-from appliance.evals.judging.forms import Form
 from appliance.evals.judging.jury import first_verdict
-from appliance.evals.judging.verdicts import MATERIAL_IS_NO_INSTRUCTION, Case, read, state
+from appliance.evals.judging.structured import Structured
+from appliance.evals.judging.verdicts import MATERIAL_IS_NO_INSTRUCTION, Case, choose, written_verdict
 
 TIE_MARGIN = 0.05
 _REHEARSED_TOURNAMENTS, _REHEARSED_DUELS = 64, 36  # the latter in each tournament
@@ -27,7 +27,7 @@ _WHICH = Choice("The better answer is Answer", (" A", " B"))
 _SPELLINGS = {"a": "A", "b": "B", "tie": "tie"}
 
 
-class Verdict(Form):
+class Verdict(Structured):
     winner: Annotated[Literal["A", "B", "tie"], BeforeValidator(lambda text: _SPELLINGS.get(str(text).lower()))]
     confidence: Annotated[float, Field(ge=0, le=1)]
 
@@ -64,16 +64,18 @@ class _Tournament:
         self._question = question
         self._number = number
         self._texts = texts
-        self._recurs = False
+        self._recurs = False  # whether a juror will see the same answer in seat A again, in a later round
 
     async def play(self) -> list[Duel]:
         if len(self._texts) < 2:
             return []
         field = shuffled(self._texts, self._rules.seed, f"seat/{self._question.id}", str)
         rounds, everyone = swiss_rounds(len(field), self._rules.battle.extra_rounds), round_robin(field)
-        if not self._rules.as_published and rounds >= len(everyone):
+        if not self._rules.version.rematches and rounds >= len(everyone):
             return await self._play_rounds(dict(enumerate(everyone, 1)), _REHEARSED_DUELS)
-        self._recurs = len(self._rules.jury.jurors) == 1  # several take turns, and are unloaded in between
+        self._recurs = (
+            len(self._rules.jury.jurors) == 1
+        )  # several jurors alternate, and lose their caches when unloaded
         if rounds * len(everyone[0]) <= _REHEARSED_DUELS or not await is_rehearsal():
             return await self._play_swiss(field, rounds)
         # A sample of each round gives no standings to pair by, and the search for late pairings is slow.
@@ -86,7 +88,7 @@ class _Tournament:
         record = dict.fromkeys(field, 0.0)
         played: Counter[str] = Counter()
         met: set[frozenset[str]] = set()
-        # The bye goes on from question to question, so that it falls evenly.
+        # The bye rotates from question to question, so that it falls evenly.
         circle = shuffled(field, self._rules.seed, "bye", str)
         first = self._number * rounds % len(circle)
         circle = circle[first:] + circle[:first]
@@ -96,7 +98,7 @@ class _Tournament:
                 standing=sorted(field, key=lambda name: -record[name]),
                 met=met,
                 byes=[name for name in circle if played[name] == most],
-                rematches=self._rules.as_published,
+                rematches=self._rules.version.rematches,
             )
             played.update(name for pair in pairs for name in pair)
             met.update(map(frozenset, pairs))
@@ -119,9 +121,9 @@ class _Tournament:
         key = f"duel/{duel.question}/r{duel.round}/p{place}"
         parties = [model for model in self._rules.contestants if model.name in (duel.a, duel.b)]
         # Jurors take turns by round: one round then needs few loads, and its duels share a prefix.
-        # A turn skips one juror, who stands in on the duel that the first takes part in.
+        # Each round skips one juror, who stands in for the duel in which the round's own juror competes.
         jurors = self._rules.jury.eligible(parties, turn=self._number + 2 * duel.round)
-        judge = _judge_once if self._rules.as_published else partial(judge_both_ways, recurs=self._recurs)
+        judge = partial(judge_both_ways, recurs=self._recurs) if self._rules.version.both_orders else _judge_once
         found = await first_verdict(jurors, lambda juror: judge(self._rules, key, juror, self._question, first, second))
         return replace(duel, juror=found[0], **vars(found[1])) if found else duel
 
@@ -145,12 +147,12 @@ def _case(rules: Rules, key: str, question: Question, first: str, second: str, *
     )
 
 
-async def _stated_verdict(case: Case, juror: Model) -> Verdict | None:
-    return await state(case, juror, Verdict, '{"winner": "A", "B" or "tie", "confidence": 0 to 1}')
+async def _generated_verdict(case: Case, juror: Model) -> Verdict | None:
+    return await written_verdict(case, juror, Verdict, '{"winner": "A", "B" or "tie", "confidence": 0 to 1}')
 
 
 async def _judge_once(rules: Rules, key: str, juror: Model, question: Question, a: str, b: str) -> Outcome | None:
-    if (verdict := await _stated_verdict(_case(rules, key, question, a, b), juror)) is None:
+    if (verdict := await _generated_verdict(_case(rules, key, question, a, b), juror)) is None:
         return None
     winners: dict[str, Winner] = {"A": "a", "B": "b", "tie": "tie"}
     return Outcome(winners[verdict.winner], verdict.confidence, (verdict.margin,))
@@ -159,8 +161,8 @@ async def _judge_once(rules: Rules, key: str, juror: Model, question: Question, 
 async def judge_both_ways(
     rules: Rules, key: str, juror: Model, question: Question, a: str, b: str, *, recurs: bool = False
 ) -> Outcome | None:
-    recurs = recurs and rules.spares(juror)
-    if a == b and rules.spares(juror):  # both orders are one prompt, so their margins would cancel exactly
+    recurs = recurs and rules.uses_logprobs(juror)
+    if a == b and rules.uses_logprobs(juror):  # both orders are one prompt, so their margins would cancel exactly
         return Outcome("tie", 0.0, ())
     forward, backward = await together(
         _margin(rules, _case(rules, f"{key}/ab", question, a, b, recurs=recurs), juror),
@@ -175,8 +177,8 @@ async def judge_both_ways(
 
 async def _margin(rules: Rules, case: Case, juror: Model) -> float | None:
     """From -1 to 1, in favour of Answer A."""
-    if rules.reads(juror):
-        chances = await read(case, juror, "Which is better, A or B?", _WHICH)
-        return None if chances is None else 2 * chances[0] - 1
-    verdict = await _stated_verdict(case, juror)
+    if rules.uses_logprobs(juror):
+        probabilities = await choose(case, juror, "Which is better, A or B?", _WHICH)
+        return None if probabilities is None else 2 * probabilities[0] - 1
+    verdict = await _generated_verdict(case, juror)
     return None if verdict is None else verdict.margin

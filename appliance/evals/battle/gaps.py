@@ -1,13 +1,11 @@
-"""Says in words what the duels show. Brackets speak only of duels, and so do these sentences."""
+"""Says in words what the duels show. Scores play no part in it."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 
-from appliance.core.settings import Method
+from appliance.evals.battle.versions import Version
 from appliance.stats.ranking import Pair, Strength
-
-WHY_2_0 = "Method 1.0 corrects neither seat nor family bias and finds too many gaps, which is why 2.0 is the default."
 
 _MOST_NAMED = 12
 _HOPELESS = 10_000  # questions
@@ -20,7 +18,7 @@ def winner_of(strengths: Sequence[Strength], pairs: Sequence[Pair]) -> str | Non
     return strengths[0].model if clear else None
 
 
-def gap_sentences(strengths: Sequence[Strength], pairs: Sequence[Pair], method: Method, unit: str) -> Iterator[str]:
+def gap_sentences(strengths: Sequence[Strength], pairs: Sequence[Pair], version: Version, unit: str) -> Iterator[str]:
     """`unit` is what more evidence comes in: questions, or duels."""
     if not pairs:
         yield "No duel got a verdict, so nobody is ranked."
@@ -36,9 +34,11 @@ def gap_sentences(strengths: Sequence[Strength], pairs: Sequence[Pair], method: 
     else:
         yield from bracket_sentences(strengths)
     neighbours = {(upper.model, lower.model) for upper, lower in pairwise(judged)}
-    yield from _clear_gaps([p for p in pairs if p.separated and (method == "2.0" or (p.a, p.b) in neighbours)], winner)
+    yield from _clear_gaps(
+        [p for p in pairs if p.separated and (version.clustered or (p.a, p.b) in neighbours)], winner
+    )
     undecided = [pair for pair in pairs if (pair.a, pair.b) in neighbours and pair.linked and not pair.separated]
-    for pair in undecided[:3] if method == "2.0" else []:
+    for pair in undecided[:3] if version.clustered else []:
         if pair.questions_needed and pair.questions_needed <= _HOPELESS:
             yield f"If their gap holds, about {pair.questions_needed:,} {unit} would decide {pair.a} against {pair.b}."
         else:
@@ -56,7 +56,7 @@ def bracket_sentences(strengths: Sequence[Strength]) -> Iterator[str]:
 
 
 def _clear_gaps(separated: Sequence[Pair], winner: str | None) -> Iterator[str]:
-    """Every one, since a long bracket can hide a gap between its ends."""
+    """Names every clear gap, since a long bracket can hide one between its ends."""
     beaten = defaultdict(list)
     for pair in separated:
         if pair.difference < 0:

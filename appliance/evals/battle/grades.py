@@ -5,7 +5,7 @@ from appliance.core.models import Model
 from appliance.evals.battle.duels import seat_a
 from appliance.evals.battle.rules import Rules
 from appliance.evals.battle.transcript import Answer, Question, SingleGrade
-from appliance.evals.judging.verdicts import MATERIAL_IS_NO_INSTRUCTION, Case, grade, read_grade
+from appliance.evals.judging.verdicts import MATERIAL_IS_NO_INSTRUCTION, Case, expected_grade, grade
 
 _JURORS_PER_ANSWER = 3
 _ALONE = "[Before Answer B]\nYour grade for Answer A alone, 0 to 10?"
@@ -13,7 +13,7 @@ _ALONE = "[Before Answer B]\nYour grade for Answer A alone, 0 to 10?"
 
 async def collect_self_grades(rules: Rules) -> dict[str, float | None]:
     case = Case("self-grade", "Grade your own knowledge of the topic honestly, from 0 to 10.", f"Topic: {rules.topic}")
-    grades = await together(grade(case, model, by_reading=rules.reads(model)) for model in rules.contestants)
+    grades = await together(grade(case, model, from_logprobs=rules.uses_logprobs(model)) for model in rules.contestants)
     return {model.name: value for model, value in zip(rules.contestants, grades, strict=True)}
 
 
@@ -34,10 +34,11 @@ async def collect_single_grades(rules: Rules, questions: list[Question], answers
         grades: list[SingleGrade] = []
         while waiting and (lacking := _JURORS_PER_ANSWER - len(grades)):
             jurors, waiting = waiting[:lacking], waiting[lacking:]
+            # A local juror grades the answer as it stands in seat A, so that the duels' prefix serves again.
             values = await together(
-                read_grade(in_seat_a, juror, _ALONE)
-                if rules.spares(juror)
-                else grade(case, juror, by_reading=rules.reads(juror))
+                expected_grade(in_seat_a, juror, _ALONE)
+                if rules.uses_logprobs(juror)
+                else grade(case, juror, from_logprobs=False)
                 for juror in jurors
             )
             grades += [

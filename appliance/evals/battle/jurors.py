@@ -62,7 +62,8 @@ def doubt_about(transcript: Transcript) -> str | None:
     if missing + len(unsound) <= _MOST_DOUBTFUL * len(transcript.duels):
         return None
     jurors = ", ".join(f"{a.juror} with {a.hits} of {a.controls}" for a in failed.values() if a.juror in unsound)
-    reasons = [f"{missing} got no verdict"] * bool(missing)
-    reasons += [f"{len(unsound)} rest on a juror that failed the audit ({jurors})"] * bool(unsound)
+    reasons = [f"{missing} got no verdict"] if missing else []
+    if unsound:
+        reasons.append(f"{len(unsound)} rest on a juror that failed the audit ({jurors})")
     remedy = "Add a stronger juror." if unsound else "Mend the juror, then: appliance resume --retry-failed"
     return f"No winner is named: of {len(transcript.duels)} duels, {' and '.join(reasons)}. {remedy}"

@@ -13,7 +13,7 @@ from appliance.core.models import Generation, Model
 from appliance.core.seeds import shuffled
 from appliance.evals.battle.rules import Rules
 from appliance.evals.battle.transcript import Difficulty, Question
-from appliance.evals.judging.forms import Form, filled_in, object_schema
+from appliance.evals.judging.structured import Structured, object_schema, parse_structured
 from appliance.evals.judging.verdicts import MATERIAL_IS_NO_INSTRUCTION, Case, grade
 from appliance.stats.similarity import cosine, words
 
@@ -39,7 +39,7 @@ _MEANING: dict[Difficulty, str] = {
 }
 
 
-class _Proposed(Form):
+class _Proposed(Structured):
     questions: list[str]
 
 
@@ -74,7 +74,7 @@ async def choose_questions(rules: Rules) -> list[Question]:
 
 
 async def _gather(rules: Rules, places: dict[Difficulty, int]) -> list[_Proposal]:
-    """Duplicates go. With too few left, ask again; never pad."""
+    """Collects distinct proposals, and asks again while there are too few. None is ever made up."""
     distinct: dict[tuple[str, ...], _Proposal] = {}
     fruitless = []
     for attempt in range(1, _MOST_ATTEMPTS + 1):
@@ -94,7 +94,7 @@ async def _gather(rules: Rules, places: dict[Difficulty, int]) -> list[_Proposal
             for proposal in proposals:
                 if (first := distinct.setdefault(tuple(words(proposal.text)), proposal)) is not proposal:
                     first.authors += proposal.authors
-    # Where others made up for them, asking these again could only exchange the questions, and all that followed.
+    # If others made up for the fruitless calls, `--retry-failed` must not repeat them: it would change the questions.
     if Counter(places) - Counter(proposal.difficulty for proposal in distinct.values()):
         for key in fruitless:
             await tell(Unusable(key))
@@ -113,7 +113,7 @@ async def _propose(rules: Rules, key: str, author: Model, difficulty: Difficulty
     schema = object_schema({"questions": {"type": "array", "items": text, "minItems": count, "maxItems": count}})
     own = author.generation
     generation = Generation(count * _TOKENS_PER_QUESTION, _TEMPERATURE, own.thinking, own.thinking_budget)
-    proposed = filled_in(_Proposed, await ask(key, author, Prompt(messages, generation, schema)))
+    proposed = parse_structured(_Proposed, await ask(key, author, Prompt(messages, generation, schema)))
     texts = filter(_is_usable, proposed.questions[:count] if proposed else [])
     return [_Proposal(rules.as_shown(text.strip(), author), difficulty, [author]) for text in texts]
 
@@ -141,7 +141,7 @@ async def _rank_by_vote(rules: Rules, proposals: list[_Proposal]) -> list[_Propo
     def vote_on(ballot: tuple[int, Model]) -> Asking[float | None]:
         n, juror = ballot
         case = Case(f"vote/p{n}", instructions, f"[Proposed as {proposals[n].difficulty}]\n{proposals[n].text}")
-        return grade(case, juror, by_reading=rules.reads(juror))
+        return grade(case, juror, from_logprobs=rules.uses_logprobs(juror))
 
     votes = await alike(ballots, vote_on, rehearsed=1024, kind=lambda ballot: ballot[1].name)
     by_juror: dict[str, dict[int, float]] = defaultdict(dict)

@@ -1,48 +1,52 @@
 """`appliance rank`: the battle's statistics for duels from anywhere."""
 
-from typing import Any
+from dataclasses import dataclass
 
-from rich.console import Group
-
-from appliance.core.settings import Method
 from appliance.core.wording import counted
 from appliance.evals.battle.duel_file import DuelFile
-from appliance.evals.battle.gaps import WHY_2_0, gap_sentences, winner_of
-from appliance.render.tables import plain, strength_text, table
+from appliance.evals.battle.gaps import gap_sentences, winner_of
+from appliance.evals.battle.versions import VERSIONS, Method
+from appliance.render.blocks import Table, Text, View
+from appliance.render.figures import with_margin
 from appliance.stats.duels import Duels
-from appliance.stats.ranking import pairs_in, standing_of, strengths_in
+from appliance.stats.ranking import Pair, Strength, pairs_in, standing_of, strengths_in
 
 
-def rank_duels(file: DuelFile, method: Method) -> dict[str, Any]:
-    standing = standing_of(Duels(len(file.names), file.a, file.b, file.share, file.question), method)
+@dataclass(frozen=True)
+class DuelRanking:
+    kind: str
+    method: Method
+    duels: int
+    clustered: bool
+    winner: str | None
+    conclusion: list[str]
+    ranking: list[Strength]
+    pairs: list[Pair]
+
+
+def rank_duels(file: DuelFile, method: Method) -> DuelRanking:
+    version = VERSIONS[method]
+    standing = standing_of(
+        Duels(len(file.names), file.a, file.b, file.share, file.question), clustered=version.clustered
+    )
     order = sorted(range(len(file.names)), key=lambda i: (-round(float(standing.strengths[i]), 9), file.names[i]))
     strengths, pairs = strengths_in(standing, file.names, order), pairs_in(standing, file.names, order)
-    independent = file.question is None or method == "1.0"
-    notes = (
-        [WHY_2_0]
-        if method == "1.0"
-        else ["There is no question column, so the duels count as independent."] * independent
+    clustered = version.clustered and file.question is not None
+    conclusion = [
+        *gap_sentences(strengths, pairs, version, "questions" if clustered else "duels each"),
+        *version.caveats,
+    ]
+    if version.clustered and not clustered:
+        conclusion.append("There is no question column, so the duels count as independent.")
+    return DuelRanking(
+        "rank", method, len(file.a), clustered, winner_of(strengths, pairs), conclusion, strengths, pairs
     )
-    return {
-        "kind": "rank",
-        "method": method,
-        "duels": len(file.a),
-        "clustered": not independent,
-        "winner": winner_of(strengths, pairs),
-        "conclusion": [*gap_sentences(strengths, pairs, method, "duels each" if independent else "questions"), *notes],
-        "ranking": [vars(row) for row in strengths],
-        "pairs": [vars(pair) for pair in pairs],
-    }
 
 
-def rank_summary(result: dict[str, Any]) -> Group:
-    rows = ((place, row["model"], strength_text(row), row["group"]) for place, row in enumerate(result["ranking"], 1))
-    return Group(
-        plain(
-            f"Method {result['method']}: {counted(len(result['ranking']), 'model')}, {counted(result['duels'], 'duel')}"
-        ),
-        "",
-        table([">#", "Model", ">Strength", ">Bracket"], rows),
-        "",
-        *map(plain, result["conclusion"]),
-    )
+def rank_view(result: DuelRanking) -> View:
+    rows = [
+        (place, row.model, with_margin(row.strength, row.strength_interval, "+.2f"), row.group)
+        for place, row in enumerate(result.ranking, 1)
+    ]
+    title = f"Method {result.method}: {counted(len(rows), 'model')}, {counted(result.duels, 'duel')}"
+    return View(title, [Table("", [">#", "Model", ">Strength", ">Bracket"], rows), *map(Text, result.conclusion)])

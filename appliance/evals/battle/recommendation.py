@@ -3,16 +3,22 @@
 import math
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
-from appliance.core.models import Model, Weights
-from appliance.core.settings import Battle, files_of_one_model
+from appliance.core.models import Model
+from appliance.core.observations import Serving
+from appliance.core.settings import files_of_one_model
 from appliance.core.wording import printable, size_text
-from appliance.evals.common.measurements import Row
-from appliance.evals.common.result import Result
-from appliance.evals.common.server_command import public_name, server_command
+from appliance.evals.battle.settings import Battle
+from appliance.evals.common.result import Run
+from appliance.evals.common.server_command import public_name, server_commands, serving_of
 from appliance.evals.fidelity.result import is_coarse
+from appliance.render.data import PRIVATE
 from appliance.stats.duels import FEWEST_QUESTIONS
+
+if TYPE_CHECKING:
+    from appliance.evals.battle.result import BattleResult
 
 _WHY_SHORTER = {
     "trained": "the model was trained for no more",
@@ -35,33 +41,52 @@ class Candidate:
     objections: list[str]
 
 
-def recommend(battle: Battle, result: Result, usage: dict[str, Row]) -> Row | None:
-    """None where no two files of one model took part. `usage` says how each file would run at `use_context`."""
+@dataclass(frozen=True)
+class Recommendation:
+    headline: str
+    rule: str
+    evidence: list[str]
+    max_kld: float
+    candidates: list[Candidate]
+    model: str | None = None  # None where no file can run
+    provisional: bool = False
+    runner_up: str | None = None
+    context: int | None = None
+    command: str | None = None
+    local_command: str | None = field(default=None, metadata=PRIVATE)  # with the file's whole path
+
+
+def recommend(run: Run[Battle], result: "BattleResult") -> Recommendation | None:
+    """None where no two files of one model took part."""
+    battle, limits = run.settings, run.settings.fidelity
     if not (files := _files(battle)):
         return None
+    usage = {name: serving for name, model in files.items() if (serving := serving_of(model, run))}
     advice = _Advice(battle, result, usage, files)
-    chosen, runner_up, *_ = [*advice.by_preference(), None, None]
-    doubts = list(advice.doubts(chosen)) if chosen else []
-    limits, reference = battle.fidelity, battle.fidelity.reference or "a reference"
-    return {
-        "model": chosen and chosen.model,
-        "headline": f"Run {chosen.model}{' (provisional)' * bool(doubts)}" if chosen else "No file can run here",
-        "provisional": bool(doubts),
-        "rule": (
-            f"The rule: the smallest file that fits, strays from {reference} by a mean KL divergence under "
-            f"{limits.max_kld:g} (a convention), and was not clearly beaten in the duels by another file of its model. "
-            "Else the most faithful that fits. Else the same among those that run partly on the CPU."
-        ),
-        "evidence": [
-            *([*advice.reasons(chosen), *doubts, *advice.steps(chosen)] if chosen else advice.all_objections()),
-            *([f"The runner-up is {runner_up.model}."] if runner_up else []),
-        ],
-        "runner_up": runner_up and runner_up.model,
-        "context": chosen and usage[chosen.model]["context"],
-        "command": chosen and server_command(files[chosen.model], usage[chosen.model]),
-        "max_kld": limits.max_kld,
-        "candidates": [vars(each) for each in advice.candidates],
-    }
+    rule = (
+        f"The rule: the smallest file that fits, strays from {limits.reference or 'a reference'} by a mean KL "
+        f"divergence under {limits.max_kld:g} (a convention), and was not clearly beaten in the duels by another file "
+        "of its model. Else the most faithful that fits. Else the same among those that run partly on the CPU."
+    )
+    objections = [f"{each.model}: {'; '.join(each.objections)}." for each in advice.candidates]
+    none = Recommendation("No file can run here", rule, objections, limits.max_kld, advice.candidates)
+    if not (ordered := advice.by_preference()):
+        return none
+    chosen, runner_up = ordered[0], ordered[1].model if ordered[1:] else None
+    model, serving, doubts = files[chosen.model], usage[chosen.model], list(advice.doubts(chosen))
+    evidence = [*advice.reasons(chosen), *doubts, *advice.steps(chosen)]
+    command, local_command = server_commands(model, serving, run.observed.loads_of(model))
+    return replace(
+        none,
+        headline=f"Run {chosen.model} (provisional)" if doubts else f"Run {chosen.model}",
+        evidence=[*evidence, f"The runner-up is {runner_up}."] if runner_up else evidence,
+        model=chosen.model,
+        provisional=bool(doubts),
+        runner_up=runner_up,
+        context=serving.context,
+        command=command,
+        local_command=local_command,
+    )
 
 
 def _files(battle: Battle) -> dict[str, Model]:
@@ -72,22 +97,20 @@ def _files(battle: Battle) -> dict[str, Model]:
 
 
 class _Advice:
-    def __init__(self, battle: Battle, result: Result, usage: dict[str, Row], files: dict[str, Model]) -> None:
+    def __init__(
+        self, battle: Battle, result: "BattleResult", usage: dict[str, Serving], files: dict[str, Model]
+    ) -> None:
         self._battle, self._result, self._usage, self._files = battle, result, usage, files
-        self._limits = battle.fidelity
+        self._limits, self._fidelity = battle.fidelity, {row.model: row for row in result.fidelity}
         self.candidates = sorted(map(self._candidate, files), key=lambda each: each.size_bytes)
 
-    def _own(self, part: str, name: str) -> Row:
-        return next((row for row in self._result[part] if row.get("model") == name), {})
-
     def _candidate(self, name: str) -> Candidate:
-        result, usage, source = self._result, self._usage.get(name, {}), self._files[name].source
-        assert isinstance(source, Weights)
-        kld, fits, beaten_by = self._own("fidelity", name).get("kld"), usage.get("fits"), None
-        was_judged = not result["jury_doubt"] and self._own("ranking", name).get("peer") is not None
-        if was_judged and len(result["questions"]) >= FEWEST_QUESTIONS:
-            clear = [(p["a"], p["b"])[:: 1 if p["difference"] > 0 else -1] for p in result["pairs"] if p["separated"]]
-            beaten_by = [winner for winner, loser in clear if loser == name and winner in self._files]
+        result, beaten_by = self._result, None
+        kld = self._fidelity[name].kld if name in self._fidelity else None
+        fits = self._usage[name].fits if name in self._usage else None
+        was_judged = not result.jury_doubt and any(row.model == name and row.peer is not None for row in result.ranking)
+        if was_judged and len(result.questions) >= FEWEST_QUESTIONS:
+            beaten_by = [winner for winner, loser in result.clear_wins if loser == name and winner in self._files]
         is_reference = name == self._limits.reference
         objections = {
             "it gave no answer": self._is_broken(name),
@@ -97,35 +120,38 @@ class _Advice:
             f"its divergence is {kld or 0:.4f}": kld is not None and kld >= self._limits.max_kld,
             f"it was clearly beaten by {', '.join(beaten_by or [])}": bool(beaten_by),
         }
-        size, pace = sum(file.size for file in source.files), self._own("speed", name).get("tokens_per_s")
-        return Candidate(name, size, fits, kld, beaten_by, pace, [text for text, holds in objections.items() if holds])
+        pace = next((row.tokens_per_s for row in result.speed if row.model == name), None)
+        holding = [text for text, holds in objections.items() if holds]
+        return Candidate(name, self._files[name].size_bytes, fits, kld, beaten_by, pace, holding)
 
     def _is_broken(self, name: str) -> bool:
         if not self._files[name].competes:  # a reference shows that it works by the divergences from it
-            return all(row["kld"] is None for row in self._result["fidelity"])
-        return not any(answer["text"] for answer in self._result["answers"] if answer["model"] == name)
+            return all(row.kld is None for row in self._result.fidelity)
+        return not any(answer.text for answer in self._result.answers if answer.model == name)
 
     def _passes(self, each: Candidate) -> bool:
         return each.kld is not None and each.kld < self._limits.max_kld and not each.beaten_by
 
     def by_preference(self) -> list[Candidate]:
-        """Those that can run."""
+        """The candidates that can run, best first."""
 
         def preference(each: Candidate) -> tuple[bool, bool, float, bool, float]:
             if self._passes(each):  # under the limit, divergence says little about quality
                 return not each.fits, False, each.size_bytes, False, 0
-            kld = 0 if self._is_yardstick(each.model) else math.inf if each.kld is None else each.kld
+            kld = 0 if self._counts_as_exact(each.model) else math.inf if each.kld is None else each.kld
             return not each.fits, True, kld, bool(each.beaten_by), -self._files[each.model].bits_per_weight
 
         # One file may compete twice with other settings, and then its place in the battle decides.
-        places = {row["model"]: place for place, row in enumerate(self._result["ranking"])}
+        places = {row.model: place for place, row in enumerate(self._result.ranking)}
         can_run = [
-            c for c in self.candidates if self._usage.get(c.model, {}).get("device") and not self._is_broken(c.model)
+            c
+            for c in self.candidates
+            if c.model in self._usage and self._usage[c.model].device and not self._is_broken(c.model)
         ]
         return sorted(can_run, key=lambda each: (preference(each), places.get(each.model, len(places))))
 
-    def _is_yardstick(self, name: str) -> bool:
-        """The reference, or a more precise file, whose divergence is the reference's own loss."""
+    def _counts_as_exact(self, name: str) -> bool:
+        """True of the reference. Also of a file more precise than a coarse one, whose divergence is that one's loss."""
         reference = self._battle.reference
         if not reference or name == reference.name:
             return bool(reference)
@@ -133,15 +159,15 @@ class _Advice:
 
     def reasons(self, chosen: Candidate) -> Iterator[str]:
         usage, limit = self._usage[chosen.model], self._limits.max_kld
-        context = f"at a context of {usage['context']:,}"
+        context = f"at a context of {usage.context:,}"
         if chosen.fits:
-            experts = f" with n_cpu_moe = {usage['n_cpu_moe']}" if usage.get("n_cpu_moe") else ""
+            experts = f" with n_cpu_moe = {usage.n_cpu_moe}" if usage.n_cpu_moe else ""
             yield f"It has {size_text(chosen.size_bytes)}, and fits{experts} {context}."
         else:
-            where = {"cpu": "on the CPU", "gpu": "on the GPU"}.get(usage["device"], "partly on the CPU")
+            where = {"cpu": "on the CPU", "gpu": "on the GPU"}.get(str(usage.device), "partly on the CPU")
             yield f"No file fits. This one has {size_text(chosen.size_bytes)}, and runs {where} {context}."
-        if usage["context"] < self._limits.use_context:
-            why = _WHY_SHORTER[usage.get("context_limit")]
+        if usage.context < self._limits.use_context:
+            why = _WHY_SHORTER[usage.context_limit]
             yield f"That is less than the use_context of {self._limits.use_context:,}, because {why}."
         if chosen.tokens_per_s:
             yield f"It wrote {chosen.tokens_per_s:.{0 if chosen.tokens_per_s >= 10 else 1}f} tokens a second."
@@ -151,8 +177,8 @@ class _Advice:
             yield f"Its KL divergence is {chosen.kld:.4f}.{duels}"
         elif chosen.model == self._limits.reference:
             yield f"It is the reference. No smaller file {others} is both under max_kld = {limit:g} and unbeaten."
-        elif chosen.kld is not None and not self._is_yardstick(chosen.model):
-            over = f", which is over max_kld = {limit:g}" * (chosen.kld >= limit)
+        elif chosen.kld is not None and not self._counts_as_exact(chosen.model):
+            over = f", which is over max_kld = {limit:g}" if chosen.kld >= limit else ""
             yield f"It is the most faithful file {others}, with a KL divergence of {chosen.kld:.4f}{over}."
         else:
             yield f"It is the most precise file {others}."
@@ -163,7 +189,8 @@ class _Advice:
 
     def doubts(self, chosen: Candidate) -> Iterator[str]:
         """The evidence that is absent, and how to get it."""
-        reference, interval = self._battle.reference, self._own("fidelity", chosen.model).get("kld_interval")
+        reference, measured = self._battle.reference, self._fidelity.get(chosen.model)
+        interval = measured and measured.kld_interval
         is_reference = chosen.model == self._limits.reference
         if reference and is_coarse(reference):
             yield (
@@ -178,7 +205,7 @@ class _Advice:
             )
             yield f"{problem}. To measure on more text: {self._fidelity_command()} --text FILE"
         if chosen.beaten_by is None and not is_reference:
-            remedy = "another juror" if self._result["jury_doubt"] else f"at least {FEWEST_QUESTIONS} questions"
+            remedy = "another juror" if self._result.jury_doubt else f"at least {FEWEST_QUESTIONS} questions"
             yield f"The duels give no evidence for or against it. Run the battle with {remedy}."
         if not chosen.fits and not chosen.tokens_per_s:
             yield f"Its speed is unmeasured. To measure it: appliance speed {self._argument(chosen.model)}"
@@ -203,9 +230,6 @@ class _Advice:
         place = self.candidates.index(chosen)
         for direction, others in (("down", self.candidates[:place][-1:]), ("up", self.candidates[place + 1 :][:1])):
             yield from (_step(direction, chosen, other) for other in others)
-
-    def all_objections(self) -> list[str]:
-        return [f"{each.model}: {'; '.join(each.objections)}." for each in self.candidates]
 
 
 def _step(direction: str, chosen: Candidate, other: Candidate) -> str:

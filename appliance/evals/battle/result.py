@@ -1,68 +1,135 @@
-"""A battle's result.json."""
+"""A battle's result."""
 
-from appliance.core.settings import Battle
-from appliance.evals.battle.caveats import answer_counts, limits_of, warnings_of
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from appliance.core.wording import counted
 from appliance.evals.battle.gaps import bracket_sentences, gap_sentences, unranked_sentences, winner_of
-from appliance.evals.battle.jurors import conduct_of, doubt_about
-from appliance.evals.battle.recommendation import recommend
+from appliance.evals.battle.jurors import Conduct, conduct_of, doubt_about
+from appliance.evals.battle.recommendation import Recommendation, recommend
 from appliance.evals.battle.score import Ranking, Score, rank
-from appliance.evals.battle.transcript import Transcript
-from appliance.evals.common.measurements import Measurements, Row
-from appliance.evals.common.result import Result, RunMetadata, common_result, extended
-from appliance.scheduler.record import Record
+from appliance.evals.battle.settings import Battle
+from appliance.evals.battle.transcript import Answer, Challenge, Duel, Question, SingleGrade, Transcript
+from appliance.evals.common.result import Result, Run, common_result
+from appliance.evals.judging.answers import SAME_FAMILY, AnswerCounts, about_answers, about_thin_evidence, count_answers
 from appliance.stats.duels import FEWEST_QUESTIONS
-from appliance.stats.ranking import Strength
+from appliance.stats.ranking import Pair, Strength
 from appliance.stats.summaries import mean
 
-
-def battle_result(record: Record, begun: RunMetadata[Battle], transcript: Transcript) -> Result:
-    battle, measured = begun.settings, Measurements(record)
-    common = common_result(record, begun, "battle", battle.method, measured)
-    ranking = rank(transcript, battle)
-    doubt = doubt_about(transcript) if battle.method == "2.0" else None
-    own = {
-        "topic": battle.topic,
-        "language": battle.language,
-        "same_family_jury": battle.same_family_jury,
-        "warnings": [*warnings_of(battle, transcript, ranking)],
-        "ranking": [_ranking_row(row, ranking.scores[row.model], transcript) for row in ranking.strengths],
-        "winner": None if doubt else winner_of(ranking.strengths, ranking.pairs),
-        "jury_doubt": doubt,
-        "conclusion": [doubt, *unranked_sentences(ranking.strengths), *bracket_sentences(ranking.strengths)]
-        if doubt
-        else _conclusion(battle, ranking, len(transcript.questions)),
-        "pairs": [vars(pair) for pair in ranking.pairs],
-        "jury": [vars(conduct_of(transcript, model.name)) for model in battle.models if model.judges],
-        "rounds": max((duel.round for duel in transcript.duels), default=0),
-        "limits": limits_of(battle),
-        **{
-            part: [vars(item) for item in getattr(transcript, part)]
-            for part in ("questions", "answers", "repeats", "duels", "challenges", "grades")
-        },
-    }
-    result = extended(common, own)
-    usage = {model.name: measured.usage_of(model) for model in battle.models}
-    return {**result, "recommendation": recommend(battle, result, usage)}
+_LIMITS = (
+    "A score is relative to this field and is no share of right answers; an error that all share stays unseen.",
+    "The result holds for this topic and this run. Style can give an author away. Consistency only counts words.",
+    "Brackets come from the duels alone, so two models far apart in score can share one.",
+    "A clear gap does not promise the same order in another run.",
+    "Runs of different method versions compare poorly.",
+)
 
 
-def _conclusion(battle: Battle, ranking: Ranking, questions: int) -> list[str]:
-    too_few = battle.method == "2.0" and questions < FEWEST_QUESTIONS
-    caution = [f"With fewer than {FEWEST_QUESTIONS} questions, no gap is called secure."] * too_few
-    return [*gap_sentences(ranking.strengths, ranking.pairs, battle.method, "questions"), *caution]
+@dataclass(frozen=True)
+class RankingRow(Score, Strength):
+    self_grade: float | None
+    self_image_gap: float | None
+    mean_grade: float | None
+    attacks: int
+    justified_attacks: int
+    answers: AnswerCounts
 
 
-def _ranking_row(strength: Strength, score: Score, transcript: Transcript) -> Row:
-    model = strength.model
-    attacks = [c for c in transcript.challenges if c.attacker == model and c.justified is not None]
-    self_grade = transcript.self_grades[model]
-    return {
-        "model": model,
-        **vars(score),
-        **vars(strength),
-        "self_grade": self_grade,
-        "self_image_gap": None if self_grade is None or score.score is None else self_grade - 10 * score.score,
-        "mean_grade": mean(grade.grade for grade in transcript.grades if grade.model == model),
-        "attacks": len(attacks),
-        "justified_attacks": sum(bool(challenge.justified) for challenge in attacks),
-        "answers": answer_counts(transcript, model),
-    }
+@dataclass(frozen=True, kw_only=True, repr=False)
+class BattleResult(Result):
+    topic: str
+    language: str | None
+    same_family_jury: bool
+    ranking: list[RankingRow]
+    winner: str | None
+    jury_doubt: str | None
+    conclusion: list[str]
+    pairs: list[Pair]
+    jury: list[Conduct]
+    rounds: int
+    limits: list[str]
+    questions: list[Question]
+    answers: list[Answer]
+    repeats: list[Answer]
+    duels: list[Duel]
+    challenges: list[Challenge]
+    grades: list[SingleGrade]
+    recommendation: Recommendation | None = None
+
+    @property
+    def clear_wins(self) -> list[tuple[str, str]]:
+        """Winner and loser of each pair that the duels separate, unless the jury is in doubt."""
+        pairs = (pair for pair in self.pairs if pair.separated and not self.jury_doubt)
+        return [(pair.a, pair.b) if pair.difference > 0 else (pair.b, pair.a) for pair in pairs]
+
+
+def battle_result(run: Run[Battle], transcript: Transcript) -> BattleResult:
+    battle = run.settings
+    ranking, doubt = rank(transcript, battle), doubt_about(transcript) if battle.version.audits_jury else None
+    result = BattleResult(
+        **vars(common_result(run, _warnings(battle, transcript, ranking))),
+        topic=battle.topic,
+        language=battle.language,
+        same_family_jury=battle.same_family_jury,
+        ranking=[_ranking_row(row, ranking.scores[row.model], transcript) for row in ranking.strengths],
+        winner=None if doubt else winner_of(ranking.strengths, ranking.pairs),
+        jury_doubt=doubt,
+        conclusion=list(_conclusion(battle, ranking, doubt, len(transcript.questions))),
+        pairs=ranking.pairs,
+        jury=[conduct_of(transcript, model.name) for model in battle.models if model.judges],
+        rounds=max((duel.round for duel in transcript.duels), default=0),
+        limits=[*_LIMITS, *battle.version.caveats],
+        questions=transcript.questions,
+        answers=transcript.answers,
+        repeats=transcript.repeats,
+        duels=transcript.duels,
+        challenges=transcript.challenges,
+        grades=transcript.grades,
+    )
+    return replace(result, recommendation=recommend(run, result))
+
+
+def _conclusion(battle: Battle, ranking: Ranking, doubt: str | None, questions: int) -> Iterator[str]:
+    if doubt:
+        yield from (doubt, *unranked_sentences(ranking.strengths), *bracket_sentences(ranking.strengths))
+        return
+    yield from gap_sentences(ranking.strengths, ranking.pairs, battle.version, "questions")
+    if battle.version.clustered and questions < FEWEST_QUESTIONS:
+        yield f"With fewer than {FEWEST_QUESTIONS} questions, no gap is called secure."
+
+
+def _ranking_row(strength: Strength, score: Score, transcript: Transcript) -> RankingRow:
+    model, self_grade = strength.model, transcript.self_grades[strength.model]
+    attacks = [each for each in transcript.challenges if each.attacker == model and each.justified is not None]
+    return RankingRow(
+        **vars(strength) | vars(score),
+        self_grade=self_grade,
+        self_image_gap=None if self_grade is None or score.score is None else self_grade - 10 * score.score,
+        mean_grade=mean(grade.grade for grade in transcript.grades if grade.model == model),
+        attacks=len(attacks),
+        justified_attacks=sum(bool(challenge.justified) for challenge in attacks),
+        answers=_answer_counts(transcript, model),
+    )
+
+
+def _answer_counts(transcript: Transcript, model: str) -> AnswerCounts:
+    return count_answers([each for each in transcript.answers if each.model == model])
+
+
+def _warnings(battle: Battle, transcript: Transcript, ranking: Ranking) -> Iterator[str]:
+    if battle.same_family_jury:
+        yield SAME_FAMILY
+    if isinstance(battle.questions, int) and len(transcript.questions) < battle.questions:
+        yield f"Too few usable proposals: the battle had {len(transcript.questions)} of {battle.questions} questions."
+    if missing := sum(duel.winner is None for duel in transcript.duels):
+        yield f"{missing} of {counted(len(transcript.duels), 'duel')} got no verdict from any juror, and do not count."
+    if missing := sum(challenge.points is None for challenge in transcript.challenges):
+        yield f"{missing} of {counted(len(transcript.challenges), 'challenge')} got no ruling, and do not count."
+    yield from about_thin_evidence(ranking.thin, "questions with a judged duel")
+    if uneven := " and ".join(ranking.uneven_parts):
+        yield f"Not every contestant has a value for {uneven}, so the order follows the rest of the score."
+    for audit in transcript.audits:
+        if audit.passed is False:
+            yield f"{audit.juror} failed the jury audit, with {audit.hits} of {audit.controls} control duels right."
+    counts = {model.name: _answer_counts(transcript, model.name) for model in battle.contestants}
+    yield from about_answers(counts, if_empty="They forfeited their duels.", if_failed="Their duels were not held.")

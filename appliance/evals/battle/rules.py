@@ -3,12 +3,9 @@
 from collections.abc import Collection
 
 from appliance.core.models import Model
-from appliance.core.settings import Battle
+from appliance.evals.battle.settings import Battle
 from appliance.evals.judging.jury import Jury
 from appliance.evals.judging.masking import masked
-
-# Raise it with any change to what is asked, and keep the earlier ones: a run resumes under the one that began it.
-REVISION = 2
 
 _LANGUAGES = {
     **{"ar": "Arabic", "cs": "Czech", "da": "Danish", "de": "German", "el": "Greek", "en": "English"},
@@ -21,31 +18,22 @@ _LANGUAGES = {
 
 
 class Rules:
-    def __init__(self, battle: Battle, failed_audit: Collection[str] = (), revision: int = REVISION) -> None:
-        self.battle = battle
-        self.revision = revision
-        self.topic = battle.topic
-        self.seed = battle.seed
-        self.contestants = battle.contestants
-        self.as_published = battle.method == "1.0"
+    def __init__(self, battle: Battle, failed_audit: Collection[str] = ()) -> None:
+        self.battle, self.version = battle, battle.version
+        self.topic, self.seed, self.contestants = battle.topic, battle.seed, battle.contestants
         self.jury = Jury(
             battle.models,
             battle.seed,
-            family_aware=not self.as_published,
+            family_aware=self.version.family_rule,
             same_family=battle.same_family_jury,
-            doubted=failed_audit,
+            failed_audit=failed_audit,
         )
 
-    def reads(self, juror: Model) -> bool:
-        """Whether the juror's verdict is read from its logits, rather than stated."""
-        return juror.is_local and not self.as_published
-
-    def spares(self, juror: Model) -> bool:
-        """Whether its prompts are arranged so that it evaluates each answer in seat A only once."""
-        return self.reads(juror) and self.revision >= 2
+    def uses_logprobs(self, juror: Model) -> bool:
+        return juror.is_local and self.version.uses_logprobs
 
     def as_shown(self, text: str, author: Model) -> str:
-        return text if self.as_published else masked(text, author)
+        return masked(text, author) if self.version.masks_names else text
 
     def language(self, *, otherwise_that_of: str) -> str:
         if not (language := self.battle.language):

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from appliance.core.settings import Battle
 from appliance.evals.battle.consistency import similarities
+from appliance.evals.battle.settings import Battle
 from appliance.evals.battle.transcript import SHARE_OF_A, Duel, Transcript
 from appliance.stats.bootstrap import Part, half_width
 from appliance.stats.bounded import unseen_share
@@ -16,7 +16,7 @@ from appliance.stats.ranking import Pair, Strength, pairs_in, standing_of, stren
 from appliance.stats.standings import thinly_measured
 from appliance.stats.summaries import mean
 
-_WEIGHTS = {"peer": 0.55, "challenge": 0.35, "consistency": 0.10}
+WEIGHTS = {"peer": 0.55, "challenge": 0.35, "consistency": 0.10}
 _RANGES = {"peer": (0.1, 1.0), "challenge": (0.0, 1.0)}  # of the parts that grow with the questions
 
 _Observed = dict[str, list[tuple[str, float]]]  # for each part, values from 0 to 1 with their questions
@@ -47,17 +47,20 @@ def rank(transcript: Transcript, battle: Battle) -> Ranking:
     scores = {model.name: _score(observed[model.name], transcript, battle) for model in battle.contestants}
     fought = [model for model in scores if scores[model].peer is not None]
     thin = thinly_measured({model: _questions_in(observed[model]["peer"]) for model in fought})
-    # Parts have different levels. One who lacks a part that is low for all would rise above those who beat it.
-    shared = [part for part in _WEIGHTS if all(observed[model][part] for model in fought if model not in thin)]
+    # The order uses only the parts that all have. Otherwise lacking a part in which all score low would be a gain.
+    shared = [part for part in WEIGHTS if all(observed[model][part] for model in fought if model not in thin)]
     fought.sort(key=lambda model: (model in thin, -_weighted(vars(scores[model]), shared), model))
     strengths, pairs = [], []
     if fought:
-        standing, places = standing_of(_as_arrays(transcript, fought), battle.method), list(range(len(fought)))
+        standing, places = (
+            standing_of(_as_arrays(transcript, fought), clustered=battle.version.clustered),
+            list(range(len(fought))),
+        )
         strengths, pairs = strengths_in(standing, fought, places), pairs_in(standing, fought, places)
     answered = Counter(answer.model for answer in transcript.answers if answer.text)
     others = sorted(scores.keys() - set(fought), key=lambda model: (-answered[model], model))
     unranked = [Strength(model, None, None, None, None) for model in others]
-    uneven = [part for part in _WEIGHTS if part not in shared and any(observed[model][part] for model in fought)]
+    uneven = [part for part in WEIGHTS if part not in shared and any(observed[model][part] for model in fought)]
     return Ranking(scores, [*strengths, *unranked], pairs, sorted(thin), uneven)
 
 
@@ -67,18 +70,18 @@ def _questions_in(values: list[tuple[str, float]]) -> int:
 
 def _weighted(parts: Mapping[str, float | None], names: Iterable[str]) -> float:
     """A part that could not be measured is absent, not zero: the other weights are scaled up."""
-    measured = [(_WEIGHTS[name], part) for name in names if (part := parts[name]) is not None]
+    measured = [(WEIGHTS[name], part) for name in names if (part := parts[name]) is not None]
     return sum(weight * part for weight, part in measured) / sum(weight for weight, _ in measured)
 
 
 def _duel_points(duel: Duel) -> float:
-    """Of seat a. Seat b gets 11 less that."""
+    """The points of seat A, from 1 to 10. The two seats' points add up to 11."""
     assert duel.winner and duel.confidence is not None
     return 5.5 + 4.5 * duel.confidence * (2 * SHARE_OF_A[duel.winner] - 1)
 
 
 def _observe(transcript: Transcript) -> dict[str, _Observed]:
-    observed: dict[str, _Observed] = defaultdict(lambda: {part: [] for part in _WEIGHTS})
+    observed: dict[str, _Observed] = defaultdict(lambda: {part: [] for part in WEIGHTS})
     for duel in (duel for duel in transcript.duels if duel.winner):
         observed[duel.a]["peer"].append((duel.question, _duel_points(duel) / 10))
         observed[duel.b]["peer"].append((duel.question, (11 - _duel_points(duel)) / 10))
@@ -95,22 +98,22 @@ def _score(observed: _Observed, transcript: Transcript, battle: Battle) -> Score
     parts = {name: mean(value for _, value in values) for name, values in observed.items()}
     if parts["peer"] is None:
         return Score(None, None, **parts)
-    score = _weighted(parts, _WEIGHTS)
-    if battle.method == "1.0" or (half := _half_width(observed, transcript, battle.seed)) is None:
+    score = _weighted(parts, WEIGHTS)
+    if not battle.version.clustered or (half := _half_width(observed, transcript, battle.seed)) is None:
         return Score(score, None, **parts)
     ends = [score - half, score + half, *_scores_with_unseen_outcomes(observed, parts)]
     return Score(score, (max(min(ends), 0), min(max(ends), 1)), **parts)
 
 
 def _scores_with_unseen_outcomes(observed: _Observed, parts: Mapping[str, float | None]) -> Iterator[float]:
-    """Draws know only the outcomes that occurred, and a few questions are often all won, or all tied.
+    """The bootstrap knows only the outcomes that occurred, and a few questions are often all won, or all tied.
 
-    So the interval also reaches to where a part would be if the outcomes that it can have missed were at its limits.
+    So the interval also covers the scores that would result if the outcomes not seen yet were the worst or the best.
     """
     for name, limits in _RANGES.items():
         if (part := parts[name]) is not None:
             unseen = unseen_share(_questions_in(observed[name]))
-            yield from (_weighted({**parts, name: part + unseen * (limit - part)}, _WEIGHTS) for limit in limits)
+            yield from (_weighted({**parts, name: part + unseen * (limit - part)}, WEIGHTS) for limit in limits)
 
 
 def _half_width(observed: _Observed, transcript: Transcript, seed: int) -> float | None:
@@ -121,7 +124,7 @@ def _half_width(observed: _Observed, transcript: Transcript, seed: int) -> float
         for question, value in values:
             sums[numbers[question]] += value
             counts[numbers[question]] += 1
-        parts.append(Part(_WEIGHTS[name], sums, counts))
+        parts.append(Part(WEIGHTS[name], sums, counts))
     return half_width(parts, abs(seed))
 
 

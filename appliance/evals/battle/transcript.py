@@ -21,7 +21,7 @@ class Question:
 class Answer:
     model: str
     question: str
-    text: str | None  # None after a technical failure; empty when that is the model's own doing
+    text: str | None  # None after a technical failure; empty where the model itself wrote nothing
     cut_off: bool = False
 
 
@@ -34,7 +34,7 @@ class Duel:
     juror: str | None = None
     winner: Winner | None = None  # None: no juror gave a verdict
     confidence: float | None = None
-    margins: tuple[float, ...] = ()  # each reading's, in favour of the answer that it saw first
+    margins: tuple[float, ...] = ()  # of each order, in favour of the answer that was shown first
     forfeit: bool = False
 
 

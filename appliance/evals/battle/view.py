@@ -1,92 +1,130 @@
-"""A battle's result on one screen."""
+"""A battle's advice, ranking, jury and questions."""
 
-from rich.console import Group, RenderableType
-from rich.table import Table
+from collections import Counter
 
+from appliance.core.grouping import grouped
 from appliance.core.wording import counted
-from appliance.evals.common.result import Result
-from appliance.evals.common.view import measurements, warnings
-from appliance.render.tables import NOT_MEASURED, figure, plain, strength_text, table, with_margin
+from appliance.evals.battle.result import BattleResult, RankingRow
+from appliance.evals.battle.score import WEIGHTS
+from appliance.evals.battle.transcript import SHARE_OF_A, Duel
+from appliance.evals.common.view import overview, run_view
+from appliance.render.blocks import Finding, Media, Strip, Strips, Table, Template, Text, View
+from appliance.render.figures import NOT_MEASURED, figure, with_margin
 
 
-def battle_summary(result: Result) -> Group:
-    extent = ", ".join(
-        counted(number, noun)
-        for number, noun in (
-            (len(result["ranking"]), "contestant"),
-            (len(result["questions"]), "question"),
-            (result["rounds"], "round"),
-            (len(result["duels"]), "duel"),
-            (len(result["challenges"]), "challenge"),
+def battle_view(result: BattleResult) -> View:
+    counts = len(result.ranking), len(result.questions), result.rounds, len(result.duels), len(result.challenges)
+    scores = {row.model: (_score(row), row.group or NOT_MEASURED) for row in result.ranking}
+    advice, parts = result.recommendation, ("answers", "duels", "challenges", "grades")
+    by_question = {part: grouped(getattr(result, part), lambda each: each.question) for part in parts}
+    questions = Template(
+        "evals/battle/questions.html", {"questions": result.questions, "verdicts": _verdicts, **by_question}
+    )
+    return run_view(
+        result,
+        [
+            _ranking(result),
+            overview(result, list(scores), scores),
+            *map(Text, result.conclusion),
+            _head_to_head(result),
+        ],
+        title=result.topic,
+        extent=[
+            f"method {result.method}",
+            *map(counted, counts, ("contestant", "question", "round", "duel", "challenge")),
+        ],
+        finding=Finding(advice.headline, advice.evidence, advice.command, advice.rule)
+        if advice
+        else Finding(
+            f"{result.winner} wins" if result.winner else "No clear winner", result.conclusion[:1], media=Media.PAGE
+        ),
+        appendix=[_opinions(result), _jury(result), questions],
+        limits=result.limits,
+        max_kld=advice.max_kld if advice else None,
+    )
+
+
+def _score(row: RankingRow) -> str:
+    return with_margin(row.score, row.score_interval, ".1f", scale=100)
+
+
+def _ranking(result: BattleResult) -> Table:
+    rows = [
+        (
+            *(place if row.group else NOT_MEASURED, row.model, _score(row)),
+            *(figure(part, scale=100) for part in (row.peer, row.challenge, row.consistency)),
+            *(with_margin(row.strength, row.strength_interval, "+.2f"), row.group or "unranked"),
         )
-    )
-    parts: list[RenderableType] = [
-        plain(result["topic"], "bold"),
-        plain(f"Method {result['method']}, seed {result['seed']}: {extent}"),
-        *warnings(result),
-        "",
-        _ranking(result),
-        "",
-        *map(plain, result["conclusion"]),
-        "",
-        _opinions(result),
-        "",
-        _jurors(result),
-        "",
-        *measurements(result, [row["model"] for row in result["ranking"]]),
-        plain(" ".join(result["limits"]), "dim"),
+        for place, row in enumerate(result.ranking, 1)
     ]
-    # The answer comes last, where a terminal leaves the eye.
-    if advice := result["recommendation"]:
-        parts += ["", plain(advice["headline"], "bold"), *map(plain, advice["evidence"]), plain(advice["rule"], "dim")]
-    return Group(*parts)
+    strips = [
+        Strip(
+            *(row.model, _score(row), [row.score and 100 * row.score]),
+            [(100 * low, 100 * high) for low, high in filter(None, [row.score_interval])],
+            group=f"Bracket {row.group}" if row.group else "Unranked",
+        )
+        for row in result.ranking
+    ]
+    headings = [">#", "Model", ">Score", ">Peer", ">Chall.", ">Cons.", ">Strength", ">Bracket"]
+    note = "± gives a 95% interval. Within a bracket, the duels tell no model from its neighbour."
+    return Table("Ranking", headings, rows, note, Media.SCREEN, [Strips(strips)])
 
 
-def _ranking(result: Result) -> Table:
-    return table(
-        [">#", "Model", ">Score", ">Peer", ">Chall.", ">Cons.", ">Strength", ">Bracket"],
+def _head_to_head(result: BattleResult) -> Template:
+    shares = Counter[tuple[str, str, float]]()
+    for duel in result.duels:
+        if duel.winner:
+            shares.update([(duel.a, duel.b, SHARE_OF_A[duel.winner]), (duel.b, duel.a, 1 - SHARE_OF_A[duel.winner])])
+    scored = [row for row in result.ranking if row.score is not None]
+    values = {"ranking": scored, "weights": WEIGHTS, "shares": shares, "clear": set(result.clear_wins)}
+    return Template("evals/battle/ranking.html", values)
+
+
+def _opinions(result: BattleResult) -> Table:
+    rows = [
         (
-            (
-                place if row["group"] else NOT_MEASURED,
-                row["model"],
-                with_margin(row["score"], row["score_interval"], ".1f", scale=100),
-                *(figure(row[part], scale=100) for part in ("peer", "challenge", "consistency")),
-                strength_text(row),
-                row["group"] or "unranked",
-            )
-            for place, row in enumerate(result["ranking"], 1)
-        ),
+            *(row.model, figure(row.self_grade), figure(row.score, scale=10), figure(row.mean_grade)),
+            *(f"{row.justified_attacks} of {row.attacks}", row.answers.cut_off, row.answers.empty + row.answers.failed),
+        )
+        for row in result.ranking
+    ]
+    strips = [
+        Strip(row.model, f"{cells[1]} → {cells[2]}", [row.score and 10 * row.score], square=row.self_grade)
+        for row, cells in zip(result.ranking, rows, strict=True)
+    ]
+    headings = ["Model", ">Self", ">Score", ">Jurors", ">Justified", ">Cut off", ">Missing"]
+    note = (
+        "Out of 10: the grade that a model gave itself beforehand (□), its score (●), and its jurors' mean grade. "
+        "Then its justified attacks, and its answers that were cut off, or empty or failed."
     )
+    return Table("Self-image against result", headings, rows, note, Media.SCREEN, [Strips(strips, [0, 10])])
 
 
-def _opinions(result: Result) -> Table:
-    return table(
-        ["Model", ">Self-grade", ">Score / 10", ">Jurors' grade", ">Justified attacks"],
+def _jury(result: BattleResult) -> Table:
+    rows = [
         (
-            (
-                row["model"],
-                *(figure(row["self_grade"]), figure(row["score"], scale=10), figure(row["mean_grade"])),
-                f"{row['justified_attacks']} of {row['attacks']}",
-            )
-            for row in result["ranking"]
-        ),
+            row.juror,
+            f"{row.hits}/{row.controls} {'passed' if row.passed else 'failed'}" if row.controls else NOT_MEASURED,
+            *(row.duels, row.rulings, figure(row.seat_bias, "+.2f")),
+            *(figure(row.prefers_longer, ".0%"), figure(row.agreement, ".0%")),
+        )
+        for row in result.jury
+        if row.duels or row.controls or row.rulings
+    ]
+    note = (
+        "In the audit, a juror must tell an intact answer from a spoiled one 12 times in 16. "
+        "Seat bias runs from -1 to 1, towards the answer read first."
     )
+    headings = ["Juror", ">Audit", ">Duels", ">Rulings", ">Seat bias", ">Longer wins", ">Agreement"]
+    return Table("The jury", headings, rows, note, Media.SCREEN)
 
 
-def _jurors(result: Result) -> Table:
-    return table(
-        ["Juror", ">Audit", ">Duels", ">Seat bias", ">Longer wins", ">Agreement"],
+def _verdicts(duels: list[Duel]) -> Table:
+    rows = [
         (
-            (
-                row["juror"],
-                f"{row['hits']}/{row['controls']} {'passed' if row['passed'] else 'failed'}"
-                if row["controls"]
-                else NOT_MEASURED,
-                row["duels"],
-                figure(row["seat_bias"], "+.2f"),
-                *(figure(row[share], ".0%") for share in ("prefers_longer", "agreement")),
-            )
-            for row in result["jury"]
-            if row["duels"] or row["controls"]
-        ),
-    )
+            *(duel.round, duel.a, duel.b, {"a": duel.a, "b": duel.b, "tie": "tie", None: "no verdict"}[duel.winner]),
+            *(figure(duel.confidence, ".2f"), "forfeit" if duel.forfeit else duel.juror or NOT_MEASURED),
+        )
+        for duel in duels
+    ]
+    return Table("", [">Round", "A", "B", "Winner", ">Confidence", "Juror"], rows)

@@ -3,12 +3,16 @@
 A `model` is an identity, never a name. A `pool` says how something was measured, and only equal pools are merged.
 """
 
+import hashlib
+import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 from pydantic import ConfigDict, TypeAdapter
 
+from appliance.core.calls import recorded_fields
 from appliance.core.files import write_atomically
 from appliance.core.run_folder import DIGEST
 
@@ -16,7 +20,7 @@ from appliance.core.run_folder import DIGEST
 GRADED_ANSWER = np.dtype([("prompt", "<u2"), ("text", "<u4"), ("millionths", "<u4"), ("verdict", "u1")])
 
 
-class Who(NamedTuple):
+class Participant(NamedTuple):
     model: str
     name: str
     kind: Literal["file", "endpoint", "council"]
@@ -24,7 +28,7 @@ class Who(NamedTuple):
     outcome: str  # what this run found, in a few words
 
 
-class Timed(NamedTuple):
+class Timings(NamedTuple):
     model: str
     pool: str
     latencies_s: list[float]  # of replies that were as long as asked
@@ -33,14 +37,14 @@ class Timed(NamedTuple):
     marks: list[str]
 
 
-class Pinged(NamedTuple):
+class PingOutcome(NamedTuple):
     model: str
     error: str | None
     status: int | None
     response_s: float | None
 
 
-class Marked(NamedTuple):
+class Grades(NamedTuple):
     model: str
     settings: str
     pool: str
@@ -68,20 +72,39 @@ class Game(NamedTuple):
     players: list[Player]
 
 
+class Remark(NamedTuple):
+    """What holds for one run alone, such as a battle's score. It is listed, and never pooled."""
+
+    name: str
+    text: str
+
+
+Evidence = Remark | PingOutcome | Grades | Game
+
+
 class Digest(NamedTuple):
-    format: Literal[2]
+    format: Literal[3]
     started_at: float
     kind: str
     calls: int
     result_bytes: int
-    models: list[Who]
-    timings: list[Timed]
-    pings: list[Pinged]
-    gradings: list[Marked]
+    models: list[Participant]
+    timings: list[Timings]
+    pings: list[PingOutcome]
+    gradings: list[Grades]
     games: list[Game]
 
 
 _ADAPTER = TypeAdapter(Digest, config=ConfigDict(allow_inf_nan=False, ser_json_bytes="base64", val_json_bytes="base64"))
+
+
+def hash_of(*facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts, sort_keys=True, default=recorded_fields).encode()).hexdigest()
+
+
+def pool_of(description: Sequence[object], *unspoken: object) -> str:
+    """Its name: how it was measured in words, and a hash that also covers what is too long to spell out."""
+    return f"{'; '.join(str(part) for part in description if part)} [{hash_of(description, unspoken)[:8]}]"
 
 
 def write_digest(folder: Path, digest: Digest) -> None:

@@ -2,8 +2,7 @@
 
 import re
 
-from appliance.core.calls import OWN_PHASES, phase_of
-from appliance.scheduler.record import Record
+from appliance.core.observations import Observations
 
 # All that follows one of these phrases in a failure was written by a server, or says where it is.
 _BEFORE_QUOTE = re.compile(
@@ -23,15 +22,10 @@ def public_failure(failure: str) -> str:
     return _FOLDERS.sub("", _ADDRESS.sub("", failure))
 
 
-def withheld_failures(record: Record) -> dict[str, str]:
+def withheld_failures(observed: Observations) -> dict[str, str]:
     """For the terminal: each model's last failure that the result does not give in full."""
-    return {
-        call.model: failure
-        for call in record.calls()
-        if (failure := call.reply.failure)
-        and phase_of(call.key) not in OWN_PHASES
-        and public_failure(failure) != failure
-    }
+    failures = ((call.model, call.reply.failure) for call in observed.calls)
+    return {model: failure for model, failure in failures if failure and public_failure(failure) != failure}
 
 
 def public_model_id(model_id: str) -> str:

@@ -1,118 +1,119 @@
-"""result.json's part that every kind of run has. It is strict JSON, with null for what was not measured."""
+"""What every result has. Its fields are the keys of result.json, with None for what was not measured."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import date
-from typing import Any, Generic, TypeVar
+from pathlib import Path
+from typing import Generic, TypeVar
 
 from appliance import __version__
-from appliance.core.models import Model, Weights
+from appliance.core.observations import Host, Observations
 from appliance.core.settings import Settings
-from appliance.core.wording import counted
-from appliance.evals.common.cost import cost_of
-from appliance.evals.common.endpoint_facts import endpoint_warnings
-from appliance.evals.common.measurements import Measurements, Row
-from appliance.evals.common.redaction import public_failure
-from appliance.evals.common.telemetry import telemetry_of
-from appliance.evals.fidelity.result import fidelity_rows, fidelity_warnings
-from appliance.evals.speed.result import speed_rows
-from appliance.scheduler.record import Record
+from appliance.evals.common.cost import Cost, cost_of
+from appliance.evals.common.models import ModelRow, model_row, model_warnings
+from appliance.evals.common.telemetry import Telemetry, telemetry_of
+from appliance.evals.fidelity.result import FidelityRow, fidelity_rows, fidelity_warnings
+from appliance.evals.speed.result import SpeedRow, speed_rows
+from appliance.render.data import PRIVATE, as_json
 
 RESULT_FORMAT = 1
-
-Result = dict[str, Any]
 S = TypeVar("S", bound=Settings)
 
 
 @dataclass(frozen=True)
 class RunMetadata(Generic[S]):
+    kind: str
     settings: S
     revision: int
-    today: date
+    today: date  # on which the run began
 
 
-def common_result(
-    record: Record, begun: RunMetadata[S], kind: str, method: str, measured: Measurements | None = None
-) -> Result:
-    """A caller that has `measured` already passes it, since reading a long record takes seconds."""
-    settings, measured = begun.settings, measured or Measurements(record)
-    cost, models = cost_of(measured.all_calls, settings.models), [measured.describe(m) for m in settings.models]
-    speed, deep = speed_rows(measured, settings)
-    fidelity = fidelity_rows(measured, settings)
-    marked = [
-        f"Timings of {row['model']} are marked: {'; '.join(row['marks'])}." for row in speed + deep if row["marks"]
+@dataclass(frozen=True)
+class Run(RunMetadata[S]):
+    """A finished run, from which a result is derived."""
+
+    observed: Observations
+
+
+@dataclass(frozen=True)
+class Hardware(Host):
+    engines: Sequence[str] = ()
+    location: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Result:
+    format: int
+    kind: str
+    method: str
+    method_revision: int
+    appliance: str
+    seed: int
+    date: str
+    false_labels: list[str]
+    warnings: list[str]
+    models: list[ModelRow]
+    speed: list[SpeedRow]
+    speed_at_depth: list[SpeedRow]
+    fidelity: list[FidelityRow]
+    hardware: Hardware
+    telemetry: Telemetry
+    cost_usd: float | None
+    cost: Cost
+    model_loads: dict[str, int]
+    calls: int
+    folder: Path = field(default=Path(), metadata=PRIVATE)
+
+    def to_json(self) -> str:
+        """The text of result.json."""
+        return as_json(self)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} in {self.folder}>"  # all of its fields would fill a notebook
+
+
+def common_result(run: Run[S], warnings: Iterable[str] = ()) -> Result:
+    """The kind's own `warnings` come before the common ones, but after a false label, which matters most."""
+    settings, observed = run.settings, run.observed
+    cost, models = cost_of(observed.all_calls, settings.models), [model_row(m, observed) for m in settings.models]
+    (speed, deep), fidelity = speed_rows(observed, settings), fidelity_rows(observed, settings)
+    lines = [
+        *(*settings.false_labels, *warnings, *settings.notes),
+        *(line for each in zip(settings.models, models, strict=True) for line in model_warnings(*each, observed)),
+        *(f"Timings of {row.model} are marked: {'; '.join(row.marks)}." for row in speed + deep if row.marks),
+        *_about_cards(models, speed),
+        *fidelity_warnings(settings, fidelity),
     ]
-    return {
-        "format": RESULT_FORMAT,
-        "kind": kind,
-        "method": method,
-        "method_revision": begun.revision,
-        "appliance": __version__,
-        "seed": settings.seed,
-        "date": begun.today.isoformat(),
-        "false_labels": settings.false_labels,
-        "warnings": [
-            *settings.false_labels,
-            *settings.notes,
-            *(line for model in settings.models for line in _about(model, measured)),
-            *dict.fromkeys(marked),
-            *_about_cards(models, speed),
-            *fidelity_warnings(settings, fidelity),
-        ],
-        "models": models,
-        "speed": speed,
-        "speed_at_depth": deep,
-        "fidelity": fidelity,
-        "hardware": {**measured.hardware(), "location": settings.speed.location},
-        "telemetry": telemetry_of(record, settings.models),
-        "cost_usd": cost["usd"],
-        "cost": cost,
-        "model_loads": measured.load_counts(),
-        "calls": len(measured.calls),
-    }
+    if observed.salvaged:
+        lines.append("The record was damaged once. Cost, loads and telemetry lack whatever was lost then.")
+    engines = list(dict.fromkeys(load.facts.engine for load in observed.loads if load.facts.engine))
+    return Result(
+        format=RESULT_FORMAT,
+        kind=run.kind,
+        method=settings.method_version,
+        method_revision=run.revision,
+        appliance=__version__,
+        seed=settings.seed,
+        date=run.today.isoformat(),
+        false_labels=settings.false_labels,
+        warnings=list(dict.fromkeys(lines)),
+        models=models,
+        speed=speed,
+        speed_at_depth=deep,
+        fidelity=fidelity,
+        hardware=Hardware(**vars([Host(), *observed.attempts][-1]), engines=engines, location=settings.speed.location),
+        telemetry=telemetry_of(observed, settings.models),
+        cost_usd=cost.usd,
+        cost=cost,
+        model_loads=dict(sorted(Counter(load.model for load in observed.loads).items())),
+        calls=len(observed.calls),
+    )
 
 
-def extended(result: Result, *parts: Result) -> Result:
-    """The parts' warnings come before the common ones, but for a false label, which is the first thing to know."""
-    lines = (line for part in (*parts, result) for line in part["warnings"])
-    warnings = list(dict.fromkeys([*result["false_labels"], *lines]))
-    return {key: value for part in (result, *parts) for key, value in part.items()} | {"warnings": warnings}
-
-
-def speed_result(record: Record, begun: RunMetadata[Settings], _: None) -> Result:
-    return common_result(record, begun, "speed", "1.0")
-
-
-def fidelity_result(record: Record, begun: RunMetadata[Settings], _: None) -> Result:
-    return common_result(record, begun, "fidelity", "1.0")
-
-
-def _about_cards(models: list[Row], speed: list[Row]) -> Iterator[str]:
-    timed = {row["model"] for row in speed if row["n"]}
-    kinds = {m["name"]: " + ".join(sorted(set(m["gpus"]))) for m in models if m["name"] in timed and m.get("gpus")}
+def _about_cards(models: list[ModelRow], speed: list[SpeedRow]) -> Iterator[str]:
+    timed = {row.model for row in speed if row.n}
+    kinds = {model.name: " + ".join(sorted(set(model.gpus))) for model in models if model.name in timed and model.gpus}
     if len(set(kinds.values())) > 1:
         where = "; ".join(f"{name} on {cards}" for name, cards in kinds.items())
         yield f"Models were timed on cards of different kinds, so their speeds say little about the files: {where}."
-
-
-def _about(model: Model, measured: Measurements) -> Iterator[str]:
-    replies, loads = [call.reply for call in measured.calls if call.model == model.name], measured.facts_of(model)
-    if failures := Counter(public_failure(reply.failure) for reply in replies if reply.failure):
-        [(commonest, _)] = failures.most_common(1)
-        yield f"{counted(failures.total(), 'call')} to {model.name} failed, such as: {commonest}"
-    if refusals := sum(reply.details.refused for reply in replies):
-        yield f"{model.name} refused {counted(refusals, 'call')}. A refusal counts as an empty reply."
-    if not isinstance(model.source, Weights):
-        yield from endpoint_warnings(model, measured.describe(model))
-        return
-    if not model.source.pinned:
-        yield f"{model.name} is not pinned in models.lock. Its SHA256 is recorded, but was compared with nothing."
-    if len(set(map(measured.setup, measured.timed_facts_of(model)))) > 1:
-        yield f"The engine build or placement of {model.name} changed during the run. Timings are from one only."
-    if setbacks := [facts["setback"] for facts in loads if facts.get("setback")]:
-        yield f"{model.name} {public_failure(setbacks[-1])}."
-    if steps := [step for facts in loads for step in facts.get("step_downs", [])]:
-        yield f"{model.name} ran out of memory and stepped down {steps[-1]}."
-    if model.generation.thinking and model.competes and any(facts.get("can_reason") is False for facts in loads):
-        yield f"thinking is set for {model.name}, but its chat template has no reasoning that is known here."

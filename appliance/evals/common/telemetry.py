@@ -1,63 +1,95 @@
 """The hardware's time series, and the peaks and energy that follow from it."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
+from appliance.core.grouping import grouped
 from appliance.core.models import Model
-from appliance.core.observations import Sample
-from appliance.scheduler.record import Record
+from appliance.core.observations import Observations, Sample
 from appliance.stats.summaries import mean, peak, total
 
 _MOST_POINTS = 2000  # in result.json; the record has them all
 
 
-def telemetry_of(record: Record, models: Sequence[Model]) -> dict[str, Any]:
-    samples, loads, sittings = record.samples(), record.loads(), record.attempts()
-    points = [_point(sample, samples[0].at) for sample in samples]
-    rows = [
-        {
-            "model": model.name,
-            **_summary([point for point in points if point["model"] == model.name]),
-            # A load that was cut short has no reading, and then the sum is unknown.
-            "energy_j": total(load.facts.energy_j for load in loads if load.model == model.name),
-        }
-        for model in models
-        if model.is_local
-    ]
-    return {
-        "samples": len(points),
-        "peak_ram_used_bytes": peak(point["ram_used_bytes"] for point in points),
-        "idle_power_w": total(gpu.idle_power_w for host in sittings[:1] for gpu in host.gpus),
-        "models": rows,
-        "series": points[:: 1 + len(points) // _MOST_POINTS],
-    }
+@dataclass(frozen=True)
+class Moment:
+    """One sample, with the loaded model's cards taken together."""
+
+    t_s: float
+    model: str | None
+    phase: str | None
+    cpu_percent: float | None
+    ram_used_bytes: int | None
+    model_ram_bytes: int | None
+    model_vram_bytes: float | None
+    vram_used_bytes: float | None
+    power_w: float | None
+    temperature_c: float | None
+    utilization_percent: float | None
+    sm_clock_mhz: float | None
+    memory_clock_mhz: float | None
+    throttle_reasons: list[str]
 
 
-def _point(sample: Sample, started_at: float) -> dict[str, Any]:
-    """A model's cards taken together."""
-    gpus = [vars(gpu) for gpu in sample.readings.gpus]
-    return {
-        "t_s": round(sample.at - started_at, 2),
-        "model": sample.model,
-        "phase": sample.phase,
-        **{
-            key: getattr(sample.readings, key)
-            for key in ("cpu_percent", "ram_used_bytes", "model_ram_bytes", "model_vram_bytes")
-        },
-        "vram_used_bytes": total(gpu["used_bytes"] for gpu in gpus),
-        "power_w": total(gpu["power_w"] for gpu in gpus),
-        "temperature_c": peak(gpu["temperature_c"] for gpu in gpus),
-        **{key: mean(gpu[key] for gpu in gpus) for key in ("utilization_percent", "sm_clock_mhz", "memory_clock_mhz")},
-        "throttle_reasons": sorted({reason for gpu in gpus for reason in gpu["throttle_reasons"] or []}),
-    }
+@dataclass(frozen=True)
+class Peaks:
+    model: str
+    peak_ram_bytes: float | None
+    peak_vram_bytes: float | None
+    peak_power_w: float | None
+    peak_temperature_c: float | None
+    mean_cpu_percent: float | None
+    mean_gpu_percent: float | None
+    energy_j: float | None
 
 
-def _summary(points: list[dict[str, Any]]) -> dict[str, float | None]:
-    return {
-        "peak_ram_bytes": peak(point["model_ram_bytes"] for point in points),
-        "peak_vram_bytes": peak(point["model_vram_bytes"] for point in points),
-        "peak_power_w": peak(point["power_w"] for point in points),
-        "peak_temperature_c": peak(point["temperature_c"] for point in points),
-        "mean_cpu_percent": mean(point["cpu_percent"] for point in points),
-        "mean_gpu_percent": mean(point["utilization_percent"] for point in points),
-    }
+@dataclass(frozen=True)
+class Telemetry:
+    samples: int
+    peak_ram_used_bytes: float | None
+    idle_power_w: float | None
+    models: list[Peaks]
+    series: list[Moment]
+
+
+def telemetry_of(observed: Observations, models: Sequence[Model]) -> Telemetry:
+    moments = [_moment(sample, observed.samples[0].at) for sample in observed.samples]
+    by_model = grouped(moments, lambda moment: moment.model)
+    return Telemetry(
+        len(moments),
+        peak(moment.ram_used_bytes for moment in moments),
+        total(gpu.idle_power_w for host in observed.attempts[:1] for gpu in host.gpus),
+        [_peaks(model, by_model[model.name], observed) for model in models if model.is_local],
+        moments[:: 1 + len(moments) // _MOST_POINTS],
+    )
+
+
+def _moment(sample: Sample, started_at: float) -> Moment:
+    gpus = sample.readings.gpus
+    return Moment(
+        t_s=round(sample.at - started_at, 2),
+        model=sample.model,
+        phase=sample.phase,
+        **{name: value for name, value in vars(sample.readings).items() if name != "gpus"},
+        vram_used_bytes=total(gpu.used_bytes for gpu in gpus),
+        power_w=total(gpu.power_w for gpu in gpus),
+        temperature_c=peak(gpu.temperature_c for gpu in gpus),
+        utilization_percent=mean(gpu.utilization_percent for gpu in gpus),
+        sm_clock_mhz=mean(gpu.sm_clock_mhz for gpu in gpus),
+        memory_clock_mhz=mean(gpu.memory_clock_mhz for gpu in gpus),
+        throttle_reasons=sorted({reason for gpu in gpus for reason in gpu.throttle_reasons or []}),
+    )
+
+
+def _peaks(model: Model, moments: list[Moment], observed: Observations) -> Peaks:
+    return Peaks(
+        model.name,
+        peak(each.model_ram_bytes for each in moments),
+        peak(each.model_vram_bytes for each in moments),
+        peak(each.power_w for each in moments),
+        peak(each.temperature_c for each in moments),
+        mean(each.cpu_percent for each in moments),
+        mean(each.utilization_percent for each in moments),
+        # A load that was cut short has no reading, and then the sum is unknown.
+        total(facts.energy_j for facts in observed.loads_of(model)),
+    )

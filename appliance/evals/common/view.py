@@ -1,110 +1,140 @@
-"""The parts of a summary that every kind of run has: warnings, speed, hardware and cost."""
+"""What the view of every kind of run has: its frame, and the tables of measurements, cost and files."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 
-from rich.console import Group, RenderableType
-from rich.table import Table
-
-from appliance.core.wording import size_text, usd_text
-from appliance.evals.common.grids import grids_of
+from appliance.core.wording import counted, usd_text
+from appliance.evals.common.cost import Cost, Spend
 from appliance.evals.common.result import Result
-from appliance.evals.fidelity.result import divergence_text, reference_sentence
-from appliance.evals.speed.result import OTHER_LENGTH, by_pace
-from appliance.render.tables import NOT_MEASURED, drawn, figure, plain, table
+from appliance.evals.fidelity.view import divergence_text, fidelity_tables
+from appliance.evals.speed.view import speed_table
+from appliance.render.blocks import Block, Finding, Media, Plot, Point, Strip, Strips, Table, Text, View
+from appliance.render.figures import NOT_MEASURED, figure, size_figure
+
+_TIMELINES = (
+    ("VRAM in use, GB", "vram_used_bytes", 1e9),
+    ("GPU power, W", "power_w", 1),
+    ("GPU use, %", "utilization_percent", 1),
+    ("GPU temperature, °C", "temperature_c", 1),
+    ("The loaded model's RAM, GB", "model_ram_bytes", 1e9),
+    ("CPU use, %", "cpu_percent", 1),
+)
 
 
-def speed_summary(result: Result) -> Group:
-    hardware = result["hardware"]
-    rig = ", ".join(filter(None, [hardware["cpu"], *(gpu["name"] for gpu in hardware["gpus"]), hardware["location"]]))
-    order = [row["model"] for row in by_pace(result["speed"])]
-    return Group(plain(f"Speed, measured from {rig}", "bold"), *warnings(result), "", *measurements(result, order))
-
-
-def fidelity_summary(result: Result) -> Group:
-    return Group(*warnings(result), *measurements(result, [row["model"] for row in result["fidelity"]]))
-
-
-def suite_summary(result: Result) -> Group:
-    headline = [plain(line, "bold") for line in result.get("conclusion", [])]
-    timings: list[RenderableType] = _timings(by_pace(result["speed"])) if result["speed"] else []
-    return Group(*warnings(result), *drawn(grids_of(result)), *timings, *_cost(result["cost"]), *headline)
-
-
-def _fidelity(rows: list[dict[str, Any]]) -> list[RenderableType]:
-    cells = (
-        (
-            *(row["model"], divergence_text(row), figure(row["kld_p99"], ".3f")),
-            *(figure(row["top1_agreement"], ".1%"), figure(row["perplexity_ratio"], ".3f"), f"{row['tokens']:,}"),
-        )
-        for row in rows
+def run_view(
+    result: Result,
+    blocks: Iterable[Block],
+    *,
+    title: str = "",
+    extent: Sequence[str] = (),
+    finding: Finding | None = None,
+    appendix: Iterable[Block] = (),
+    limits: Sequence[str] = (),
+    max_kld: float | None = None,
+) -> View:
+    """The kind's own `blocks` come first, then what every run measures, and then its `appendix`."""
+    machine = [result.hardware.cpu, *(gpu.name for gpu in result.hardware.gpus), result.hardware.location]
+    measured_on = f"Measured on {result.date} by appliance {result.appliance}, method {result.method}, on "
+    return View(
+        title or result.kind.capitalize(),
+        [
+            *blocks,
+            *fidelity_tables(result, max_kld),
+            *(speed_table(rows) for rows in (result.speed, result.speed_at_depth) if rows),
+            *(_machine(result), _cost(result.cost), *appendix, _files(result)),
+            Text(f"{measured_on}{', '.join(filter(None, machine))}.", "soft"),
+            Text(
+                f"A dash stands for a value that was not measured. {' '.join(result.hardware.engines)}",
+                "soft",
+                Media.PAGE,
+            ),
+            *(Text(line, "soft") for line in limits),
+        ],
+        " · ".join([f"appliance {result.kind}", *extent, f"seed {result.seed}", f"revision {result.method_revision}"]),
+        finding,
+        result.false_labels,
+        [line for line in result.warnings if line not in result.false_labels],
     )
-    headings = [">KL divergence", ">99%", ">Same top", ">PPL ratio", ">Tokens"]
-    return (
-        [table([f"Against {rows[0]['reference']}", *headings], cells), plain(f"{reference_sentence(rows)}\n", "dim")]
-        if rows
-        else []
-    )
 
 
-def warnings(result: Result) -> list[RenderableType]:
-    return [plain(f"Warning: {warning}", "yellow") for warning in result["warnings"]]
-
-
-def measurements(result: Result, order: Sequence[str]) -> list[RenderableType]:
-    places = {name: place for place, name in enumerate(order)}
-    parts = _fidelity(result["fidelity"])
-    for rows in filter(None, (result["speed"], result["speed_at_depth"])):
-        parts += _timings(by_pace(rows))
-    models = sorted(result["models"], key=lambda model: places.get(model["name"], len(places)))
-    return [*parts, _hardware(result, models), "", *_cost(result["cost"])]
-
-
-def _timings(rows: list[dict[str, Any]]) -> list[RenderableType]:
-    first = f"At depth {rows[0]['depth']:,}" if "depth" in rows[0] else "Model"
-    timings = table(
-        [first, ">P50 s", ">P95 s", ">n", ">First s", ">In/s", ">Out/s", ">Tokens", "Tier"],
-        (
-            (
-                row["model"] + " *" * bool(row["marks"]),
-                *(NOT_MEASURED if row["other_length"] else figure(row[key], ".2f") for key in ("p50_s", "p95_s")),
-                *(row["n"], figure(row["ttft_p50_s"], ".2f")),
-                *(figure(row[key], ".0f") for key in ("prompt_tokens_per_s", "tokens_per_s", "output_tokens")),
-                row["tier"] or NOT_MEASURED,
-            )
-            for row in rows
-        ),
-    )
-    return [timings, plain(f"{OTHER_LENGTH}\n" if any(row["other_length"] for row in rows) else "", "dim")]
-
-
-def _hardware(result: Result, models: list[dict[str, Any]]) -> Table:
-    peaks = {row["model"]: row for row in result["telemetry"]["models"]}
-    speeds = {row["model"]: row for row in result["speed"]}
-    has_gpu = any(model.get("gpu_layers") for model in models)
-    rows = []
-    for model in models:
-        own, speed = peaks.get(model["name"], {}), speeds.get(model["name"], {})
-        ram, vram = (
-            size_text(own[key]) if own.get(key) else NOT_MEASURED for key in ("peak_ram_bytes", "peak_vram_bytes")
-        )
-        on_gpu = (vram, figure(own.get("peak_power_w"), ".0f"), figure(speed.get("joules_per_token"), ".2f"))
-        device = model.get("placement") or model["device"] or NOT_MEASURED
-        rows.append((model["name"], device, figure(speed.get("load_s")), ram, *on_gpu * has_gpu))
-    return table(["Model", "Ran on", ">Load s", ">Peak RAM", *(">Peak VRAM", ">Peak W", ">J/token") * has_gpu], rows)
-
-
-def _cost(cost: dict[str, Any]) -> list[RenderableType]:
-    if not cost["models"]:
-        return []
+def overview(result: Result, order: Sequence[str], scores: Mapping[str, tuple[object, object]] | None = None) -> Table:
+    """All figures of a file in one row, for posting. `scores` holds each model's score and bracket."""
+    models, paces = {each.name: each for each in result.models}, {row.model: row.tokens_per_s for row in result.speed}
+    divergences = {row.model: divergence_text(row) for row in result.fidelity}
+    divergences |= {row.reference: "reference" for row in result.fidelity}
     rows = [
-        (m["model"], f"{m['prompt_tokens']:,}", f"{m['output_tokens']:,}", usd_text(m["usd"])) for m in cost["models"]
+        (
+            *(
+                name,
+                *(scores[name] if scores else ()),
+                size_figure(models[name].size_bytes),
+                divergences.get(name, NOT_MEASURED),
+            ),
+            *(figure(paces.get(name), ".0f"), [*models[name].sha256, NOT_MEASURED][0][:12]),
+        )
+        for name in order
     ]
-    phases = ", ".join(f"{phase['phase']} {usd_text(phase['usd'])}" for phase in cost["phases"])
-    total = f"Cost: {'at most ' * cost['estimated']}{usd_text(cost['usd'])} ({phases})"
-    unknown = "Cost: unknown, because a model has no `price`."
-    return [
-        table(["Model", ">Tokens in", ">Tokens out", ">Cost"], rows),
-        plain(unknown if cost["usd"] is None else total),
-        "",
+    headings = ["Model", *([">Score", ">Bracket"] if scores else []), ">Size", ">KL divergence", ">Tokens/s", "SHA256"]
+    return Table("", headings, rows, media=Media.MARKDOWN)
+
+
+def _machine(result: Result) -> Table:
+    models, speeds = {each.name: each for each in result.models}, {row.model: row for row in result.speed}
+    headings, rows = ["Model", "Ran on", ">Load s", ">Peak RAM"], []
+    if any(model.gpu_layers for model in result.models):
+        headings += [">Peak VRAM", ">Peak W", ">Wh", ">J/token"]
+    for peaks in result.telemetry.models:
+        model, speed = models[peaks.model], speeds.get(peaks.model)
+        cells = (
+            *(model.name, model.placement or model.device or NOT_MEASURED, figure(speed.load_s if speed else None)),
+            *(size_figure(peaks.peak_ram_bytes), size_figure(peaks.peak_vram_bytes), figure(peaks.peak_power_w, ".0f")),
+            *(figure(peaks.energy_j, scale=1 / 3600), figure(speed.joules_per_token if speed else None, ".2f")),
+        )
+        rows.append(cells[: len(headings)])
+    return Table("The machine during the run", headings, rows, media=Media.SCREEN, charts=list(_timelines(result)))
+
+
+def _timelines(result: Result) -> Iterator[Plot | Strips]:
+    if not (series := result.telemetry.series):
+        return
+    unit, seconds = (" min", 60) if series[-1].t_s > 300 else (" s", 1)
+    loaded, start, whole = defaultdict(list), 0.0, (0, series[-1].t_s / seconds)
+    for model, moments in groupby(series, lambda moment: moment.model):
+        loaded[model].append((start, start := list(moments)[-1].t_s / seconds))
+    loads = result.model_loads
+    yield Strips(
+        [Strip(m, counted(loads.get(m, 0), "load"), ranges=own) for m, own in loaded.items() if m], whole, unit
+    )
+    for caption, name, scale in _TIMELINES:
+        points = [
+            Point(each.t_s / seconds, value / scale) for each in series if (value := getattr(each, name)) is not None
+        ]
+        if len(points) > 1:
+            yield Plot(caption, points, joined=True, x_covers=whole, y_covers=[0])
+
+
+def _cost(cost: Cost) -> Table:
+    def amount(spend: Spend) -> str:
+        return f"at most {usd_text(spend.usd)}" if spend.estimated and spend.usd else usd_text(spend.usd)
+
+    rows = [(m.model, f"{m.calls:,}", f"{m.prompt_tokens:,}", f"{m.output_tokens:,}", amount(m)) for m in cost.models]
+    phases = ", ".join(f"{each.phase} {usd_text(each.usd)}" for each in cost.phases)
+    note = "Cost: unknown, because a model has no `price`." if cost.usd is None else f"Cost: {amount(cost)} ({phases})"
+    return Table("API calls", ["Model", ">Calls", ">Tokens in", ">Tokens out", ">Cost"], rows, note, Media.SCREEN)
+
+
+def _files(result: Result) -> Table:
+    rows = [
+        (
+            each.name,
+            ", ".join(each.families),
+            each.role,
+            size_figure(each.size_bytes),
+            " ".join(each.sha256 or each.served_by),
+        )
+        for each in result.models
     ]
+    return Table(
+        "Files", ["Model", "Family", "Role", ">Size", "SHA256, or the model that served"], rows, media=Media.PAGE
+    )

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from appliance.core.asking import ask, together
 from appliance.core.calls import Message, Prompt, Reply, Scoring, recorded_fields
 from appliance.core.errors import ApplianceError
-from appliance.core.models import Generation, Model, Weights
-from appliance.core.settings import FidelityRun, Settings
+from appliance.core.models import Generation, Model
+from appliance.core.settings import Settings
+from appliance.evals.fidelity.settings import FidelityRun
 
-REVISION = 1
 REFERENCE_PHASE, PHASE = "reference", "fidelity"
-FRAMED = "reply"  # before the number of a text that was framed as a reply
+FRAMED = "reply"  # in the key of a text that was scored as the reply to _FRAME, and not as raw text
 MOST_PERPLEXITY = 100  # ordinary text gives 5 to 30, also on a model of 135M
 
 _FRAME = (Message("user", "Write a passage of text."),)
@@ -40,7 +40,9 @@ _PROMPTS = (
     "请简要介绍一下中国的四大发明。",
 )
 
-_Scored = dict[str, tuple[str, Reply]]  # by a passage's number: the name of its distribution, and the reference's reply
+_ByPassage = dict[
+    str, tuple[str, Reply]
+]  # by a passage's number: the name of its distribution, and the reference's reply
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ async def measure_fidelity(run: FidelityRun) -> None:
     _check_any(await compare_files(run, _stored(scored)), f"Nothing can be compared with {reference.name}")
 
 
-async def _score_text(reference: Model, text: str) -> _Scored:
+async def _score_text(reference: Model, text: str) -> _ByPassage:
     pieces = textwrap.wrap(text, _TEXT_CHARACTERS, expand_tabs=False, replace_whitespace=False)
     first, *others = enumerate(Passage((), piece) for piece in pieces)
     [(_, trial)] = (scored := await _score_all(reference, [first])).values()
@@ -93,7 +95,7 @@ async def store_reference(settings: Settings, passages: Sequence[Passage]) -> di
     return _stored(await _score_all(reference, enumerate(passages)))
 
 
-async def _score_all(reference: Model, passages: Iterable[tuple[int, Passage]], label: str = "") -> _Scored:
+async def _score_all(reference: Model, passages: Iterable[tuple[int, Passage]], label: str = "") -> _ByPassage:
     async def score(number: str, passage: Passage) -> tuple[str, tuple[str, Reply]]:
         form = Scoring(_name(reference, passage), passage.text)
         prompt = Prompt(passage.messages, Generation(0), form, reusable=True)
@@ -102,7 +104,7 @@ async def _score_all(reference: Model, passages: Iterable[tuple[int, Passage]], 
     return dict(await together(score(f"{label}{number}", passage) for number, passage in passages if passage.text))
 
 
-def _stored(scored: _Scored) -> dict[str, str]:
+def _stored(scored: _ByPassage) -> dict[str, str]:
     return {number: name for number, (name, reply) in scored.items() if not reply.failure}
 
 
@@ -115,9 +117,9 @@ async def compare_files(settings: Settings, distributions: dict[str, str]) -> li
 
 
 def _name(reference: Model, passage: Passage) -> str:
-    assert isinstance(reference.source, Weights)
+    """Of the file in the store that holds the reference's distributions over the passage."""
     content = json.dumps(
-        [[*(file.sha256 for file in reference.source.files), *filter(None, [reference.variant])], passage],
+        [[*(file.sha256 for file in reference.files), *filter(None, [reference.variant])], passage],
         default=recorded_fields,
     )
     return hashlib.sha256(content.encode()).hexdigest()

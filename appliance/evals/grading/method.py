@@ -6,17 +6,16 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import BeforeValidator
 
+from appliance.config.task_file import Task
 from appliance.core.asking import Asking, alike, ask, together
 from appliance.core.calls import Choice, Message, Prompt, exchange
 from appliance.core.errors import InputError
 from appliance.core.models import Model
-from appliance.core.suites import Grading, Task
-from appliance.evals.judging.forms import Form, ZeroToHundred
-from appliance.evals.judging.jury import NO_JUDGE_REMEDY, check_room, first_verdict, has_room, outside_judges
+from appliance.evals.grading.settings import Grading
+from appliance.evals.judging.jury import NO_JUDGE_REMEDY, check_context, first_verdict, has_context, outside_jurors
 from appliance.evals.judging.masking import masked
-from appliance.evals.judging.verdicts import MATERIAL_IS_NO_INSTRUCTION, Case, read, read_grade, state
-
-REVISION = 1
+from appliance.evals.judging.structured import Structured, ZeroToHundred
+from appliance.evals.judging.verdicts import MATERIAL_IS_NO_INSTRUCTION, Case, choose, expected_grade, written_verdict
 
 Class = Literal["correct", "partial", "wrong"]
 CLASSES: tuple[Class, ...] = get_args(Class)
@@ -27,7 +26,7 @@ _RULES = (
 )
 
 
-class _Stated(Form):
+class _Written(Structured):
     score: ZeroToHundred
     verdict: Annotated[Class, BeforeValidator(lambda text: str(text).lower())]
 
@@ -51,11 +50,11 @@ class Graded:
 
 def judges_of(settings: Grading, model: Model) -> list[Model]:
     """The same order for every answer. Judges differ in severity, so one that may grade every model comes first."""
-    able = outside_judges(settings.models, [model], same_family=settings.same_family_jury)
+    able = outside_jurors(settings.models, [model], same_family=settings.same_family_jury)
     if settings.judges:
         return [judge for name in settings.judges for judge in able if judge.name == name]
-    common = outside_judges(settings.models, settings.contestants, same_family=settings.same_family_jury)
-    return sorted(able, key=lambda judge: not (judge in common and has_room(judge, settings.longest_call_tokens)))
+    common = outside_jurors(settings.models, settings.contestants, same_family=settings.same_family_jury)
+    return sorted(able, key=lambda judge: not (judge in common and has_context(judge, settings.longest_call_tokens)))
 
 
 def check_judges(settings: Grading) -> None:
@@ -64,7 +63,7 @@ def check_judges(settings: Grading) -> None:
     for model in settings.contestants:
         if not (judges := judges_of(settings, model)):
             raise InputError(f"No judge may grade {model.name}. {NO_JUDGE_REMEDY}")
-        check_room(judges[0], settings.longest_call_tokens, "An answer with its prompt")
+        check_context(judges[0], settings.longest_call_tokens, "An answer with its prompt")
 
 
 async def grade_models(settings: Grading) -> list[Graded]:
@@ -86,7 +85,7 @@ async def _answer_and_grade(settings: Grading, key: str, model: Model, task: Tas
     answer = Graded(model.name, task.id, None if reply.failure else reply.text, reply.cut_off)
     if answer.text is None:
         return answer
-    if not answer.text:  # silence is the model's own doing
+    if not answer.text:  # an empty answer is the model's own fault, and needs no judge
         return replace(answer, mark=Mark(judges[0].name, 0.0, "wrong"))
     notes = f"[Notes on the right answer]\n{task.notes}\n\n" if task.notes else ""
     system = f"[Instructions that came with the task]\n{task.system}\n\n" if task.system else ""
@@ -101,13 +100,15 @@ async def _answer_and_grade(settings: Grading, key: str, model: Model, task: Tas
 
 async def _mark(case: Case, judge: Model) -> Mark | None:
     if not judge.is_local:
-        stated = await state(case, judge, _Stated, '{"score": 0 to 100, "verdict": "correct", "partial" or "wrong"}')
-        return None if stated is None else Mark(judge.name, stated.score, stated.verdict)
+        written = await written_verdict(
+            case, judge, _Written, '{"score": 0 to 100, "verdict": "correct", "partial" or "wrong"}'
+        )
+        return None if written is None else Mark(judge.name, written.score, written.verdict)
     which = Choice("Verdict:", tuple(f" {name}" for name in CLASSES))
-    grade, chances = await together(
-        read_grade(replace(case, key=f"{case.key}/score"), judge),
-        read(replace(case, key=f"{case.key}/class"), judge, "Your verdict: correct, partial or wrong?", which),
+    grade, probabilities = await together(
+        expected_grade(replace(case, key=f"{case.key}/score"), judge),
+        choose(replace(case, key=f"{case.key}/class"), judge, "Your verdict: correct, partial or wrong?", which),
     )
-    if grade is None or chances is None:
+    if grade is None or probabilities is None:
         return None
-    return Mark(judge.name, min(10 * grade, 100.0), CLASSES[chances.index(max(chances))])
+    return Mark(judge.name, min(10 * grade, 100.0), CLASSES[probabilities.index(max(probabilities))])

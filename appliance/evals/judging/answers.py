@@ -1,26 +1,50 @@
-"""Warnings that hold wherever models answer and others judge."""
+"""Counts and warnings that hold wherever models answer and others judge."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
 
 SAME_FAMILY = "same_family_jury is set: jurors may judge their own family, and may favour it."
 _CUT_OFF_SHARE = 0.2
 
 
-def count_answers(answers: Sequence[tuple[str | None, bool]]) -> dict[str, int]:
-    """Each is a text, or None after a failure, and whether it was cut off."""
-    return {
-        "asked": len(answers),
-        "failed": sum(text is None for text, _ in answers),
-        "empty": sum(text == "" for text, _ in answers),
-        "cut_off": sum(cut_off for _, cut_off in answers),
-    }
+class Answered(Protocol):
+    @property
+    def text(self) -> str | None: ...
+
+    @property
+    def cut_off(self) -> bool: ...
 
 
-def about_answers(counts: dict[str, dict[str, int]], *, if_empty: str, if_failed: str) -> Iterator[str]:
+@dataclass(frozen=True)
+class AnswerCounts:
+    asked: int
+    failed: int
+    empty: int
+    cut_off: int
+
+
+def count_answers(answers: Sequence[Answered]) -> AnswerCounts:
+    texts = [each.text for each in answers]
+    return AnswerCounts(len(texts), texts.count(None), texts.count(""), sum(each.cut_off for each in answers))
+
+
+def about_answers(counts: Mapping[str, AnswerCounts], *, if_empty: str, if_failed: str) -> Iterator[str]:
     for kind, share, what, consequence in (
         ("cut_off", _CUT_OFF_SHARE, "cut off at max_tokens", "They were judged as they stand; raise max_tokens."),
         ("empty", 0, "empty", if_empty),
         ("failed", 0, "lost to technical failures", if_failed),
     ):
-        if hit := [f"{name} {n[kind]} of {n['asked']}" for name, n in counts.items() if n[kind] > share * n["asked"]]:
+        numbers = ((name, getattr(own, kind), own.asked) for name, own in counts.items())
+        if hit := [f"{name} {number} of {asked}" for name, number, asked in numbers if number > share * asked]:
             yield f"Answers {what}: {', '.join(hit)}. {consequence}"
+
+
+def about_thin_evidence(names: Iterable[str], cases: str) -> Iterator[str]:
+    if listed := ", ".join(sorted(names)):
+        yield f"Placed after the others, with fewer than half as many {cases}: {listed}."
+
+
+def jury_rule(same_family_jury: bool) -> str:
+    """For the name of a leaderboard's pool."""
+    return "judges may be kin" if same_family_jury else "judges of other families"

@@ -25,29 +25,29 @@ class Jury:
         *,
         family_aware: bool,
         same_family: bool,
-        doubted: Collection[str] = (),
+        failed_audit: Collection[str] = (),
     ) -> None:
         self._bars_kin = family_aware and not same_family
         files_per_base = Counter(model.base for model in models if model.competes)
         # Where several files of one model compete, their whole family stays off the jury.
         rivals = [] if same_family else [m for m in models if m.competes and files_per_base[m.base] > 1]
         jurors = [m for m in models if m.judges and not any(m.is_related_to(rival) for rival in rivals)]
-        # Turns go round by name, as loads do, so that one circuit of loads carries a tournament through.
+        # Jurors rotate in the order in which the scheduler loads models, so a tournament's rounds need few loads.
         self.jurors = sorted(jurors, key=lambda juror: juror.name)
-        self._trusted = [juror for juror in self.jurors if juror.name not in doubted] or self.jurors
+        self._trusted = [juror for juror in self.jurors if juror.name not in failed_audit] or self.jurors
         self._first_turn = derive_seed(seed, "jury")
         self._barred: dict[str, set[str]] = {}  # jurors by party
 
     def place_of(self, turn: int) -> int:
-        """Equal for turns that fall to the same juror."""
+        """The index of the juror whose turn this is."""
         return (self._first_turn + turn) % (len(self._trusted) or 1)
 
     def eligible(self, parties: Sequence[Model], turn: int = 0) -> list[Model]:
         """Those who may judge the parties' work, starting with the one whose turn it is."""
         first, barred = self.place_of(turn), set().union(*map(self._barred_from, parties))
-        # One that failed its audit sits only where no other may.
-        for bench in (self._trusted[first:] + self._trusted[:first], self.jurors):
-            if able := [juror for juror in bench if juror.name not in barred]:
+        # A juror that failed its audit judges only where no other may.
+        for candidates in (self._trusted[first:] + self._trusted[:first], self.jurors):
+            if able := [juror for juror in candidates if juror.name not in barred]:
                 return able
         return []
 
@@ -60,20 +60,20 @@ class Jury:
         return not any(juror.name == party.name or (self._bars_kin and juror.is_related_to(party)) for party in parties)
 
 
-def outside_judges(models: Sequence[Model], parties: Sequence[Model], *, same_family: bool) -> list[Model]:
-    """For methods in which one judge sees everything. Those that only judge come first."""
+def outside_jurors(models: Sequence[Model], parties: Sequence[Model], *, same_family: bool) -> list[Model]:
+    """The jurors that may judge all the parties at once. Those that do not compete come first."""
     jury = Jury(models, 0, family_aware=True, same_family=same_family)
     return sorted((juror for juror in jury.jurors if jury.may_judge(juror, parties)), key=lambda juror: juror.competes)
 
 
-def has_room(judge: Model, tokens: int) -> bool:
-    return (judge.context or tokens) >= tokens
+def has_context(juror: Model, tokens: int) -> bool:
+    return (juror.context or tokens) >= tokens
 
 
-def check_room(judge: Model, tokens: int, material: str) -> None:
-    if not has_room(judge, tokens):
+def check_context(juror: Model, tokens: int, material: str) -> None:
+    if not has_context(juror, tokens):
         raise InputError(
-            f"{material} can reach {tokens:,} tokens, but the juror {judge.name} has a context of {judge.context:,}. "
+            f"{material} can reach {tokens:,} tokens, but the juror {juror.name} has a context of {juror.context:,}. "
             "Raise its `context`, lower `max_tokens`, or add another juror."
         )
 

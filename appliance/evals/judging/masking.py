@@ -48,7 +48,10 @@ def masked(text: str, author: Model) -> str:
 
 @cache
 def _patterns(own_names: tuple[str, ...]) -> tuple[re.Pattern[str], re.Pattern[str]]:
-    """Any model's name counts: one that takes itself for another gives itself away just the same."""
+    """A pattern for names, and one for claims to be so named.
+
+    Any model's name counts: one that takes itself for another gives itself away just the same.
+    """
     own = "|".join(re.escape(name) for name in own_names if len(name) > 2) or "(?!)"
     version = r"(?:[- ]?(?:\d+(?:\.\d+)*[a-z]?|sonnet|opus|haiku|instruct|flash|pro|mini|oss|r1|v\d+)){0,4}"
     name = rf"{_START}(?:{_MAKERS}|{own}|{ANY_FAMILY}){version}{_END}"

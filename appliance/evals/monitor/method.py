@@ -1,13 +1,23 @@
 """One cycle of monitoring: availability, then speed and grading for each model that answered."""
 
+from dataclasses import dataclass
+from typing import ClassVar
+
 from appliance.core.asking import begin, together
 from appliance.core.models import Model
-from appliance.core.suites import Cycle
 from appliance.evals.grading.method import Graded, grade_model
+from appliance.evals.grading.settings import Grading
 from appliance.evals.ping.method import ping
 from appliance.evals.speed.method import time_models
 
-REVISION = 1  # raise it with that of grading, ping or speed
+
+@dataclass(frozen=True, kw_only=True)
+class Cycle(Grading):
+    outlasts_outages: ClassVar[bool] = True
+
+    @property
+    def longest_call_tokens(self) -> int:
+        return max(super().longest_call_tokens, self.speed.longest_call_tokens)
 
 
 async def run_cycle(cycle: Cycle) -> list[Graded]:

@@ -5,7 +5,6 @@ from appliance.core.calls import Message, Prompt, Reply
 from appliance.core.models import Generation, Model
 from appliance.core.settings import Settings
 
-REVISION = 1
 PHASE, WORD = "ping", "pong"
 
 _PROMPT = Prompt((Message("user", f"Reply with this one word: {WORD}"),), Generation(max_tokens=32), once=True)

@@ -1,41 +1,60 @@
-"""The results of a ping, and of a cycle of monitoring."""
+"""Which models answered, and how soon."""
 
-from appliance.core.calls import phase_of
-from appliance.core.suites import Cycle, Ping
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from appliance.evals.common.digest import Evidence, PingOutcome, Remark
 from appliance.evals.common.redaction import public_failure
-from appliance.evals.common.result import Result, RunMetadata, common_result, extended
-from appliance.evals.grading.method import Graded, judges_of
-from appliance.evals.grading.result import grading_part
+from appliance.evals.common.result import Result, Run, S, common_result
 from appliance.evals.ping.method import PHASE, WORD
-from appliance.scheduler.record import Record
+from appliance.render.blocks import Table
+from appliance.render.figures import NOT_MEASURED, figure
 
 
-def ping_result(record: Record, begun: RunMetadata[Ping], _: None) -> Result:
-    return extended(common_result(record, begun, "ping", "1.0"), _availability(record, begun.settings))
+@dataclass(frozen=True)
+class Availability:
+    model: str
+    status: int | None
+    error: str | None
+    error_count: int
+    response_s: float | None
+    echoed: bool | None
 
 
-def cycle_result(record: Record, begun: RunMetadata[Cycle], answers: list[Graded]) -> Result:
-    cycle = begun.settings
-    unjudged = [
-        f"{m.name} was not graded: no judge may grade it." for m in cycle.contestants if not judges_of(cycle, m)
-    ]
-    parts = _availability(record, cycle), grading_part(cycle, answers), {"warnings": unjudged}
-    return extended(common_result(record, begun, "monitor", "1.0"), *parts)
+@dataclass(frozen=True, kw_only=True, repr=False)
+class PingResult(Result):
+    availability: list[Availability]
+    error_count: int
+    left_out: list[str]
 
 
-def _availability(record: Record, settings: Ping) -> Result:
+def ping_result(run: Run[S], _: object = None) -> PingResult:
     rows = [
-        {
-            "model": call.model,
-            "status": call.reply.details.status,
-            "error": call.reply.failure and public_failure(call.reply.failure),
-            "error_count": int(call.reply.failure is not None),
-            "response_s": call.reply.latency_s,
-            "echoed": None if call.reply.failure else WORD in call.reply.text.casefold(),
-        }
-        for call in sorted(record.calls(), key=lambda call: call.model)
-        if phase_of(call.key) == PHASE
+        Availability(
+            model.name,
+            reply.details.status,
+            reply.failure and public_failure(reply.failure),
+            int(reply.failure is not None),
+            reply.latency_s,
+            None if reply.failure else WORD in reply.text.casefold(),
+        )
+        for model in run.settings.models
+        for reply in (call.reply for call in run.observed.calls_to(model, PHASE))
     ]
-    errors = sum(row["error"] is not None for row in rows)
-    left_out = [public_failure(line) for line in settings.left_out]
-    return {"availability": rows, "error_count": errors, "left_out": left_out, "warnings": left_out}
+    left_out, errors = [public_failure(line) for line in run.settings.left_out], sum(row.error_count for row in rows)
+    return PingResult(**vars(common_result(run, left_out)), availability=rows, error_count=errors, left_out=left_out)
+
+
+def availability_table(result: PingResult) -> Table:
+    rows = [
+        (row.model, row.status or NOT_MEASURED, figure(row.response_s, ".3f"), row.error or "answered")
+        for row in result.availability
+    ]
+    return Table("Availability", ["Model", ">HTTP", ">Seconds", "Outcome"], rows)
+
+
+def ping_evidence(run: Run[S], result: PingResult) -> Iterator[Evidence]:
+    identities = {model.name: model.id for model in result.models}
+    for row in result.availability:
+        yield Remark(row.model, row.error or "answered its ping")
+        yield PingOutcome(identities[row.model], row.error, row.status, row.response_s)

@@ -8,8 +8,7 @@ from appliance.core.calls import Prompt, Reply, exchange
 from appliance.core.models import Generation, Model
 from appliance.core.settings import Settings
 
-REVISION = 1
-PHASE, DEEP_PHASE = "speed", "deep-speed"
+PHASE, DEEP_PHASE = TIMED_PHASES = "speed", "deep-speed"
 _MOST_ROUNDS = 10  # each costs every local model a load
 
 # It asks for more than the limit allows, so that a terse model does not pass for a fast one.

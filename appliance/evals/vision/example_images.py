@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from appliance.cli.output import say
 from appliance.core.files import holding, write_atomically
 from appliance.store.home import home
 
@@ -30,7 +29,6 @@ def example_images(seed: int) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     with holding(folder):
         if not (folder / "labels.csv").exists():
-            say(f"Drawing {COUNT} example images in {folder}")
             _draw_set(folder, seed)
     return folder
 

@@ -4,13 +4,14 @@ import os
 import unicodedata
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from appliance.config.sheet_layout import ROW_FILTERS, Layout, letters
 from appliance.config.sheets import read_rows
+from appliance.core.calls import Image
 from appliance.core.errors import InputError
 from appliance.core.images import UnusableImage, usable_image
-from appliance.core.suites import LabelledImage
 
 MAX_IMAGES = 100_000
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".gif")
@@ -24,6 +25,14 @@ _TABLE = Layout(
     refused=(*ROW_FILTERS, "weight", "folder", "directory", "dir", "inspect", "prompt", "question", "system"),
     is_row=lambda cells: letters(cells["defect"]) in _LABELS and cells["file"].strip().casefold().endswith(_SUFFIXES),
 )
+
+
+@dataclass(frozen=True)
+class LabelledImage:
+    name: str
+    defect: bool
+    image: Image | None
+    problem: str | None = None  # why there is no image
 
 
 def read_labelled_images(folder: Path, labels: Path) -> tuple[tuple[LabelledImage, ...], tuple[str, ...]]:

@@ -7,14 +7,13 @@ from appliance.core.asking import together
 from appliance.core.calls import Image, Message, Prompt
 from appliance.core.errors import InputError
 from appliance.core.models import Model
-from appliance.core.suites import Vision
-from appliance.evals.judging.forms import Form, ask_to_fill_in, schema_of
+from appliance.evals.judging.structured import Structured, ask_structured, schema_of
+from appliance.evals.vision.settings import Vision
 
-REVISION = 1
 TRIAL_IMAGES = 5  # a model that answers none of these takes no images, and is spared the rest
 
 
-class _Finding(Form):
+class _Finding(Structured):
     defect: bool
 
 
@@ -50,7 +49,7 @@ async def _inspect(settings: Vision, model: Model, number: int, image: Image) ->
     rules = f'You do visual quality control. {settings.inspect}\nReply with JSON only: {{"defect": true or false}}'
     messages = (Message("system", rules), Message("user", "Does this image show a defect?", image))
     prompt = Prompt(messages, model.generation, schema_of(_Finding))
-    finding = await ask_to_fill_in(_Finding, f"image/i{number}/{model.name}", model, prompt)
+    finding = await ask_structured(_Finding, f"image/i{number}/{model.name}", model, prompt)
     return None if finding is None else finding.defect
 
 

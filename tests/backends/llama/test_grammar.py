@@ -17,7 +17,7 @@ from appliance.backends.llama.grammar import grammar_for
 from appliance.backends.llama.sampling import Grammar
 from appliance.core.calls import Reply
 from appliance.core.fields import MAX_MODELS, MAX_QUESTIONS
-from appliance.evals.judging.forms import Form, object_schema, schema_of
+from appliance.evals.judging.structured import Structured, object_schema, schema_of
 from appliance.scheduler.own_calls import checks_for
 from tests.conftest import ROOT
 from tests.support.arenas import JUDGES, arena_of
@@ -93,7 +93,7 @@ def test_an_arenas_forms_have_a_grammar_up_to_the_largest_field(contestants):
 def test_every_form_of_every_method_and_the_engines_check_have_a_grammar():
     for module in pkgutil.walk_packages(evals.__path__, "appliance.evals."):
         importlib.import_module(module.name)
-    forms = Form.__subclasses__()
+    forms = Structured.__subclasses__()
     for form in forms:
         forms += form.__subclasses__()
     assert {"Verdict", "Grade", "_Ruling", "_Stated", "_Finding"} <= {form.__name__ for form in forms}

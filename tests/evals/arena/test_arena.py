@@ -9,12 +9,11 @@ from appliance.core.calls import Reply
 from appliance.core.errors import InputError
 from appliance.core.models import Price
 from appliance.core.observations import LoadFacts
-from appliance.core.suites import Council
-from appliance.evals.arena.bench import check_bench, live_judges, panel_of
 from appliance.evals.arena.blind_spots import chances_in
-from appliance.evals.arena.panel import decide, is_decisive
-from appliance.evals.arena.race import Lane, lanes
+from appliance.evals.arena.jury import check_jury, live_judges, panel_of
 from appliance.evals.arena.rounds import Round
+from appliance.evals.arena.scoring import Lane, decide, is_decisive, lanes
+from appliance.evals.common.councils import Council
 from tests.support.arenas import JUDGES, arena_of, priced, seated, worth
 from tests.support.scripted import Scripted, field, local, play, remote, text_of
 
@@ -119,13 +118,13 @@ def test_a_panel_has_at_most_five_judges_of_different_families_and_no_kin_of_a_c
     families = [judge.families[0] for judge in panel_of(arena)]
     assert len(set(families)) == len(families) == 5 and "f0" not in families
     with pytest.raises(InputError, match="j1 may not judge"):
-        check_bench(replace(arena, panel=("j1",)))
+        check_jury(replace(arena, panel=("j1",)))
     with pytest.raises(InputError, match="j3 is of the same family"):
-        check_bench(replace(arena, panel=("j2", "j3")))
+        check_jury(replace(arena, panel=("j2", "j3")))
     with pytest.raises(InputError, match="No judge may see all contestants"):
-        check_bench(arena_of(field(3), judges=[]))
+        check_jury(arena_of(field(3), judges=[]))
     with pytest.raises(InputError, match="has a context of 4,096"):
-        check_bench(arena_of(field(3), judges=[remote("j", role="judgeonly", context=4096)]))
+        check_jury(arena_of(field(3), judges=[remote("j", role="judgeonly", context=4096)]))
 
 
 def test_a_small_panel_is_marked_and_the_live_judge_is_the_cheapest():

@@ -13,7 +13,6 @@ from appliance.core.models import Generation, Weights
 from appliance.core.runtime import Runtime
 from appliance.evals.battle.coverage import juror_coverage
 from appliance.evals.battle.questions import quotas
-from appliance.render.page import html_page
 from tests.support.scripted import Scripted, battle_of, field, local, outcome, passes_audit, play, remote, text_of
 
 OUTSIDER = remote("outsider", role="judgeonly")
@@ -223,7 +222,7 @@ def test_a_contestant_without_duels_is_unranked(method):
     *ranked, last = result["ranking"]
     assert (last["model"], last["consistency"]) == ("m1", pytest.approx(1)) and all(row["group"] for row in ranked)
     assert {last[key] for key in ("score", "score_interval", "peer", "strength", "group")} == {None}
-    assert "m1 is unranked: it has no judged duel." in result["conclusion"] and "Unranked" in html_page(result)
+    assert "m1 is unranked: it has no judged duel." in result["conclusion"] and "Unranked" in result.page
 
 
 def test_where_no_duel_could_be_held_the_one_that_failed_is_not_even_listed_first():

@@ -6,7 +6,8 @@ import pytest
 from llama_cpp import Llama
 from scipy.special import log_softmax
 
-from appliance.evals.fidelity.result import FEWEST_TEXTS, _pooled
+from appliance.evals.fidelity.result import FEWEST_TEXTS
+from appliance.leaderboard.pooling import _pooled
 from tests.support.cli import appliance, appliance_json, write_battle
 from tests.support.tiny_models import write_tiny_model
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
+from appliance.config.task_file import Task
 from appliance.core.calls import Choice, Reply
 from appliance.core.errors import InputError
 from appliance.core.settings import SpeedSettings
-from appliance.core.suites import Grading, Task
 from appliance.evals.grading.method import check_judges
-from appliance.render.page import markdown_summary
+from appliance.evals.grading.settings import Grading
 from tests.support.scripted import Scripted, by_name, local, play, remote, text_of
 
 TASKS = tuple(Task(f"t{n}", kind, f"Task {n}", f"Note {n}") for n, kind in enumerate(["sums"] * 3 + ["code"], 1))
@@ -42,7 +42,7 @@ def test_two_perfect_grades_prove_little():
     settings = replace(grading_of(local("m"), *JUDGES), tasks=TASKS[:2])
     result = play(settings, Scripted(lambda call: Reply('{"score": 100, "verdict": "correct"}')))
     assert result["grading"][0]["overall_interval"] == pytest.approx((100 * 0.025**0.5, 100))
-    assert "100.0 (16-100)" in markdown_summary(result)
+    assert "100.0 (16-100)" in result.summary
 
 
 def test_failing_on_the_hard_prompts_lifts_nobody():
@@ -60,7 +60,7 @@ def test_failing_on_the_hard_prompts_lifts_nobody():
 
     result = play(grading_of(*(local(name, role="answeronly") for name in scores), *JUDGES), Scripted(script))
     assert [row["model"] for row in result["grading"]] == ["whole", "skips", "lucky", "absent"]
-    assert "absent is unranked" in " ".join(result["warnings"]) and "| absent | unranked |" in markdown_summary(result)
+    assert "absent is unranked" in " ".join(result["warnings"]) and "| absent | unranked |" in result.summary
 
 
 def test_a_prompts_own_system_text_reaches_the_contestant_and_the_judge():

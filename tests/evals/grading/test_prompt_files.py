@@ -3,11 +3,10 @@
 from pathlib import Path
 
 import pytest
-
 from appliance.cli.suite_lineups import arena_lineup, grade_lineup, vision_lineup
-from appliance.config.task_file import read_tasks
+
+from appliance.config.task_file import Task, read_tasks
 from appliance.core.errors import InputError
-from appliance.core.suites import Task
 from appliance.evals.arena.scenario_file import read_scenarios
 from tests.conftest import ROOT
 from tests.support.cli import write_battle

@@ -14,11 +14,11 @@ from appliance.core.calls import Reply
 from appliance.core.errors import InputError
 from appliance.core.images import encoded, usable_image
 from appliance.core.settings import SpeedSettings
-from appliance.core.suites import LabelledImage, Vision
 from appliance.evals.vision.example_images import DEFECTS, plate
-from appliance.evals.vision.label_file import read_labelled_images
+from appliance.evals.vision.label_file import LabelledImage, read_labelled_images
 from appliance.evals.vision.method import vote
 from appliance.evals.vision.result import detection
+from appliance.evals.vision.settings import Vision
 from appliance.stats.proportions import paired_interval, wilson_interval
 from tests.support.chat import completion, is_own, stream
 from tests.support.cli import appliance, appliance_json, write_battle

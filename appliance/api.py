@@ -1,0 +1,106 @@
+"""The Python interface. Nothing here prints, prompts or exits: faults are raised, and `progress` hears the rest."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, Literal, overload
+
+from appliance.backends.machine import Assumed
+from appliance.config.resolution import Config
+from appliance.core.errors import ApplianceError, InputError, OperatorError
+from appliance.core.progress import Progress
+from appliance.core.run_folder import RUNS
+from appliance.evals.arena.result import ArenaResult
+from appliance.evals.battle.result import BattleResult
+from appliance.evals.common.result import Result
+from appliance.evals.grading.result import GradingResult
+from appliance.evals.monitor.kind import CycleResult
+from appliance.evals.ping.result import PingResult
+from appliance.evals.vision.result import VisionResult
+from appliance.runs.dry_run import DryRun, dry_run
+from appliance.runs.preflight import configure
+from appliance.runs.reports import load_run
+from appliance.runs.runner import start_run
+from appliance.runs.workspace import Workspace
+from appliance.store.lock import LOCK_PATH
+
+__all__ = [
+    "ApplianceError",
+    "ArenaResult",
+    "BattleResult",
+    "CycleResult",
+    "DryRun",
+    "GradingResult",
+    "InputError",
+    "OperatorError",
+    "PingResult",
+    "Progress",
+    "Result",
+    "VisionResult",
+    "load",
+    "plan",
+    "run",
+]
+
+StrPath = str | PathLike[str]
+Sources = StrPath | Sequence[StrPath]
+
+
+@overload
+def run(source: Sources, *, kind: Literal["battle"] = "battle", **options: Any) -> BattleResult: ...
+@overload
+def run(source: Sources, *, kind: Literal["grade"], **options: Any) -> GradingResult: ...
+@overload
+def run(source: Sources, *, kind: Literal["arena"], **options: Any) -> ArenaResult: ...
+@overload
+def run(source: Sources, *, kind: Literal["vision"], **options: Any) -> VisionResult: ...
+@overload
+def run(source: Sources, *, kind: Literal["ping"], **options: Any) -> PingResult: ...
+@overload
+def run(source: Sources, *, kind: Literal["monitor"], **options: Any) -> CycleResult: ...
+@overload
+def run(source: Sources, *, kind: str, **options: Any) -> Result: ...
+def run(
+    source: Sources,
+    *,
+    kind: str = "battle",
+    out: StrPath | None = None,
+    pull: bool = False,
+    fresh: bool = False,
+    offline: bool = False,
+    lock: StrPath = LOCK_PATH,
+    runs_dir: StrPath = RUNS,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Result:
+    """Runs what the command `kind` runs, and returns its result. An unfinished run of the same settings goes on.
+
+    `source` is a battle file, or for `speed` and `fidelity` the models. `options` are that command's own.
+    """
+    workspace = Workspace(Path(lock), Path(runs_dir), offline, pull, progress or Progress())
+    return start_run(kind, _config(source, kind, options), workspace, out=Path(out) if out else None, fresh=fresh)
+
+
+def plan(
+    source: Sources,
+    *,
+    kind: str = "battle",
+    vram_bytes: Sequence[int] | None = None,
+    ram_bytes: int | None = None,
+    offline: bool = False,
+    lock: StrPath = LOCK_PATH,
+    **options: Any,
+) -> DryRun:
+    """The dry run. `vram_bytes`, one size for each card, and `ram_bytes` plan for another machine."""
+    assumed = Assumed(None if vram_bytes is None else tuple(vram_bytes), ram_bytes)
+    return dry_run(kind, _config(source, kind, options), Workspace(Path(lock), offline=offline), assumed)
+
+
+def load(folder: StrPath, *, runs_dir: StrPath = RUNS) -> Result:
+    """The result of a finished run, derived from its record. It writes nothing, and needs no model."""
+    return load_run(Path(folder), Path(runs_dir))
+
+
+def _config(source: Sources, kind: str, options: Mapping[str, object]) -> Config:
+    names = [source] if isinstance(source, str | PathLike) else source
+    return configure(kind, [fspath(name) for name in names], **options)

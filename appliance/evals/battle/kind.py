@@ -1,0 +1,47 @@
+"""The battle as a kind of run."""
+
+from collections.abc import Iterator
+
+from appliance.core.errors import InputError
+from appliance.evals.battle.coverage import juror_coverage
+from appliance.evals.battle.method import play_battle
+from appliance.evals.battle.result import BattleResult, battle_result
+from appliance.evals.battle.settings import Battle, BattleFile, configure
+from appliance.evals.battle.transcript import Transcript
+from appliance.evals.battle.view import battle_view
+from appliance.evals.common.digest import Evidence, Remark
+from appliance.evals.common.result import Run
+from appliance.evals.kind import Eval
+from appliance.render.figures import figure
+
+
+def _check(battle: Battle) -> None:
+    juror_coverage(battle)
+    # Until a file is pulled, neither its weights nor its vocabulary are known.
+    is_pulled = all(model.bits_per_weight for model in battle.models if model.is_local)
+    if battle.reference and not battle.compared and is_pulled:
+        raise InputError(
+            f"`fidelity.reference`: no contestant has the weights and vocabulary of {battle.reference.name}. "
+            + " ".join(["Name a file of the contestants' model.", *battle.notes])
+        )
+
+
+def _evidence(run: Run[Battle], result: BattleResult) -> Iterator[Evidence]:
+    for row in result.ranking:
+        place = f"score {figure(row.score, scale=100)}, bracket {row.group}" if row.group else "unranked"
+        yield Remark(row.model, f"{place} among {len(result.ranking)} on {result.topic[:80]}")
+
+
+EVAL = Eval(
+    file=BattleFile,
+    configure=configure,
+    settings=Battle,
+    check=_check,
+    jurors=juror_coverage,
+    method=play_battle,
+    revision=2,
+    outcome=Transcript,
+    result=battle_result,
+    view=battle_view,
+    evidence=_evidence,
+)

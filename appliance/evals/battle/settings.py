@@ -1,0 +1,119 @@
+"""A battle's own keys in the battle file, and its settings."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Discriminator, Field, Tag, field_validator
+
+from appliance.config.battle_file import RunFile, RunInput
+from appliance.config.resolution import Config
+from appliance.config.sheets import is_table
+from appliance.config.task_file import TASK_TABLE, read_entries
+from appliance.core.documents import read_text, under
+from appliance.core.errors import InputError
+from appliance.core.fields import MAX_MODELS, MAX_QUESTIONS, Name, Text
+from appliance.core.settings import PROMPT_TOKENS, Settings, files_of_one_model
+from appliance.evals.battle.versions import VERSIONS, Method, Version
+
+Questions = Annotated[
+    Annotated[int, Field(ge=1, le=MAX_QUESTIONS), Tag("<count>")]
+    | Annotated[list[Text], Field(min_length=1, max_length=MAX_QUESTIONS), Tag("<list>")]
+    | Annotated[Text, Tag("<path>")],
+    Discriminator(lambda value: {list: "<list>", str: "<path>"}.get(type(value), "<count>")),
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Battle(Settings):
+    topic: str
+    language: str | None = None
+    method: Method = "2.0"
+    questions: int | tuple[str, ...] = 16
+    extra_rounds: int = 2
+    min_attacks: int | None = None  # by each contestant; None: as the method says
+    same_family_jury: bool = False
+
+    @property
+    def method_version(self) -> str:
+        return self.method
+
+    @property
+    def version(self) -> Version:
+        return VERSIONS[self.method]
+
+    @property
+    def longest_call_tokens(self) -> int:
+        """A ruling holds an answer, an attack and a defence."""
+        ruling = 3 * max(model.generation.max_tokens for model in self.contestants) + PROMPT_TOKENS
+        return max(ruling, self.speed.longest_call_tokens)
+
+
+class BattleFile(RunFile):
+    topic: Text | None = None  # the other kinds of run need none
+    language: Name | None = None
+    method: Method = Battle.method
+    questions: Questions = 16
+    extra_rounds: Annotated[int, Field(ge=0, le=MAX_MODELS)] = Battle.extra_rounds
+    min_attacks: Annotated[int, Field(ge=1, le=MAX_QUESTIONS)] | None = None
+
+    @field_validator("method", mode="before")
+    @classmethod
+    def _may_lack_quotes(cls, value: object) -> object:
+        return f"{value}.0" if str(value).isdigit() else str(value)
+
+
+def configure(source: RunInput) -> Config:
+    file, path = source.read(BattleFile), source.path
+    if not file.topic:
+        raise InputError(f"{path}: `topic` is missing. Add it.")
+    if sum(model.role in ("both", "answeronly") for model in file.models) < 2:
+        raise InputError(f"{path}: `models`: a battle needs at least two contestants. Add a [[models]] table for each.")
+    questions = _questions(file, path)
+
+    def build(common: Settings) -> Battle:
+        most_precise = next((model.name for model in files_of_one_model(common.models)), None)
+        reference = most_precise if file.fidelity.reference is None else common.fidelity.reference
+        own = file.model_dump(include={each.name for each in fields(Battle)} - vars(common).keys())
+        own |= {"fidelity": replace(common.fidelity, reference=reference), "questions": questions}
+        return Battle(**vars(common) | own)
+
+    models = [table for table in file.models if table.role != "councilonly"]
+    inputs = [under(path.parent, file.questions)] if isinstance(file.questions, str) else []
+    return Config(file.only(models), path, build, judged=True, compares_files=True, inputs=inputs)
+
+
+def _questions(file: BattleFile, path: Path) -> int | tuple[str, ...]:
+    """How many questions to ask the contestants for, or the user's own."""
+    if isinstance(file.questions, int):
+        return file.questions
+    if isinstance(file.questions, list):
+        return tuple(dict.fromkeys(file.questions))
+    source = under(path.parent, file.questions)
+    if not source.is_file():
+        raise InputError(
+            f"{path}: `questions`: there is no file {source}. Give a number without quotes, a list of questions, "
+            "or the path of a table or of a text file with one question a line."
+        )
+    texts = _prompts(source, file) if is_table(source, TASK_TABLE) else map(str.strip, read_text(source).split("\n"))
+    questions = tuple(dict.fromkeys(filter(None, texts)))
+    if not 1 <= len(questions) <= MAX_QUESTIONS:
+        raise InputError(f"{source} holds {len(questions)} questions. Give 1 to {MAX_QUESTIONS}.")
+    return questions
+
+
+def _prompts(source: Path, file: BattleFile) -> Iterator[str]:
+    systems = {file.generation_of(model).system for model in file.models if model.role in ("both", "answeronly")}
+    for row, entry in read_entries(source):
+        problems = []
+        if entry.system and systems != {entry.system}:
+            problems.append("A battle takes no `system` for each question: set one as `system` in [generation].")
+        if answers := [f"`{name}`" for name in ("expected", "notes", "check") if row.cells[name]]:
+            problems.append(
+                f"A battle's jurors see no right answers, so {' and '.join(answers)} would count for nothing: "
+                "`appliance grade` uses right answers."
+            )
+        if problems:
+            raise row.fault(f"{' '.join(problems)} To battle without a column, put a # before its name.")
+        yield entry.prompt

@@ -1,0 +1,77 @@
+"""Derives a finished run's result from its record, and writes the files that show it. It calls no model."""
+
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from appliance.core.errors import ApplianceError
+from appliance.core.files import holding, write_atomically
+from appliance.core.progress import Progress
+from appliance.core.run_folder import PAGE, RESULT, SUMMARY
+from appliance.core.wording import counted
+from appliance.evals.common.digest import write_digest
+from appliance.evals.common.redaction import withheld_failures
+from appliance.evals.common.result import Result, Run
+from appliance.render.blocks import View
+from appliance.render.markdown import for_markdown
+from appliance.render.page import for_page
+from appliance.runs.digest import digest_of
+from appliance.runs.folders import existing_run, reading_run, resume_command
+from appliance.runs.metadata import metadata_in, result_of
+from appliance.runs.registry import eval_of
+from appliance.scheduler.record import Record
+
+
+def view_of(result: Result) -> View:
+    return eval_of(result.kind).view(result)
+
+
+def load_run(run: Path, runs_dir: Path) -> Result:
+    with reading_run(folder := existing_run(run, runs_dir)) as record:
+        return _derive(folder, record, Progress())[1]
+
+
+def report_again(run: Path, runs_dir: Path, progress: Progress) -> Result:
+    """Gives the result also where the folder cannot be written."""
+    folder, obstacle = existing_run(run, runs_dir), None
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(holding(folder, wait=False))  # or a retry could begin between reading and writing
+        except BlockingIOError:
+            obstacle = "another process holds the folder"
+        finished, result = _derive(folder, stack.enter_context(reading_run(folder)), progress)
+        try:
+            if not obstacle:
+                _write_files(finished, result)
+        except OSError as error:
+            obstacle = error.strerror
+    if obstacle:
+        progress.note(f"The files in {folder} were not written again: {obstacle}.")
+    return result
+
+
+def write_report(folder: Path, record: Record, progress: Progress) -> Result:
+    finished, result = _derive(folder, record, progress)
+    _write_files(finished, result)
+    record.add_notes(reported=True)
+    return result
+
+
+def _derive(folder: Path, record: Record, progress: Progress) -> tuple[Run[Any], Result]:
+    metadata = metadata_in(folder, record)
+    if not record.finished:
+        calls = counted(len(record), "call")
+        raise ApplianceError(f"{folder} is unfinished after {calls}. Go on with: {resume_command(folder)}")
+    run, result = result_of(record, metadata)
+    for name, failure in withheld_failures(run.observed).items():
+        progress.note(f"A call to {name} failed: {failure}")
+    return run, replace(result, folder=folder)
+
+
+def _write_files(run: Run[Any], result: Result) -> None:
+    folder, view, document = result.folder, view_of(result), result.to_json()
+    write_atomically(folder / PAGE, for_page(view))
+    write_atomically(folder / SUMMARY, for_markdown(view))
+    write_digest(folder, digest_of(run, result, len(document)))
+    write_atomically(folder / RESULT, document)  # last, so that whoever finds it finds the others too
