@@ -1,0 +1,40 @@
+"""A run of 0.2.0 that was stopped by Ctrl-C, kill -9 or its budget goes on, and asks nothing twice."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.released.unpacking import MADE, calls_of, changes, repoint
+from tests.support.cli import appliance_json
+
+LOCAL = ("battle-1-local", "battle-2-local", "fidelity", "fidelity-text", "speed-local")
+OWN_PHASES = ("check/", "warm-up/")  # the engine makes these anew in each sitting
+# The command that began a run must find it too, although today's files give more settings.
+COMMANDS = {name: MADE["unfinished"][name] for name in ("battle-1", "battle-2-local", "grade", "arena", "vision")}
+COMMANDS["battle-budget"] = ["resume", "--max-cost-usd", 1]
+
+
+@pytest.mark.parametrize("name", MADE["unfinished"])
+def test_it_goes_on_to_its_end(written, server, name):
+    stopped, run = written / "unfinished" / name, Path("runs", name)
+    if name not in LOCAL:  # so the log that kill -9 left of battle-1-local is first opened by the command
+        repoint(stopped, written, server.url)
+    shutil.copytree(stopped, run)
+    before = calls_of(stopped)
+
+    result = appliance_json(*COMMANDS.get(name, ["resume"]))
+    assert list(Path("runs").iterdir()) == [run] and json.loads((run / "result.json").read_text()) == result
+    assert before and before < calls_of(run)
+    asked = [request for key, request, *_ in calls_of(run) - before if not key.startswith(OWN_PHASES)]
+    assert asked and not set(asked) & {request for _, request, *_ in before}
+    assert len(server.asked()) == (0 if name in LOCAL else len(asked))
+
+    whole = json.loads((written / "finished" / name.replace("budget", "2") / "result.json").read_text())
+    assert whole.keys() <= result.keys()
+    identity = {key: whole[key] for key in ("kind", "method", "method_revision", "seed") if key in whole}
+    assert list(changes(identity, result)) == []
+    for table in ("questions", "answers", "ranking", "speed", "fidelity", "grading", "standings", "detection"):
+        assert len(result.get(table, [])) == len(whole.get(table, [])), table
+    assert not [warning for warning in result["warnings"] if "failed, such as" in warning]
