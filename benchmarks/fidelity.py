@@ -5,21 +5,16 @@ import re
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import date
 from pathlib import Path
 
 from appliance.core.calls import Reply
 from appliance.core.progress import silent
 from appliance.core.settings import SpeedSettings
-from appliance.evals.battle.method import play_battle
-from appliance.runs.metadata import note_beginning, note_outcome
-from appliance.scheduler.record import Record
-from appliance.scheduler.scheduler import run_method
 from appliance.store.layout import ggufs_of
 from appliance.store.pull import pull
 from benchmarks.commands import APPLIANCE, ENGINE_TOOLS, peak_megabytes, run
 from benchmarks.timing import Bench, Row, seconds, within
-from tests.support.scripted import Scripted, battle_of, field
+from tests.support.scripted import Scripted, battle_of, field, play
 
 _CHUNKS = 8
 _PROSE = Path(sys.base_prefix) / f"lib/python3.{sys.version_info.minor}/LICENSE.txt"
@@ -71,11 +66,7 @@ def _large_report(bench: Bench) -> Row:
         return None if call.prompt.form else Reply(" ".join(words))
 
     battle, backend = replace(battle_of(field(12), questions=160), speed=SpeedSettings(0)), Scripted(long_text)
-    (folder := bench.scratch / "large").mkdir()
-    with Record(folder / "record.sqlite") as record:
-        note_beginning(record, battle, date.today())
-        record._database.execute("PRAGMA synchronous = OFF")  # only the report is timed
-        note_outcome(record, run_method(play_battle(battle), battle.seed, record, backend, backend))
+    folder = play(battle, backend, bench.scratch / "large").folder
     return within("report-12-models-160-questions", seconds(lambda: run(APPLIANCE, "report", folder)), 5, "s")
 
 

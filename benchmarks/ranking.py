@@ -38,5 +38,8 @@ def suite(bench: Bench) -> Iterator[Row]:
         ("evalica", lambda: evalica.bradley_terry(*named)),
     ):
         yield bench.compare(
-            f"fit-vs-{name}", lambda: seconds(lambda: standing_of(duels, "2.0")), lambda peer=peer: seconds(peer), None
+            f"fit-vs-{name}",
+            lambda: seconds(lambda: standing_of(duels, clustered=True)),
+            lambda peer=peer: seconds(peer),
+            None,
         )

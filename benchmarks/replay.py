@@ -1,20 +1,17 @@
 """A finished battle as work for a peer: the same prompts and lengths, grouped by model as its loads were."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
-from pydantic import TypeAdapter
-
 from appliance.backends.llama.native import NativeModel
 from appliance.backends.llama.recall import shared_length
 from appliance.backends.llama.turn import Speaker, Turn, speaker_of
-from appliance.core.calls import Call, Choice, Message, Prompt, phase_of
-from appliance.core.models import Generation
-from appliance.runs.metadata import beginning
+from appliance.core.calls import Call
+from appliance.runs.metadata import metadata_of
 from appliance.scheduler.record import Record
 from appliance.store.home import home
 
@@ -53,17 +50,15 @@ class Group:
 
 def groups_of(record: Record, *, written: bool) -> list[Group]:
     """With `written`, verdicts are JSON; otherwise each is one token, as ours are."""
-    begun = beginning(record)
-    models, jobs = {model.name: model for model in begun.settings.models}, defaultdict(list)
-    for recorded in record.calls():
-        key, model, request = recorded.key, models[recorded.model], record.request(recorded.key)
-        phase, path = phase_of(key), home() / model.source.files[0].path
-        reading = TypeAdapter(Choice | None).validate_python(request["form"])
+    metadata, observed, jobs = metadata_of(record), record.observations(), defaultdict(list)
+    models = {model.name: model for model in metadata.settings.models}
+    for recorded in observed.all_calls:
+        key, model, asked = recorded.key, models[recorded.model], observed.prompt_of(recorded.key)
+        phase, path, reading = recorded.phase, home() / model.source.files[0].path, asked.form
         if written and "/founded/" in key:
             continue
-        messages = tuple(Message(**message) for message in request["messages"])
-        prompt = Prompt(messages, Generation(**request["generation"]), None if written else reading)
-        tokens = Turn(Call(key, model, prompt, 0), _speaker(path, begun.today)).tokens
+        prompt = replace(asked, form=None) if written else asked
+        tokens = Turn(Call(key, model, prompt, 0), _speaker(path, metadata.today)).tokens
         if reading and written:
             job = Job(key, tokens, 32, f"root ::= {_VERDICTS.get(phase, _GRADE)}")
         else:

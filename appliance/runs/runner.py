@@ -99,10 +99,7 @@ def _reopen_failed(folder: Path, record: Record, metadata: RunMetadata[Any], wor
 def _play(folder: Path, record: Record, workspace: Workspace, make_backend: BackendFactory) -> Result:
     metadata, progress = metadata_in(folder, record), workspace.progress
     if record.note("salvaged") and not record.finished:
-        # Damage that took no call must not need the models, which may be gone by now.
-        replayed = replay(_method(folder, metadata), metadata.settings.seed, record)
-        if replayed.done and record.attempts() and record.serving() is not None:
-            note_outcome(record, metadata.kind, replayed.result)
+        _finish_if_whole(folder, record, metadata)
     if record.finished:
         progress.note(f"{folder} is finished; nothing is left to ask.")
         return write_report(folder, record, progress)
@@ -116,6 +113,16 @@ def _play(folder: Path, record: Record, workspace: Workspace, make_backend: Back
     except (KeyboardInterrupt, OperatorError, OSError) as stop:
         stop.add_note(f"Every finished call is recorded. Go on with: {resume_command(folder)}")
         raise
+
+
+def _finish_if_whole(folder: Path, record: Record, metadata: RunMetadata[Any]) -> None:
+    """Damage that took no call must not need the models, which may be gone by now."""
+    if metadata.revision < eval_of(metadata.kind).revision and record.note("outcome") is not None:
+        record.add_notes(finished=True, retrying=False, reported=False)  # today's method would ask other things
+        return
+    replayed = replay(_method(folder, metadata), metadata.settings.seed, record)
+    if replayed.done and record.attempts() and record.serving() is not None:
+        note_outcome(record, metadata.kind, replayed.result)
 
 
 def _ask_the_rest(

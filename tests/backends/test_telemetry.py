@@ -10,9 +10,8 @@ import pytest
 from appliance.backends import doctor, machine_backend
 from appliance.backends.llama.process import start_worker
 from appliance.backends.telemetry.nvml import Nvml
-from appliance.cli.lineups import speed_lineup
-from appliance.runs.runner import start_run
 from tests.support.cli import write_battle
+from tests.support.runs import run_here
 
 GIB = 2**30
 
@@ -79,7 +78,7 @@ def cards(monkeypatch, simulate):
 
 def timed(models):
     file = write_battle(models, speed={"runs": 2, "max_tokens": 200})
-    return start_run(speed_lineup([str(file)]), out=None, pull=False, fresh=True, offline=True).result
+    return run_here([str(file)], "speed")
 
 
 def gpu_marks(result):

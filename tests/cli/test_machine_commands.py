@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType
 
-from appliance.cli.lineups import battle_lineup
 from appliance.evals.battle.coverage import juror_coverage
 from tests.support.chat import completion, stream
 from tests.support.cli import appliance, appliance_json, write_battle
+from tests.support.runs import settings_in
 from tests.support.shapes import MODELS, qwen_27b, write
 
 
@@ -91,7 +91,7 @@ def test_init_writes_a_battle_that_fits_with_a_juror_of_another_family(arguments
         largest,
         juror,
     ]
-    assert set(map(tuple, juror_coverage(battle_lineup(Path("battle.toml")).settings).values())) == {(juror,)}
+    assert set(map(tuple, juror_coverage(settings_in(Path("battle.toml"))).values())) == {(juror,)}
     assert "never overwritten" in appliance("init", "--offline", code=2).stderr
 
 
@@ -128,7 +128,7 @@ def test_init_knows_offline_that_a_mixture_fits_with_its_experts_in_ram_and_that
 
 def test_init_takes_the_quants_that_a_repository_really_has(repository):
     appliance("init", repository)
-    assert [model.name for model in battle_lineup(Path("battle.toml")).settings.contestants] == [
+    assert [model.name for model in settings_in(Path("battle.toml")).contestants] == [
         f"a/qwen:{quant}" for quant in ("q2_k", "q4_k_m", "q8_0")
     ]
 

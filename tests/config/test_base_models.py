@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from appliance.cli.lineups import battle_lineup
 from appliance.core.errors import InputError
-from appliance.evals.fidelity.reference import check_reference
 from appliance.gguf.header import read_header
 from appliance.gguf.sameness import Likeness, WeightSample
+from appliance.runs.registry import eval_of
 from tests.support.cli import appliance, appliance_json, write_battle
+from tests.support.runs import settings_in
 from tests.support.tiny_models import write_tiny_model
 
 JUROR = {"provider": "ollama", "model": "j", "family": "other", "role": "judgeonly"}
@@ -29,7 +29,7 @@ def merge_adapter(tensors):
 
 def settings_of(*models, **keys):
     tables = [model if isinstance(model, dict) else {"model": str(model)} for model in models]
-    return battle_lineup(write_battle([*tables, JUROR], **keys)).settings
+    return settings_in(write_battle([*tables, JUROR], **keys))
 
 
 @pytest.mark.parametrize(("edit", "cause"), [(fine_tune, "F32 tensors differ"), (merge_adapter, "merged adapter")])
@@ -42,7 +42,7 @@ def test_a_fine_tune_of_the_same_shape_and_name_is_another_model_unless_base_say
     twins = [{"model": "tuned.gguf", "name": name, "base": "mine"} for name in "ab"]
     assert len(settings_of(*twins, fidelity={"reference": str(shutil.copy("tuned.gguf", "copy.gguf"))}).compared) == 2
     with pytest.raises(InputError, match=cause):
-        check_reference(settings_of(*twins, fidelity={"reference": "plain.gguf"}), unpulled=False)
+        eval_of("battle").check(settings_of(*twins, fidelity={"reference": "plain.gguf"}))
 
 
 def test_two_publishers_quants_are_one_model_whatever_they_are_called_and_the_limit_of_that_is_said():

@@ -2,15 +2,13 @@ import re
 from pathlib import Path
 
 import pytest
-from appliance.cli.lineups import battle_lineup
-from appliance.evals.battle.question_file import questions_of
 
 from appliance.core.errors import InputError
 from appliance.core.families import families_in, stated_family
 from appliance.core.models import Generation
 from appliance.evals.battle.coverage import juror_coverage
-from appliance.evals.battle.settings import BattleFile
 from tests.conftest import ROOT
+from tests.support.runs import settings_in
 
 MODELS = '\n[[models]]\nmodel = "qwen-27b:q4_k_m"\n\n[[models]]\nmodel = "qwen-27b:q8_0"\n'
 GOOD = 'topic = "Größen"\n' + MODELS
@@ -19,7 +17,7 @@ ENDPOINT = '[[models]]\nprovider = "openai-compatible"\nbase_url = "http://127.0
 
 def read(content):
     Path("my.toml").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return battle_lineup(Path("my.toml")).settings
+    return settings_in(Path("my.toml"))
 
 
 @pytest.mark.parametrize(
@@ -142,13 +140,13 @@ def test_a_stated_family_meets_the_known_one():
     ids=lambda path: path.name,
 )
 def test_the_shipped_battle_files_are_valid(path):
-    assert len(juror_coverage(battle_lineup(path).settings)) >= 3
+    assert len(juror_coverage(settings_in(path))) >= 3
 
 
 def test_a_text_file_keeps_a_first_question_with_a_comma_and_is_refused_as_a_table_of_unknown_columns():
-    file = BattleFile(topic="T", questions="q.txt", models=[{"model": "a:q"}, {"model": "b:q"}])
+    file = f'questions = "q.txt"\n{GOOD}'
     Path("q.txt").write_text("Question, with a comma: why?\nHow?\n")
-    assert questions_of(file, Path("b.toml")) == ("Question, with a comma: why?", "How?")
+    assert read(file).questions == ("Question, with a comma: why?", "How?")
     Path("q.txt").write_text("input,output\nWhat is 2+2?,4\n")
     with pytest.raises(InputError, match="no header with the column prompt"):
-        questions_of(file, Path("b.toml"))
+        read(file)

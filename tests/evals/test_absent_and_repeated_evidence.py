@@ -5,14 +5,14 @@ import json
 import pytest
 
 from appliance.core.calls import Reply
+from appliance.core.run_folder import DIGEST
 from appliance.core.settings import Settings, SpeedSettings
 from appliance.evals.battle.score import rank
 from appliance.evals.battle.transcript import Answer, Challenge, Duel, Question, Transcript
+from appliance.evals.common.digest import parse_digest
 from appliance.leaderboard.reading import Runs
 from appliance.leaderboard.site import Site
 from appliance.leaderboard.tables import board_summary
-from appliance.runs.digest import digest_of
-from appliance.scheduler.record import Record
 from tests.evals.grading.test_grading import JUDGES, grading_of
 from tests.support.arenas import arena_of, worth
 from tests.support.scripted import Scripted, battle_of, field, play, remote
@@ -21,8 +21,7 @@ QUESTIONS = [Question(f"q{number}", "Why?") for number in range(8)]
 
 
 def digest(settings, script):
-    with Record(None) as record:
-        return digest_of(record, settings, play(settings, Scripted(script), record), 0)
+    return parse_digest((play(settings, Scripted(script)).folder / DIGEST).read_bytes())
 
 
 def site(*digests):

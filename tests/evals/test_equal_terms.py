@@ -11,13 +11,10 @@ import pytest
 from appliance.backends.llama.sampling import Sampler
 from appliance.core.calls import Message, Prompt, Reply, exchange
 from appliance.core.models import Generation
-from appliance.core.progress import Progress
+from appliance.core.run_folder import RUNS
 from appliance.core.settings import Settings, SpeedSettings
-from appliance.evals.common.measurements import Measurements
-from appliance.evals.speed.method import time_models
-from appliance.evals.speed.result import by_pace, speed_rows
-from appliance.scheduler.record import Record
-from appliance.scheduler.scheduler import run_method
+from appliance.evals.speed.result import fastest_first
+from appliance.runs.reports import load_run
 from tests.backends.llama.test_local_engine import load, run
 from tests.support.chat import completion, stream
 from tests.support.cli import appliance_json, write_battle
@@ -74,9 +71,9 @@ def timed_reply(tokens, pace):
 
 
 def speeds(models, script):
-    settings, record = Settings(models=tuple(models), speed=SpeedSettings(runs=10)), Record(None)
-    run_method(time_models(settings), 1, record, Scripted(script), Progress())
-    return speed_rows(Measurements(record), settings)[0]
+    return load_run(
+        play(Settings(models=tuple(models), speed=SpeedSettings(runs=10)), Scripted(script)).folder, RUNS
+    ).speed
 
 
 @pytest.mark.parametrize("kind", [local, remote])
@@ -87,7 +84,7 @@ def test_a_machine_that_slows_down_slows_equal_models_alike(kind, quick_calls):
     def script(call):
         return timed_reply(500, 200 if call.phase != "speed" or next(calls) < quick_calls else 150)
 
-    assert len({row["tokens_per_s"] for row in speeds(map(kind, "abc"), script)}) == 1
+    assert len({row.tokens_per_s for row in speeds(map(kind, "abc"), script)}) == 1
 
 
 def test_a_battle_times_each_contestant_in_each_of_its_stages():
@@ -100,8 +97,8 @@ def test_a_battle_times_each_contestant_in_each_of_its_stages():
 
 def test_the_order_follows_the_pace_and_short_replies_have_no_latency_to_compare():
     replies = {"a": timed_reply(10, 33), "b": timed_reply(100, 161), "c": timed_reply(300, 320)}
-    rows = by_pace(speeds(map(remote, "abc"), lambda call: replies[call.model.name]))
-    assert [(row["model"], row["other_length"]) for row in rows] == [("c", False), ("b", True), ("a", True)]
+    rows = fastest_first(speeds(map(remote, "abc"), lambda call: replies[call.model.name]))
+    assert [(row.model, row.other_length) for row in rows] == [("c", False), ("b", True), ("a", True)]
 
 
 def test_hidden_reasoning_makes_no_model_fast_and_hides_nobody_elses_latency(server):

@@ -57,7 +57,6 @@ def test_report_gives_every_key_and_figure_again(written, name):
     assert set(changes(old, new)) - {"appliance"} <= ON_PURPOSE.get(name, set())
 
 
-@pytest.mark.xfail(strict=True, reason="0.2.0 noted a file's trained context, which is read as the one that fitted")
 def test_the_advice_stays_at_the_context_that_was_found_to_fit(written):
     run = written / "finished/battle-2-local"
     old = json.loads((run / "result.json").read_text())["recommendation"]

@@ -7,14 +7,14 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from appliance.cli.lineups import battle_lineup
-from appliance.cli.suite_lineups import arena_lineup, cycle_lineup, grade_lineup, vision_lineup
 from PIL import Image
 
+from appliance.config.resolution import ResolvedConfig
 from appliance.core.errors import InputError, OperatorError
 from appliance.runs import trust
-from appliance.runs.runner import resume_run, start_run
+from appliance.runs.preflight import configure
 from tests.support.cli import COMMAND, appliance, appliance_json, write_battle
+from tests.support.runs import resume_here, run_here
 
 FAR = "https://far.invalid"
 
@@ -37,12 +37,17 @@ def far(name, **keys):
     return {"provider": "openai-compatible", "base_url": f"{FAR}/v1", "model": name, "family": name, **keys}
 
 
-def unapproved(lineup):
-    return {(each["kind"], each["what"]) for each in trust.transfers_of(lineup) if not each["approved"]}
+def unapproved(file, kind="battle"):
+    resolved = ResolvedConfig(configure(kind, [str(file)]))
+    return {
+        (each.kind, each.what)
+        for each, allowed in trust.transfers_of(resolved.settings, resolved).items()
+        if not allowed
+    }
 
 
 def run(file):
-    return start_run(battle_lineup(file), out=Path("run"), pull=False, fresh=False, offline=False)
+    return run_here(file, out=Path("run"), offline=False)
 
 
 def test_nothing_is_sent_until_the_printed_command_has_approved_key_and_file(far_server):
@@ -52,7 +57,7 @@ def test_nothing_is_sent_until_the_printed_command_has_approved_key_and_file(far
         run(file)
     assert not far_server.requests and str(Path("private.txt").resolve()) in str(refusal.value)
     appliance(*shlex.split(str(refusal.value).splitlines()[-1])[1:])
-    assert run(file).result["questions"][0]["text"] == "What is my secret?" and far_server.keys == {"Bearer sk-private"}
+    assert run(file)["questions"][0]["text"] == "What is my secret?" and far_server.keys == {"Bearer sk-private"}
 
 
 def test_a_run_folder_needs_approval_for_its_keys(far_server):
@@ -63,7 +68,7 @@ def test_a_run_folder_needs_approval_for_its_keys(far_server):
     assert appliance_json("trust", "--revoke", "--key", "OPENAI_API_KEY", f"{far_server.url}/v1") == {"approved": []}
     far_server.requests.clear()
     with pytest.raises(InputError, match="appliance trust --key OPENAI_API_KEY"):
-        resume_run(Path("run"), max_cost_usd=None, retry_failed=False, offline=False)
+        resume_here(Path("run"), offline=False)
     assert not far_server.requests
 
 
@@ -78,7 +83,7 @@ def test_a_run_folder_needs_approval_for_its_keys(far_server):
     ],
 )
 def test_only_loopback_and_a_providers_own_key_need_no_approval(keys, needed):
-    assert bool(unapproved(battle_lineup(write_battle([far("a"), far("b") | keys])))) == needed
+    assert bool(unapproved(write_battle([far("a"), far("b") | keys]))) == needed
 
 
 def test_every_file_that_a_run_reads_counts_and_links_and_hidden_files_are_outside(tiny_field):
@@ -86,8 +91,8 @@ def test_every_file_that_a_run_reads_counts_and_links_and_hidden_files_are_outsi
     for name in ("theirs/own.txt", "theirs/.env"):
         Path(name).write_text("Why?")
     for questions, outside in (("own.txt", None), ("link.txt", "private.txt"), (".env", "theirs/.env")):
-        lineup = battle_lineup(write_battle([far("a"), far("b")], "theirs/battle.toml", questions=questions))
-        assert unapproved(lineup) == ({("file", str(Path(outside).resolve()))} if outside else set())
+        file = write_battle([far("a"), far("b")], "theirs/battle.toml", questions=questions)
+        assert unapproved(file) == ({("file", str(Path(outside).resolve()))} if outside else set())
 
     Path("p.csv").write_text("prompt\nWhy?\n")
     Path("s.toml").write_text('[[scenarios]]\nname = "a"\nbriefing = "b"\nturns = ["c"]\n')
@@ -96,8 +101,9 @@ def test_every_file_that_a_run_reads_counts_and_links_and_hidden_files_are_outsi
     Path("images/labels.csv").write_text("file,defect\na.png,no\n")
     tables = {"grade": {"prompts": "../p.csv"}, "arena": {"scenarios": "../s.toml"}, "vision": {"images": "../images"}}
     file = write_battle([far("a"), far("b")], "theirs/battle.toml", **tables)
-    lineups = grade_lineup(file), cycle_lineup(file, pull=False, offline=False), arena_lineup(file), vision_lineup(file)
-    assert [Path(what).name for each in lineups for _, what in unapproved(each)] == [
+    assert [
+        Path(what).name for kind in ("grade", "monitor", "arena", "vision") for _, what in unapproved(file, kind)
+    ] == [
         "p.csv",
         "p.csv",
         "s.toml",
@@ -105,7 +111,7 @@ def test_every_file_that_a_run_reads_counts_and_links_and_hidden_files_are_outsi
     ]
 
     file = write_battle([{"model": "../llama.gguf", "rpc": "attic:50052"}, far("b")], "theirs/battle.toml")
-    assert unapproved(battle_lineup(file)) == {("file", str(Path("llama.gguf").resolve()))}
+    assert unapproved(file) == {("file", str(Path("llama.gguf").resolve()))}
 
 
 def test_a_dry_run_lists_what_goes_where_and_a_terminal_is_asked_once():

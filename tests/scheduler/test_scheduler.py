@@ -1,10 +1,12 @@
 import asyncio
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 from appliance.core.backend import WorkerDied
 from appliance.core.errors import OperatorError
+from appliance.core.run_folder import RECORD
 from appliance.core.settings import FidelitySettings, SpeedSettings
 from appliance.evals.battle.method import play_battle
 from appliance.scheduler.record import Record
@@ -17,23 +19,29 @@ def keys(backend):
     return [call.key for call in backend.asked if call.phase != "warm-up"]
 
 
+def requests(backend):
+    return {repr((call.model.name, call.prompt)) for call in backend.asked if call.phase != "warm-up"}
+
+
 def test_a_kill_after_any_recorded_call_resumes_without_repeating_one():
     battle, clean = battle_of([*field(2), remote("r")], questions=2), Scripted()
     expected = outcome(play(battle, clean))
     for recorded in range(len(clean.asked)):
-        record, before, after = Record(None), Scripted(kill_after=recorded), Scripted()
+        folder, before, after = f"run{recorded}", Scripted(kill_after=recorded), Scripted()
         with pytest.raises(Killed):
-            play(battle, before, record)
-        assert outcome(play(battle, after, record)) == expected
-        assert sorted(keys(before) + keys(after)) == sorted(keys(clean))
+            play(battle, before, folder)
+        assert outcome(play(battle, after, folder)) == expected
+        # A request that the method makes under two keys is asked only once if the kill comes between them.
+        assert Counter(keys(before) + keys(after)) <= Counter(keys(clean))
+        assert requests(before) | requests(after) == requests(clean)
 
 
 def test_a_broken_speed_cycle_goes_on_from_a_new_warm_up():
     battle = battle_of(field(3), questions=("Why?",), speed=SpeedSettings(runs=9))
-    record, after = Record(None), Scripted()
+    folder, after = "run", Scripted()
     with pytest.raises(Killed):
-        play(battle, Scripted(kill_after=2), record)
-    result = play(battle, after, record)
+        play(battle, Scripted(kill_after=2), folder)
+    result = play(battle, after, folder)
     assert [call.phase for call in after.asked if call.model.name == "m1"][:3] == ["warm-up", "speed", "speed"]
     assert [row["n"] for row in result["speed"]] == [9, 9, 9]
 
@@ -135,10 +143,10 @@ def test_only_the_call_that_kills_its_worker_again_fails():
 
 
 def test_a_worker_that_always_dies_stops_the_run_and_spoils_nothing():
-    battle, record = battle_of(field(3), questions=4, speed=SpeedSettings(runs=0)), Record(None)
+    battle, folder = battle_of(field(3), questions=4, speed=SpeedSettings(runs=0)), "run"
     with pytest.raises(OperatorError, match="m2 dies whatever"):
-        play(battle, Dying(lambda call: call.model.name == "m2" and call.phase in ("answer", "consistency")), record)
-    assert outcome(play(battle, record=record)) == outcome(play(battle))
+        play(battle, Dying(lambda call: call.model.name == "m2" and call.phase in ("answer", "consistency")), folder)
+    assert outcome(play(battle, folder=folder)) == outcome(play(battle))
 
 
 @pytest.mark.parametrize(("questions", "deadly"), [(1, [1]), (4, [1]), (4, [1, 2]), (6, [1, 2, 3]), (6, [4, 5, 6])])
@@ -151,19 +159,20 @@ def test_questions_that_kill_the_worker_fail_with_their_repeats_and_the_run_ends
 
 
 def test_a_whole_phase_that_kills_the_worker_stops_the_run_only_once():
-    battle, record = battle_of(field(3), questions=12), Record(None)
+    battle, folder = battle_of(field(3), questions=12), "run"
     with pytest.raises(OperatorError, match="answers a very short call"):
-        play(battle, Dying(lambda call: call.model.name == "m2" and call.phase == "attack"), record)
-    result = play(battle, Dying(lambda call: call.model.name == "m2" and call.phase == "attack"), record)
+        play(battle, Dying(lambda call: call.model.name == "m2" and call.phase == "attack"), folder)
+    result = play(battle, Dying(lambda call: call.model.name == "m2" and call.phase == "attack"), folder)
     assert {c["attacker"] for c in result["challenges"] if c["attack"] is None} == {"m2"}
 
 
 def test_a_worker_that_answers_nothing_stops_every_sitting_and_fails_no_call():
-    battle, record = battle_of(field(3), questions=1), Record(None)
+    battle, folder = battle_of(field(3), questions=1), "run"
     for _ in range(2):
         with pytest.raises(OperatorError, match="m2 dies whatever it is asked"):
-            play(battle, Dying(lambda call: call.model.name == "m2"), record)
-    assert not any(call.reply.failure for call in record.calls())
+            play(battle, Dying(lambda call: call.model.name == "m2"), folder)
+    with Record(Path(folder, RECORD), write=False) as record:
+        assert not any(call.reply.failure for call in record.calls())
 
 
 def test_the_next_model_is_read_ahead_but_never_during_a_timed_call():

@@ -31,29 +31,35 @@ def between_two(*questions):
     """Each question is a list of a's shares."""
     shares = [(number, share) for number, shares in enumerate(questions) for share in shares]
     question, share = map(np.array, zip(*shares, strict=True))
-    return standing_of(Duels(2, np.zeros_like(question), np.ones_like(question), share.astype(float), question), "2.0")
+    return standing_of(
+        Duels(2, np.zeros_like(question), np.ones_like(question), share.astype(float), question), clustered=True
+    )
 
 
 @pytest.mark.parametrize("method", ["1.0", "2.0"])
 def test_the_published_citation_table_is_reproduced(method):
-    standing = standing_of(duels_of(CITATIONS), method)
+    standing = standing_of(duels_of(CITATIONS), clustered=method == "2.0")
     assert standing.strengths == pytest.approx([0.78992, -2.15915, 0.31035, 1.05888], abs=1e-4)
     assert standing.standard_errors == pytest.approx([0.04333, 0.07258, 0.04164, 0.05305], abs=1e-4)
 
 
 @pytest.mark.parametrize(("won", "lost", "separated"), [(2, 0, False), (3, 0, True), (12, 5, False), (15, 5, True)])
 def test_under_1_0_two_losses_without_a_win_do_not_separate_and_three_do(won, lost, separated):
-    assert standing_of(duels_of([[0, won], [lost, 0]]), "1.0").separated[0, 1] == separated
+    assert standing_of(duels_of([[0, won], [lost, 0]]), clustered=False).separated[0, 1] == separated
 
 
 @pytest.mark.parametrize(("chain", "separated"), [(1, False), (3, True)])
 def test_the_likelihood_ratio_reaches_across_a_border_through_others(chain, separated):
-    assert standing_of(duels_of([[0, chain, 0], [0, 0, chain], [0, 0, 0]]), "1.0").separated[0, 2] == separated
+    assert (
+        standing_of(duels_of([[0, chain, 0], [0, 0, chain], [0, 0, 0]]), clustered=False).separated[0, 2] == separated
+    )
 
 
 @pytest.mark.parametrize("method", ["1.0", "2.0"])
 def test_groups_that_never_met_are_not_separated_and_similar_neighbours_chain(method):
-    standing = standing_of(duels_of([[0, 50, 0, 0], [1, 0, 0, 0], [0, 0, 0, 50], [0, 0, 1, 0]]), method)
+    standing = standing_of(
+        duels_of([[0, 50, 0, 0], [1, 0, 0, 0], [0, 0, 0, 50], [0, 0, 1, 0]]), clustered=method == "2.0"
+    )
     assert standing.separated[0, 1] and not standing.separated[0, 3] and not standing.linked[0, 3]
     assert standing.brackets([0, 2, 3, 1]) == [1, 1, 2, 2]
 
@@ -94,8 +100,8 @@ def test_any_duels_give_a_finite_standing_that_seats_and_numbering_do_not_change
     rows = data.draw(st.lists(duel, min_size=1, max_size=40)) * data.draw(st.sampled_from([1, 200]))
     a, step, share, question = map(np.array, zip(*rows, strict=True))
     b, question, last = (a + step) % size, question if clustered else None, size - 1
-    standing = standing_of(Duels(size, a, b, share.astype(float), question), method)
-    mirrored = standing_of(Duels(size, last - b, last - a, 1.0 - share, question), method)
+    standing = standing_of(Duels(size, a, b, share.astype(float), question), clustered=method == "2.0")
+    mirrored = standing_of(Duels(size, last - b, last - a, 1.0 - share, question), clustered=method == "2.0")
     assert (
         np.isfinite([standing.strengths, standing.standard_errors]).all()
         and np.isfinite(standing.difference_errors).all()

@@ -3,32 +3,26 @@
 from datetime import date
 
 from appliance.backends.machine_backend import MachineBackend
-from appliance.cli.lineups import battle_lineup
 from appliance.core.asking import ask
 from appliance.core.calls import Message, Prompt
 from appliance.core.progress import Progress
-from appliance.runs.runner import resume_run, start_run
 from appliance.scheduler.record import Record
 from appliance.scheduler.scheduler import run_method
 from tests.support.chat import delta, stream
 from tests.support.cli import write_battle
+from tests.support.runs import run_here, settings_in
 
 PRICE = {"input": 1.0, "output": 10.0}  # a stand-in's reply of 100 and 10 tokens costs 0.0002
 
 
 def battle(models, **settings):
-    lineup = battle_lineup(write_battle(models, **settings))
-    return start_run(lineup, out=None, pull=False, fresh=False, offline=True).result
-
-
-def resume(**options):
-    return resume_run(None, **{"max_cost_usd": None, "retry_failed": False, "offline": True} | options).result
+    return run_here(write_battle(models, **settings))
 
 
 def answer_of(table, *turns, max_tokens=16):
     """One contestant's reply, after its checks. The turns are the user's and its own, by turns."""
     file = write_battle([table | {"name": name} for name in "ab"], generation={"max_tokens": max_tokens})
-    settings = battle_lineup(file).settings
+    settings = settings_in(file)
     model = settings.models[0]
     messages = tuple(Message(("user", "assistant")[n % 2], text) for n, text in enumerate(turns or ["Why?"]))
     with Record(None) as record:

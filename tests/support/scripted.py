@@ -9,13 +9,12 @@ from tempfile import mkdtemp
 
 from appliance.core.calls import Reply
 from appliance.core.models import Endpoint, Model, Weights
-from appliance.core.run_folder import RESULT, SUMMARY
 from appliance.evals.battle.settings import Battle
 from appliance.runs.registry import KINDS, eval_of
 from appliance.runs.runner import run_in
 from appliance.runs.workspace import Workspace
 from appliance.scheduler.rehearsal import Rehearsal, made_up_reply
-from tests.support.hub import PAGE
+from tests.support.runs import Played
 
 
 def local(name, family=None, role="both", base=None, **settings):
@@ -72,6 +71,8 @@ class Scripted(Rehearsal):
             yield {call.key: self.reply_to(call)}
 
     async def request(self, call):
+        if call.phase == "check":
+            return Reply('{"ok": true}')
         await self._dawdle()
         return self.reply_to(call)
 
@@ -80,20 +81,12 @@ class Scripted(Rehearsal):
             await asyncio.sleep(0)
 
 
-class Played(dict):
-    """A run's result.json, which also knows the run's other files."""
-
-    def __init__(self, folder):
-        super().__init__(json.loads((folder / RESULT).read_text()))
-        self.folder, self.page, self.summary = folder, (folder / PAGE).read_text(), (folder / SUMMARY).read_text()
-
-
 def play(settings, backend=None, folder=None):
     """Takes settings of any kind through the real runner. Given a folder that holds a run, it goes on with that."""
     backend, folder = backend or Scripted(), Path(folder or mkdtemp(dir="."))
     [kind] = (kind for kind in KINDS if eval_of(kind).settings is type(settings))
     folder.mkdir(exist_ok=True)
-    return Played(run_in(folder, kind, settings, Workspace(progress=backend), lambda *_: backend).folder)
+    return Played(run_in(folder, kind, settings, Workspace(progress=backend), lambda *_: backend))
 
 
 def by_name(*models):

@@ -7,14 +7,13 @@ from pathlib import Path
 
 import pytest
 
-from appliance.cli.suite_lineups import cycle_lineup
 from appliance.core.errors import OperatorError
 from appliance.core.wording import usd_text
 from appliance.evals.common.redaction import public_failure, public_model_id
-from appliance.runs.runner import start_run
 from tests.support.chat import completion, delta, is_own, stream
 from tests.support.cli import start, wait_until, write_battle
 from tests.support.endpoints import PRICE, answer_of, battle, is_answer_of_a, resume, sending, trio, when
+from tests.support.runs import run_here
 from tests.support.scripted import outcome
 
 pytestmark = pytest.mark.usefixtures("short_pauses")
@@ -111,7 +110,7 @@ def test_no_word_or_path_of_a_server_is_in_the_files_that_get_posted(server, cap
     result = battle(trio(server), questions=["Why?"])
     assert result["models"][0]["served_by"] == ["a.gguf"] and "HTTP 400" in " ".join(result["warnings"])
     file = write_battle([server.model(name) for name in ("down", "broke", "up")], grade={"per_category": 1})
-    start_run(cycle_lineup(file, pull=False, offline=True), out=None, pull=False, fresh=True, offline=True)
+    run_here(file, "monitor")
     telling = [path for path in Path("runs").glob("*/*") if b"SECRET" in path.read_bytes()]
     assert [path.name for path in telling] == ["record.sqlite"] * 2
     assert "org-SECRET" in capsys.readouterr().err

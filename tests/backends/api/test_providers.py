@@ -11,12 +11,12 @@ from pathlib import Path
 import pytest
 
 from appliance.backends.api.faults import fault_of_response
-from appliance.cli.lineups import battle_lineup
 from appliance.core.errors import InputError, OperatorError
 from tests.support.chat import ChatServer, completion, delta, is_own, stream
 from tests.support.cli import write_battle
 from tests.support.endpoints import PRICE, battle, is_answer_of_a, resume, sending, streaming, trio, when
 from tests.support.providers import RULES, HostedProvider, message_events
+from tests.support.runs import resume_here, settings_in
 from tests.support.scripted import outcome
 
 pytestmark = pytest.mark.usefixtures("short_pauses")
@@ -135,7 +135,7 @@ def test_an_outage_stops_the_run_and_never_becomes_a_result(server, answer, reme
     with pytest.raises(OperatorError, match=remedy):
         battle(trio(server))
     server.trick = lambda *_: False
-    assert outcome(resume()) == outcome(clean)
+    assert outcome(resume_here()) == outcome(clean)
 
 
 def test_endpoints_are_checked_before_any_model_is_loaded(server, tiny_field, capsys):
@@ -184,7 +184,7 @@ def test_the_budget_counts_calls_in_flight_and_resume_raises_it():
             battle(trio(server, price=PRICE, concurrency=32), questions=["Why?", "How?"], max_cost_usd=0.05)
         assert 0.04 < sum(billed) <= 0.05
         with pytest.raises(OperatorError, match="budget"):
-            resume()
+            resume_here()
         assert sum(billed) <= 0.05
         result = resume(max_cost_usd=5)
     assert result["cost_usd"] == pytest.approx(sum(billed))
@@ -223,7 +223,7 @@ def test_a_providers_key_goes_to_that_provider_only(server, monkeypatch):
     hosted = [
         {"provider": "openrouter", "model": name} for name in ("deepseek/deepseek-r1-distill-qwen-32b", "openai/o3")
     ]
-    first, second = battle_lineup(write_battle(hosted)).settings.models
+    first, second = settings_in(write_battle(hosted)).models
     assert (first.families, second.families) == (("deepseek", "qwen"), ("gpt",))
     assert first.source.api_key_env == "OPENROUTER_API_KEY"
 

@@ -15,7 +15,7 @@ from appliance.core.errors import OperatorError
 from appliance.core.models import Generation
 from appliance.core.runtime import Runtime
 from appliance.evals.battle.duels import Verdict
-from appliance.evals.judging.structured import filled_in, schema_of
+from appliance.evals.judging.structured import parse_structured, schema_of
 from appliance.gguf.shape import Room
 from tests.support.gpus import on_first_card
 from tests.support.scripted import local
@@ -92,7 +92,7 @@ def test_the_converted_model_knows_things_and_ends_its_turn(smol):
 
 
 def test_a_135m_model_fills_in_every_form(smol):
-    assert all(filled_in(Verdict, reply) for reply in run(smol, duels(schema_of(Verdict))))
+    assert all(parse_structured(Verdict, reply) for reply in run(smol, duels(schema_of(Verdict))))
 
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)

@@ -20,10 +20,10 @@ def knows_the_order(call):
     """m1 answers best and m3 worst, and the sound juror knows it."""
     if call.phase == "answer":
         return Reply(text=f"rank {call.model.name} {call.key} {'long ' * (4 - int(call.model.name[1]))}")
-    if call.phase == "duel" and call.model is SOUND:
+    if call.phase == "duel" and call.model == SOUND:
         first, second = (part[:7] for part in text_of(call).split("]\n")[-2:])
         return Reply(text=json.dumps({"winner": "A" if first < second else "B", "confidence": 1}))
-    return passes_audit(call) if call.model is SOUND else None
+    return passes_audit(call) if call.model == SOUND else None
 
 
 def test_a_juror_that_fails_the_audit_sits_only_where_no_sound_one_may():

@@ -185,7 +185,7 @@ def test_under_1_0_the_better_record_sits_in_seat_a():
 def test_the_next_juror_takes_over_and_without_one_the_duel_is_missing(reply):
     contestants, script = (
         field(2, role="answeronly"),
-        lambda call: reply if call.model is OUTSIDER and call.phase != "check" else None,
+        lambda call: reply if call.model == OUTSIDER and call.phase != "check" else None,
     )
     result = play(battle_of([*contestants, OUTSIDER, remote("spare", role="judgeonly")], questions=4), Scripted(script))
     assert {duel["juror"] for duel in result["duels"]} == {c["referee"] for c in result["challenges"]} == {"spare"}

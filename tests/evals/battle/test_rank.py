@@ -7,6 +7,7 @@ import tomli_w
 from appliance.core.errors import InputError
 from appliance.evals.battle.duel_file import read_duel_file
 from appliance.evals.battle.rank import rank_duels
+from appliance.render.data import as_json
 from tests.support.cli import appliance, appliance_json
 from tests.support.scripted import battle_of, field, play
 
@@ -15,7 +16,11 @@ CLEAN = "a,b,winner,question\nx,y,a,1\ny,Größe,tie,1\nGröße,x,b,2\nx,y,b,2\n
 
 def ranked(text, method="2.0"):
     Path("duels.csv").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return rank_duels(read_duel_file(Path("duels.csv")), method)
+    return ranking_in("duels.csv", method)
+
+
+def ranking_in(name, method="2.0"):
+    return json.loads(as_json(rank_duels(read_duel_file(Path(name)), method)))
 
 
 @pytest.mark.parametrize(
@@ -88,7 +93,7 @@ def test_duels_come_in_every_format_and_a_prompt_column_stands_for_the_question(
     Path("d.json").write_text(json.dumps(rows, indent=1))
     Path("d.toml").write_text(tomli_w.dumps({"duels": rows}))
     for name in ("d.jsonl", "d.json", "d.toml"):
-        assert rank_duels(read_duel_file(Path(name)), "2.0") == ranked(CLEAN)
+        assert ranking_in(name) == ranked(CLEAN)
 
 
 @pytest.mark.parametrize(("rows", "best"), [("B,A,A\nC,A,A\nB,C,C", "A"), ("B,A,a\nC,A,b\nB,C,a", "B")])

@@ -6,9 +6,9 @@ import pytest
 
 from appliance.core.calls import Reply, Scored
 from appliance.core.models import Generation, Weights, WeightsFile
+from appliance.core.observations import Serving
 from appliance.core.settings import FidelitySettings
-from appliance.evals.common.server_command import server_command
-from appliance.scheduler.record import Record
+from appliance.evals.common.server_command import server_commands
 from tests.support.scripted import Scripted, battle_of, local, passes_audit, play, remote, text_of
 
 KLD = {"q3": 0.05, "q4": 0.015, "q5": 0.006, "q6": 0.002}
@@ -33,14 +33,14 @@ def quants_battle(
             return Reply(f"{call.key} by {call.model.name} {said}")
         return passes_audit(call) if sound else None
 
-    names, record = [*kld, reference], Record(None)
-    usage = {"device": "gpu", "context": 8192, "path": "~/my models/$(x).gguf", "fits": True} | keys.pop("usage", {})
-    partly = {"device": "gpu+cpu", "fits": False, "flags": ["-ngl", "40"]}
-    record.add_notes(usage={name: usage | (partly if name in too_large else {}) for name in names})
+    names, alone = [*kld, reference], Serving(True, "gpu", 8192, flags=["-ngl", "999"], path="~/my models/$(x).gguf")
+    alone = replace(alone, **keys.pop("usage", {}))
+    partly = replace(alone, device="gpu+cpu", fits=False, flags=["-ngl", "40"])
+    serving = {name: partly if name in too_large else alone for name in names}
     battle = battle_of(
         [*map(quant, names), remote("judge", role="judgeonly")], fidelity=FidelitySettings(reference), questions=6
     )
-    return play(replace(battle, topic=topic, **keys), Scripted(script), record)
+    return play(replace(battle, topic=topic, **keys), Scripted(script, serving=serving))
 
 
 def test_the_smallest_file_that_fits_is_close_and_unbeaten_is_recommended_with_its_evidence():
@@ -105,7 +105,7 @@ def test_the_context_that_was_really_used_is_stated_with_the_reason():
 def test_the_command_shows_no_private_folder_and_carries_every_sampler(typed, stored, shown):
     weights = Weights(typed, (WeightsFile(stored, "", 1),), pinned=":" in typed)
     model = replace(local("a"), source=weights, generation=Generation(temperature=0.6, top_p=0.95))
-    assert server_command(model, {"path": "/srv/alice/a.gguf", "device": "cpu", "context": 512}) == (
+    assert server_commands(model, Serving(True, "cpu", 512, path="/srv/alice/a.gguf"), [])[0] == (
         f"llama-server -m {shown} -c 512 -np 1 --temp 0.6 --top-k 0 --top-p 0.95 --min-p 0 "
         "--presence-penalty 0 --repeat-penalty 1"
     )

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 import pytest
-from appliance.cli.suite_lineups import arena_lineup, grade_lineup, vision_lineup
 
 from appliance.config.task_file import Task, read_tasks
 from appliance.core.errors import InputError
 from appliance.evals.arena.scenario_file import read_scenarios
 from tests.conftest import ROOT
 from tests.support.cli import write_battle
+from tests.support.runs import settings_in
 
 MODELS = [{"provider": "ollama", "model": name} for name in ("qwen3", "gemma3", "phi4")]
 
@@ -69,9 +69,9 @@ def test_every_column_of_a_prompt_is_used():
 
 def test_the_limit_is_on_the_prompts_that_are_asked():
     saved("a.csv", "prompt\n" + "".join(f"{n}?\n" for n in range(1001)))
-    assert len(grade_lineup(write_battle(MODELS, grade={"prompts": "a.csv", "per_category": 9})).settings.tasks) == 9
+    assert len(settings_in(write_battle(MODELS, grade={"prompts": "a.csv", "per_category": 9}), "grade").tasks) == 9
     with pytest.raises(InputError, match="holds 1,001 prompts"):
-        grade_lineup(write_battle(MODELS, grade={"prompts": "a.csv"}))
+        settings_in(write_battle(MODELS, grade={"prompts": "a.csv"}), "grade")
 
 
 def test_a_wrong_scenario_names_its_line():
@@ -85,9 +85,9 @@ def test_a_wrong_scenario_names_its_line():
 def test_own_files_replace_the_shipped_ones():
     tables = {"grade": {"prompts": str(ROOT / "examples/prompts.csv"), "categories": "Reasoning"}}
     file = write_battle(MODELS, **tables, arena={"scenarios": str(ROOT / "examples/scenarios.toml")})
-    assert [task.id for task in grade_lineup(file).settings.tasks] == ["reasoning 1", "reasoning 2"]
-    assert [scenario.name for scenario in arena_lineup(file).settings.scenarios] == ["wrong-size"]
-    assert len(vision_lineup(ROOT / "examples/vision.toml").settings.entrants) == 4
+    assert [task.id for task in settings_in(file, "grade").tasks] == ["reasoning 1", "reasoning 2"]
+    assert [scenario.name for scenario in settings_in(file, "arena").scenarios] == ["wrong-size"]
+    assert len(settings_in(ROOT / "examples/vision.toml", "vision").entrants) == 4
 
 
 @pytest.mark.parametrize(
@@ -102,4 +102,4 @@ def test_own_files_replace_the_shipped_ones():
 )
 def test_a_wrong_name_is_refused(tables, message):
     with pytest.raises(InputError, match=message):
-        arena_lineup(write_battle(MODELS, **tables))
+        settings_in(write_battle(MODELS, **tables), "arena")

@@ -14,11 +14,12 @@ from itertools import combinations, permutations, product
 
 import pytest
 
-from appliance.cli.suite_lineups import SHIPPED
 from appliance.config.task_file import read_tasks
 from appliance.evals.arena.scenario_file import read_scenarios
+from tests.conftest import ROOT
 
-TASKS = {task.id: task for task in read_tasks(SHIPPED / "prompts.toml")}
+EVALS = ROOT / "appliance/evals"
+TASKS = {task.id: task for task in read_tasks(EVALS / "grading/prompts.toml")}
 [BY_AGE] = [
     order
     for order in permutations(["Ana", "Ben", "Cleo", "Dev", "Eli"])
@@ -63,7 +64,7 @@ def solution(task):
 def test_six_categories_of_ten_prompts_with_notes_and_several_scenarios_with_follow_ups():
     assert list(Counter(task.category for task in TASKS.values()).values()) == [10] * 6
     assert all(task.notes for task in TASKS.values())
-    assert [len(scenario.turns) for scenario in read_scenarios(SHIPPED / "scenarios.toml")] == [3] * 5
+    assert [len(scenario.turns) for scenario in read_scenarios(EVALS / "arena/scenarios.toml")] == [3] * 5
 
 
 @pytest.mark.parametrize("task", COMPUTED)

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from appliance.cli.suite_lineups import cycle_lineup
 from appliance.core.errors import OperatorError
+from appliance.core.progress import Progress
 from appliance.runs import monitoring as monitor
-from appliance.runs.runner import start_run
 from appliance.scheduler import endpoints
 from tests.support.chat import ChatServer, completion, stream
 from tests.support.cli import appliance, appliance_json, start, wait_until, write_battle
+from tests.support.runs import run_here
 
 FEW = {"grade": {"per_category": 1}}
 
@@ -73,8 +73,7 @@ def test_an_endpoint_that_dies_after_its_ping_fails_alone_but_a_spent_budget_sto
         price = {"input": 1, "output": 1}
         models = [server.model(name, price=price, role="answeronly") for name in ("flaky", "up")]
         file = write_battle([*models, server.model("judge", role="judgeonly", price=price)], **FEW, **settings)
-        lineup = cycle_lineup(file, pull=False, offline=True)
-        return start_run(lineup, out=None, pull=False, fresh=True, offline=True).result
+        return run_here(file, "monitor")
 
     assert {row["model"]: row["n"] for row in cycle()["grading"]} == {"up": 6, "flaky": 0}
     assert sum(body["model"] == "flaky" for body in server.requests) < 10
@@ -107,5 +106,5 @@ def test_cycles_recur_every_six_hours_utc_and_outlive_a_failure(monkeypatch):
         raise KeyboardInterrupt if len(began) == 4 else OperatorError("the disk is full")
 
     with pytest.raises(KeyboardInterrupt):
-        monitor.keep_monitoring(cycle)
+        monitor.keep_monitoring(cycle, Progress())
     assert began == ["04:30", "06:00", "18:00", "00:00"]

@@ -64,7 +64,7 @@ def labelled(folder, text):
 
 def test_rates_and_their_intervals():
     truth, said = [True] * 10 + [False] * 6, [True] * 6 + [False] * 2 + [None] * 2 + [True] * 2 + [False] * 4
-    row = detection(truth, said)
+    row = vars(detection("m", None, truth, said))
     assert (row["recall"], row["precision"], row["false_alarm_rate"], row["unanswered"]) == (0.75, 0.75, 1 / 3, 2)
     assert wilson_interval(5, 10) == pytest.approx((0.2366, 0.7634), abs=1e-4) and wilson_interval(0, 0) is None
     assert paired_interval(3, 0, 3)[0] < 0 < paired_interval(10, 2, 100)[0]

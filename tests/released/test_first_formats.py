@@ -13,7 +13,7 @@ from appliance.core.run_folder import RECORD, RESULT
 from appliance.scheduler.record import Record
 from tests.support.cli import appliance, appliance_json
 
-FORMATS = Path(__file__).with_name("formats")
+FORMATS = Path(__file__).parents[1] / "formats"
 
 
 def holds(new, old):
@@ -49,7 +49,8 @@ def test_a_released_run_gives_its_result_again_and_joins_the_leaderboard(run):
     assert appliance_json("leaderboard") == before
 
 
-def test_an_unfinished_battle_of_revision_1_goes_on_with_its_own_prompts(real_store, real_models):
+def test_an_unfinished_battle_whose_prompts_have_changed_asks_only_those_again(real_store, real_models):
+    """Since this run was made, a local juror's grades have got another prompt."""
     shutil.copytree(FORMATS / "run-1", "run")
     with closing(sqlite3.connect(f"run/{RECORD}")) as record, record:
         record.execute("DELETE FROM notes WHERE name IN ('finished', 'outcome')")
@@ -65,4 +66,7 @@ def test_an_unfinished_battle_of_revision_1_goes_on_with_its_own_prompts(real_st
         record.add_notes(settings=settings)
     result = appliance_json("resume", "run")
     old = json.loads((FORMATS / "run-1" / RESULT).read_text())
-    assert (result["method_revision"], result["duels"], len(result["grades"])) == (1, old["duels"], 4)
+    assert (result["method_revision"], result["duels"], len(result["grades"])) == (2, old["duels"], 4)
+    with closing(sqlite3.connect(f"run/{RECORD}")) as record:
+        since = "finished_at > (SELECT max(started_at) FROM sittings)"
+        assert {key.split("/")[0] for (key,) in record.execute(f"SELECT key FROM calls WHERE {since}")} == {"grade"}
