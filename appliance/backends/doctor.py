@@ -1,4 +1,4 @@
-"""Looks over the machine, the engine, the keys and the disk, and says what to mend."""
+"""Checks the machine, the llama.cpp build, the API keys and the disk, and says what to fix."""
 
 import os
 import shutil
@@ -65,15 +65,13 @@ def _store() -> Iterator[Finding]:
     existing = next(folder for folder in (home(), *home().parents) if folder.exists())
     free = shutil.disk_usage(existing).free
     usable = free > _LITTLE_DISK_BYTES and os.access(existing, os.W_OK)
-    yield Finding(
-        "Store",
-        f"{home()}, {size_text(free)} free",
-        None if usable else "Set APPLIANCE_HOME to a writable folder with room.",
-    )
+    fix = None if usable else "Set APPLIANCE_HOME to a writable folder with room."
+    yield Finding("Store", f"{home()}, {size_text(free)} free", fix)
     try:
         lock = read_lock()
     except InputError as error:
         yield Finding("Lock", "cannot be read", str(error))
         return
     absent = sum(not all(file.present for file in ggufs_of(entry)) for entry in lock.values())
-    yield Finding("Lock", f"{counted(len(lock), 'model')} locked" + f", {absent} not pulled yet" * bool(absent))
+    locked = f"{counted(len(lock), 'model')} locked"
+    yield Finding("Lock", f"{locked}, {absent} not pulled yet" if absent else locked)

@@ -1,8 +1,7 @@
 """Shell completion of commands, options, aliases and lock names."""
 
 import re
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 
 import click
 from click.shell_completion import BashComplete, CompletionItem, add_completion_class, get_completion_class
@@ -14,7 +13,7 @@ Items = list[CompletionItem[str]]
 
 @add_completion_class
 class _Bash(BashComplete):
-    """Bash breaks words at a colon, which every lock name has."""
+    """Rejoins the words that Bash splits at a colon, which most lock names have."""
 
     _typed_prefix = ""
 
@@ -33,25 +32,25 @@ class _Bash(BashComplete):
         return f"{item.type},{item.value.removeprefix(self._typed_prefix)}"
 
 
-def _starting(names: Iterable[str], typed: str) -> Items:
-    # A lock may be a stranger's, and the shell puts a completion on the command line unquoted.
+def _starting(read_names: Callable[[], Iterable[str]], typed: str) -> Items:
+    try:
+        names = read_names()
+    except ApplianceError:
+        return []
+    # The shell inserts a completion unquoted, and a lock may come from anyone, so odd names are left out.
     return [CompletionItem(name) for name in names if name.startswith(typed) and re.fullmatch(r"[\w./:+-]+", name)]
 
 
 def lock_names(_context: click.Context, _parameter: click.Parameter, typed: str) -> Items:
     from appliance.store.lock import read_lock
 
-    with suppress(ApplianceError):
-        return _starting(read_lock(), typed)
-    return []
+    return _starting(read_lock, typed)
 
 
 def aliases(_context: click.Context, _parameter: click.Parameter, typed: str) -> Items:
     from appliance.store.catalogue import catalogue
 
-    with suppress(ApplianceError):
-        return _starting(catalogue(), typed)
-    return []
+    return _starting(catalogue, typed)
 
 
 def models_or_files(context: click.Context, parameter: click.Parameter, typed: str) -> Items:

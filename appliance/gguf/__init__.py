@@ -1,1 +1,1 @@
-"""What a GGUF file holds, how two differ, and how one is converted and quantized."""
+"""Reads, compares, converts and quantizes GGUF files."""

@@ -1,4 +1,4 @@
-"""Writes an F16 GGUF from SmolLM2's published weights. It serves these models only."""
+"""Converts SmolLM2's safetensors to an F16 GGUF. It supports no other model."""
 
 import json
 from pathlib import Path
@@ -63,5 +63,5 @@ def _add_tensors(writer: gguf.GGUFWriter, config: dict[str, Any], weights: Path)
 
 
 def _interleave_rotary_halves(tensor: NDArray[np.float32], heads: int) -> NDArray[np.float32]:
-    """The publisher rotates the two halves of a head; llama.cpp rotates neighbouring pairs."""
+    """The RoPE of transformers pairs the two halves of a head; llama.cpp's pairs neighbouring values."""
     return tensor.reshape(heads, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)

@@ -1,4 +1,4 @@
-"""What a GGUF file's header says about whose model it is."""
+"""Identifies a model from its header: its families, its vocabulary and its base model."""
 
 import hashlib
 import re
@@ -11,7 +11,7 @@ _NAMING_KEY = re.compile(r"general\.(name|basename|base_model\.\d+\.(name|repo_u
 
 
 def families_of(header: Header, *names: str) -> tuple[str, ...]:
-    """From the metadata and the given names; the architecture is only the cautious last resort."""
+    """Looks in the metadata and the given names, and only then at the architecture, which families may share."""
     stated = [header.text(key) for key in header.metadata if _NAMING_KEY.fullmatch(key)]
     architecture = header.architecture or "unknown"
     by_architecture = families_in(architecture.removesuffix("moe")) or (stated_family(architecture),)
@@ -24,7 +24,7 @@ def vocabulary_of(path: Path, header: Header) -> str | None:
 
 
 def base_of(header: Header, families: tuple[str, ...]) -> str:
-    """A name for a model's shape, which its fine-tunes share."""
+    """Names a model by family, architecture and dimensions, so its fine-tunes get the same name."""
     keys = ("block_count", "embedding_length", "feed_forward_length", "expert_count")
     shape = "x".join(str(header.number(f"{header.architecture}.{key}") or 0) for key in keys)
     return f"{'+'.join(families)}/{header.architecture}/{shape}"

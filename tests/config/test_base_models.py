@@ -9,8 +9,8 @@ import pytest
 from appliance.cli.lineups import battle_lineup
 from appliance.core.errors import InputError
 from appliance.evals.fidelity.reference import check_reference
+from appliance.gguf.checkpoints import Relation, WeightSample
 from appliance.gguf.header import read_header
-from appliance.gguf.sameness import Likeness, WeightSample
 from tests.support.cli import appliance, appliance_json, write_battle
 from tests.support.tiny_models import write_tiny_model
 
@@ -64,8 +64,8 @@ def test_two_publishers_quants_are_one_model_whatever_they_are_called_and_the_li
 def test_real_quants_are_alike_down_to_two_bits_and_another_size_is_not(real_models):
     samples = {name: WeightSample([path], [read_header(path)]) for name, path in real_models.items()}
     other = samples.pop("smollm2-360m:q4_0")
-    assert {a.likeness(b) for a in samples.values() for b in samples.values()} == {Likeness.ALIKE}
-    assert other.likeness(samples["smollm2-135m:f16"]) is Likeness.UNRELATED
+    assert {a.relation_to(b) for a in samples.values() for b in samples.values()} == {Relation.SAME}
+    assert other.relation_to(samples["smollm2-135m:f16"]) is Relation.UNRELATED
 
 
 def test_before_a_download_the_labels_choose_the_reference():

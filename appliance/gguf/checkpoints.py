@@ -21,21 +21,21 @@ from appliance.gguf.header import Header, Tensor, tensor_bytes
 Values = NDArray[np.float32]
 
 _VECTOR_VALUES, _MATRIX_VALUES = 4096, 32_768  # read from the start of each
-_TRIAL_MATRICES = 5  # are enough to tell that two files have nothing in common
+_TRIAL_MATRICES = 5  # enough to tell that two files are unrelated
 _BLOCK = 32
 # Rounding to b bits leaves an error of about this share of a block's largest weight, over 2**b.
 _ERROR_SCALE = 0.83
 _FLOAT_ERROR = 0.002  # of BF16, which a checkpoint may have passed through
-# Below 8 bits, an importance matrix lets the unimportant weights stray much further.
+# Below 8 bits, an importance matrix allows much larger errors in unimportant weights.
 _PLAIN_SLACK, _WEIGHTED_SLACK = 1.5, 3.0
-_UNRELATED = 0.3  # beyond the rounding; weights that have nothing in common differ by 1.4 times their size
+_UNRELATED = 0.3  # the relative difference beyond rounding; unrelated weights differ by 1.4
 
 
-class Likeness(Enum):
+class Relation(Enum):
     UNRELATED = auto()
     FINE_TUNED = auto()  # the F32 tensors differ
     CHANGED = auto()  # only matrices differ: a merged adapter, or a file quantized from a coarser one
-    ALIKE = auto()  # as far as rounding lets one see
+    SAME = auto()  # within the rounding error
 
 
 class WeightSample:
@@ -43,10 +43,10 @@ class WeightSample:
 
     def __init__(self, paths: Sequence[Path], headers: Sequence[Header]) -> None:
         first = headers[0]
-        blocks, further = (
+        blocks, mtp_layers = (
             first.number(f"{first.architecture}.{key}") or 0 for key in ("block_count", "nextn_predict_layers")
         )
-        self._layers = blocks - further  # publishers may leave out the layers that predict further tokens
+        self._layers = blocks - mtp_layers  # publishers may leave out the multi-token prediction layers
         self._architecture = first.architecture
         self._places = {
             tensor.name: (tensor, path, header.data_start + tensor.offset)
@@ -54,23 +54,23 @@ class WeightSample:
             for tensor in header.tensors
         }
 
-    def likeness(self, other: "WeightSample") -> Likeness:
+    def relation_to(self, other: "WeightSample") -> Relation:
         common = self._places.keys() & other._places.keys()
         if (self._architecture, self._layers) != (other._architecture, other._layers) or any(
             self._places[name][0].shape != other._places[name][0].shape for name in common if name.startswith("blk.")
         ):
-            return Likeness.UNRELATED
+            return Relation.UNRELATED
         names = [name for name in self._matrices if name in other._matrices]
         gaps = (_gap(self._matrices[name], other._matrices[name]) for name in names)
         first = list(islice(gaps, _TRIAL_MATRICES))
         if first and statistics.median(gap - allowed for gap, allowed in first) > _UNRELATED:
-            return Likeness.UNRELATED
+            return Relation.UNRELATED
         pairs = [
             (mine, theirs) for name, mine in self._vectors.items() if (theirs := other._vectors.get(name)) is not None
         ]
         if not _agree(pairs):
-            return Likeness.FINE_TUNED
-        return Likeness.ALIKE if all(gap <= allowed for gap, allowed in (*first, *gaps)) else Likeness.CHANGED
+            return Relation.FINE_TUNED
+        return Relation.SAME if all(gap <= allowed for gap, allowed in (*first, *gaps)) else Relation.CHANGED
 
     @cached_property
     def _vectors(self) -> dict[str, Values]:
@@ -83,7 +83,7 @@ class WeightSample:
 
     @cached_property
     def _matrices(self) -> dict[str, tuple[Values, float]]:
-        """With the bits of a weight. Neighbouring layers are taken, since a hybrid's layers are of several kinds."""
+        """Holds values and bits per weight. It takes adjacent layers, since hybrid models alternate their kinds."""
         middle = self._layers // 2
         starts = tuple(f"blk.{number}." for number in {0, *range(middle - 2, middle + 2), self._layers - 1})
         return {
@@ -94,7 +94,7 @@ class WeightSample:
         }
 
     def _read(self, name: str, count: int) -> Values | None:
-        """None for a type that the gguf package cannot decode."""
+        """Returns None for a type that the gguf package cannot decode."""
         tensor, path, start = self._places[name]
         if not (count := min(count, math.prod(tensor.shape))):
             return None
@@ -109,7 +109,7 @@ class WeightSample:
 
 
 def _agree(pairs: list[tuple[Values, Values]]) -> bool:
-    """One publisher's checkpoint may have been saved again in 16 bits."""
+    """Compares at 16 bits, since one publisher may have saved the checkpoint again in F16 or BF16."""
 
     def as_f16(values: Values) -> NDArray[np.float16]:
         with np.errstate(over="ignore"):
@@ -123,11 +123,11 @@ def _agree(pairs: list[tuple[Values, Values]]) -> bool:
 
 
 def _gap(first: tuple[Values, float], second: tuple[Values, float]) -> tuple[float, float]:
-    """How far two samples of a matrix are apart, and how far rounding may take them, as shares of their size."""
+    """Returns the relative RMS difference of two samples, and the largest that rounding could explain."""
     count = min(len(first[0]), len(second[0])) // _BLOCK * _BLOCK
     (coarse, coarse_bits), (fine, fine_bits) = sorted((first, second), key=lambda sample: sample[1])
     coarse, fine = coarse[:count], fine[:count]
-    # A damaged quant is still a quant, and its divergence is what shows the damage.
+    # A damaged quant must still count as a quant, so that its divergence is measured and shows the damage.
     if not (np.isfinite(coarse).all() and np.isfinite(fine).all() and fine.any()):
         return 0, 0
     size, peaks = _rms(fine), _rms(np.abs(fine).reshape(-1, _BLOCK).max(axis=1))
