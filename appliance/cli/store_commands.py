@@ -1,7 +1,7 @@
 """The commands that change or list what models.lock pins."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -9,11 +9,11 @@ from appliance.cli.completion import aliases, lock_names
 from appliance.cli.options import PATH, always_offline, json_option, offline_option, sha256_option
 from appliance.cli.output import say, show
 from appliance.cli.progress import byte_progress
-from appliance.core.errors import ApplianceError, InputError
+from appliance.core.errors import InputError
 from appliance.core.wording import size_text
 
 if TYPE_CHECKING:
-    from appliance.store.lock import Entry
+    from appliance.store.describe import ModelList
 
 name_option = click.option("--name", help="The lock name to give it.")
 
@@ -22,7 +22,7 @@ name_option = click.option("--name", help="The lock name to give it.")
 @click.argument("model", required=False, shell_complete=aliases)
 @click.option("--quant", "quants", multiple=True, metavar="Q", help="Such as q4_k_m. May repeat.")
 @click.option("--revision", metavar="R", help="A commit, branch or tag. Default: main.")
-@click.option("--file", metavar="NAME", help="The published file, where a quant names several or none.")
+@click.option("--file", metavar="NAME", help="The file to download, if the quant matches several or none.")
 @sha256_option
 @click.option("--update", is_flag=True, help="Move the pin to what is published now, and show the change.")
 @offline_option
@@ -37,71 +37,47 @@ def pull(
     offline: bool,
     json_wanted: bool,
 ) -> None:
-    """Fetch an ALIAS or OWNER/REPO, check its SHA256 and pin it.
+    """Download a model, check its SHA256 and pin it in models.lock.
 
-    Without MODEL, fetch everything in models.lock, exactly as locked.
+    MODEL is an alias or OWNER/REPO. Without it, download everything in models.lock, exactly as locked.
     """
-    from appliance.cli.lock_view import pin_change
-    from appliance.store.pull import DownloadSpec, Puller
+    from appliance.store.pull import pull
 
     if model is None and (quants or revision or file or sha256):
         raise InputError("Name the model too: appliance pull qwen-27b --quant q4_k_m")
     if len(quants) > 1 and (file or sha256):
         raise InputError("--file and --sha256 speak of one file. Pull one --quant at a time.")
-    puller = Puller(byte_progress, offline=offline)
-    for name in _names_to_pull(model, quants, file):
-        puller.want(DownloadSpec(name, revision, file, sha256, update))
-    pulled = puller.pull()
-    changes = [pin_change(each.name, each.before, each.entry) for each in pulled if each.before]
+    pulled = pull(
+        model, quants, byte_progress, revision=revision, file=file, sha256=sha256, update=update, offline=offline
+    )
     if update:
-        say("\n".join(changes) or "No pin moved.")
-    _show_entries({each.name: each.entry for each in pulled}, json_wanted, changes=changes)
-
-
-def _names_to_pull(model: str | None, quants: tuple[str, ...], file: str | None) -> list[str]:
-    from appliance.gguf.quants import is_named_as_companion, quant_of
-    from appliance.store.catalogue import source_of
-    from appliance.store.lock import read_lock
-
-    if model is None:
-        return list(read_lock())
-    model = model.strip().removeprefix("https://").removeprefix("huggingface.co/").removeprefix("hf.co/").rstrip("/")
-    if quants:
-        return list(dict.fromkeys(f"{model}:{quant.strip().casefold()}" for quant in quants))
-    if ":" in model or model.casefold() in read_lock():
-        return [model]
-    if file:
-        quant = None if is_named_as_companion(file) else quant_of(file)
-        return [f"{model}:{quant or Path(file).stem}"]
-    source_of(model)  # an unknown name is the better thing to hear of
-    raise InputError(f"Say which quant: appliance pull {model} --quant q4_k_m")
+        say("\n".join(pulled.changes) or "No pin moved.")
+    _show_models(pulled, json_wanted)
 
 
 @click.command()
 @click.argument("file", type=PATH, required=False)
 @name_option
 @sha256_option
-@click.option("--scan", is_flag=True, help="Lock what the Hub's cache, LM Studio and Ollama hold.")
+@click.option("--scan", is_flag=True, help="Add every model in the Hub's cache, LM Studio and Ollama.")
 @always_offline
 @json_option
 def add(file: Path | None, name: str | None, sha256: str | None, scan: bool, json_wanted: bool) -> None:
-    """Lock a file where it lies. Nothing is copied."""
+    """Add a local GGUF file to models.lock, without copying it."""
     from appliance.store.add import add_file, add_scanned
 
     if file and not scan:
-        _show_entries(add_file(file, name, sha256, byte_progress), json_wanted)
+        _show_models(add_file(file, name, sha256, byte_progress), json_wanted)
         return
     if file or name or sha256 or not scan:
         raise InputError("Give either a FILE or --scan alone.")
-    outcomes = dict(add_scanned(byte_progress))
-    skipped = [f"{found}: {outcome}" for found, outcome in outcomes.items() if isinstance(outcome, ApplianceError)]
-    for reason in skipped:
+    scanned = add_scanned(byte_progress)
+    for reason in scanned.skipped:
         say(f"Skipped {reason}")
-    if not outcomes:
+    if not (scanned.models or scanned.skipped):
         say("Found no GGUF model in the Hub's cache, LM Studio or Ollama.")
-    entries = {found: outcome for found, outcome in outcomes.items() if not isinstance(outcome, ApplianceError)}
-    if entries or json_wanted:
-        _show_entries(entries, json_wanted, skipped=skipped)
+    if scanned.models or json_wanted:
+        _show_models(scanned, json_wanted)
 
 
 @click.command()
@@ -112,20 +88,20 @@ def add(file: Path | None, name: str | None, sha256: str | None, scan: bool, jso
 @always_offline
 @json_option
 def quantize(source: str, quant: str, imatrix: Path | None, name: str | None, json_wanted: bool) -> None:
-    """Build a quant from a locked F16, BF16 or Q8_0 file, and lock it."""
-    from appliance.store.derive import derive
+    """Quantize a locked F16, BF16 or Q8_0 model, and lock the result."""
+    from appliance.store.build import add_quant
 
-    _show_entries(derive(source, quant.casefold(), name, imatrix, byte_progress), json_wanted)
+    _show_models(add_quant(source, quant.casefold(), name, imatrix, byte_progress), json_wanted)
 
 
 @click.command("list")
 @always_offline
 @json_option
 def list_models(json_wanted: bool) -> None:
-    """Show what models.lock pins, and whether it is in the store."""
-    from appliance.store.lock import read_lock
+    """List the models in models.lock, and whether each is downloaded."""
+    from appliance.store.describe import list_locked
 
-    _show_entries(read_lock(), json_wanted)
+    _show_models(list_locked(), json_wanted)
 
 
 @click.command()
@@ -133,19 +109,19 @@ def list_models(json_wanted: bool) -> None:
 @always_offline
 @json_option
 def remove(names: tuple[str, ...], json_wanted: bool) -> None:
-    """Unlock a name. Deletes the store's own files that no lock needs."""
-    from appliance.store.remove import remove as remove_names
+    """Remove a model from the lock, and delete its files if no other lock uses them."""
+    from appliance.store.remove import remove
 
-    removed = remove_names(names)
+    removed = remove(names)
     lines = [f"Removed {', '.join(removed.names)}, and freed {size_text(removed.freed_bytes)}."]
     lines += [f"Kept, as it is in use or not the store's: {path}" for path in removed.kept]
     show(removed, lambda _: "\n".join(lines), json_wanted)
 
 
-def _show_entries(entries: "dict[str, Entry]", json_wanted: bool, **more: Any) -> None:
-    from appliance.cli.lock_view import entries_table, entry_rows
+def _show_models(models: "ModelList", json_wanted: bool) -> None:
+    from appliance.cli.store_view import models_table
 
-    show({"models": entry_rows(entries), **more}, entries_table, json_wanted)
+    show(models, models_table, json_wanted)
 
 
 COMMANDS = (pull, add, quantize, list_models, remove)

@@ -13,12 +13,14 @@ _TARGET_TENSORS = {"d2t", "fc.weight", "nextn.pre_projection.weight"}
 
 
 def companion_kind(headers: Sequence[Header]) -> str | None:
-    """What the file is, such as "a draft head", if it cannot answer a prompt by itself. Takes all shards' headers."""
+    """Names the kind of file, such as "a draft head", or returns None for a model. Takes all shards' headers."""
+    if not headers:
+        return None
     header, names = headers[0], {tensor.name for each in headers for tensor in each.tensors}
     if kind := _KINDS.get("mmproj" if header.architecture == "clip" else header.text("general.type")):
         return kind
     layers = {name.split(".")[1] for name in names if name.startswith("blk.")}
-    # A model may carry its own head for further tokens. Exported alone, that lacks the first layer or the embeddings.
+    # A multi-token prediction (MTP) head that was exported alone lacks the first layer or the embeddings.
     is_partial = bool(layers) and ("0" not in layers or "token_embd.weight" not in names)
     has_target = not names.isdisjoint(_TARGET_TENSORS) or any(map(_TARGET_KEY.search, header.metadata))
     # A whole model may carry such a head too, and then has more layers than any head.

@@ -1,7 +1,7 @@
 """Tells how two models' files differ: not at all, or in metadata, template, tokenizer or tensors."""
 
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice, zip_longest
 from pathlib import Path
@@ -10,20 +10,19 @@ from typing import Literal
 from appliance.core.progress import Advance, ByteProgress
 from appliance.gguf.header import SkippedArray, Tensor, array_bytes, array_values, read_model_headers, tensor_bytes
 from appliance.gguf.labels import type_name
-from appliance.store.hashing import sha256_of
 
 _TEMPLATE_KEY = "tokenizer.chat_template"
 _MOST_VALUES = 10  # shown for each array that differs
 _CHUNK_BYTES = 2**20
 
 Verdict = Literal["identical", "metadata", "template", "tokenizer", "tensors"]
+Hasher = Callable[[Sequence[Path], ByteProgress], list[str]]
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """`verdict` is the gravest kind of difference; the lists hold every kind."""
-
-    verdict: Verdict
+    model: str  # the one that was compared with
+    verdict: Verdict  # the most serious kind of difference
     metadata: list[str] = field(default_factory=list)
     template: list[str] = field(default_factory=list)
     tokenizer: list[str] = field(default_factory=list)
@@ -60,13 +59,15 @@ class _Model:
                 self.tensors[tensor.name] = _Stored(tensor, path, header.data_start + tensor.offset, size)
 
 
-def compare(paths: Sequence[Path], others: Sequence[Path], progress: ByteProgress) -> Comparison:
-    """Differences read from the other file to this one."""
+def compare(
+    paths: Sequence[Path], name: str, others: Sequence[Path], sha256_of: Hasher, progress: ByteProgress
+) -> Comparison:
+    """Describes the changes from the model `name`, whose files are `others`, to the model in `paths`."""
     this, other = _Model(paths), _Model(others)
     if [path.stat().st_size for path in paths] == [path.stat().st_size for path in others]:
         hashes = sha256_of([*paths, *others], progress)
         if hashes[: len(paths)] == hashes[len(paths) :]:
-            return Comparison("identical")
+            return Comparison(name, "identical")
     metadata: list[str] = []
     template: list[str] = []
     tokenizer: list[str] = []
@@ -79,12 +80,13 @@ def compare(paths: Sequence[Path], others: Sequence[Path], progress: ByteProgres
         else:
             (tokenizer if key.startswith("tokenizer.") else metadata).extend(_value_changes(key, before, after))
     with progress("Comparing tensors", sum(stored.size for stored in this.tensors.values())) as advance:
-        changes = {
-            n: _tensor_change(other.tensors.get(n), this.tensors.get(n), advance) for n in this.tensors | other.tensors
-        }
-    tensors = [f"{name}: {change}" for name, change in changes.items() if change]
+        tensors = [
+            f"{tensor}: {change}"
+            for tensor in this.tensors | other.tensors
+            if (change := _tensor_change(other.tensors.get(tensor), this.tensors.get(tensor), advance))
+        ]
     verdict: Verdict = "tensors" if tensors else "tokenizer" if tokenizer else "template" if template else "metadata"
-    return Comparison(verdict, metadata, template, tokenizer, tensors)
+    return Comparison(name, verdict, metadata, template, tokenizer, tensors)
 
 
 def _value_changes(key: str, before: object, after: object) -> list[str]:

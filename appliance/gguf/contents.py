@@ -1,4 +1,4 @@
-"""What a GGUF file really holds, whatever its name says."""
+"""Summarizes a model's header and tensor types for `inspect`."""
 
 import hashlib
 import math
@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from appliance.gguf.companions import companion_kind
+from appliance.gguf.compare import Comparison
 from appliance.gguf.header import Tensor, read_model_headers, tensor_bytes
 from appliance.gguf.identity import families_of
 from appliance.gguf.labels import FalseLabel, false_label, label_notes, stated_quant, type_name
@@ -23,6 +24,7 @@ class TypeShare:
 
 @dataclass(frozen=True)
 class Contents:
+    model: str  # as the user named it
     name: str
     architecture: str
     families: tuple[str, ...]
@@ -38,6 +40,7 @@ class Contents:
     label_problems: list[str]
     notes: list[str]
     template_sha256: str | None
+    against: Comparison | None = None
 
 
 def bits_per_weight(tensors: Sequence[Tensor]) -> float | None:
@@ -45,8 +48,10 @@ def bits_per_weight(tensors: Sequence[Tensor]) -> float | None:
     return None if None in sizes or not parameters else 8 * sum(size or 0 for size in sizes) / parameters
 
 
-def contents_of(paths: Sequence[Path], families: tuple[str, ...] = (), quant: str | None = None) -> Contents:
-    """`quant` is the label in its lock name."""
+def contents_of(
+    model: str, paths: Sequence[Path], families: tuple[str, ...] = (), quant: str | None = None
+) -> Contents:
+    """`quant` is the label in the model's lock name."""
     headers = read_model_headers(paths)
     header, tensors = headers[0], [tensor for each in headers for tensor in each.tensors]
     label, template = quant_of(paths[0].name), header.text("tokenizer.chat_template")
@@ -59,6 +64,7 @@ def contents_of(paths: Sequence[Path], families: tuple[str, ...] = (), quant: st
     if kind := companion_kind(headers):
         notes.insert(0, f"It is {kind}, not a model.")
     return Contents(
+        model=model,
         name=header.text("general.name"),
         architecture=header.architecture,
         families=families or families_of(header, paths[0].stem),

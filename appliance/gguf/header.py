@@ -1,4 +1,4 @@
-"""Reads a GGUF header with bounds on everything, skipping the vocabulary and other arrays."""
+"""Reads a GGUF header. It limits every length and count, and skips the vocabulary and other large arrays."""
 
 import math
 import mmap
@@ -28,7 +28,7 @@ class SkippedArray:
     length: int
     start: int
     end: int
-    numbers: tuple[int, ...] = ()  # kept only where they are few, such as one for each layer
+    numbers: tuple[int, ...] = ()  # the values of a short array, such as one for each layer
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class Header:
     metadata: dict[str, str | int | float | SkippedArray]
     tensors: list[Tensor]
     data_start: int
-    table_start: int = 0  # where the list of tensors begins
-    encoded: dict[str, bytes] = field(default_factory=dict)  # the architecture's own keys, as they stand in the file
+    table_start: int = 0  # where the tensor table begins
+    encoded: dict[str, bytes] = field(default_factory=dict)  # the raw bytes of each architecture key
 
     def text(self, key: str) -> str:
         value = self.metadata.get(key)
@@ -77,7 +77,7 @@ class CutOff(Exception):
 
 
 def read_header(path: Path, name: str = "") -> Header:
-    """Errors call the file `name`, if one is given."""
+    """`name` replaces the path in error messages."""
     with path.open("rb") as file:
         if not (size := path.stat().st_size):
             return parse_header(b"", 0, name or str(path))
@@ -86,7 +86,7 @@ def read_header(path: Path, name: str = "") -> Header:
 
 
 def parse_header(start: mmap.mmap | bytes, size: int, name: str) -> Header:
-    """From the start of a file of `size` bytes."""
+    """Parses the first bytes of a file whose whole length is `size`."""
     if start[:4] != b"GGUF":
         raise InputError(f"{name} is not a GGUF file: {_what_instead(start[:256])}. Download the model again.")
     try:
@@ -98,7 +98,7 @@ def parse_header(start: mmap.mmap | bytes, size: int, name: str) -> Header:
 
 
 def tensors_in(piece: bytes, names: Iterable[str]) -> list[Tensor]:
-    """The named tensors' entries in a piece from the middle of a header. Empty unless it holds them all."""
+    """Finds the named tensors in a slice of a header. Returns an empty list if any is missing."""
     parser, starts = _Parser(piece, len(piece)), [piece.find(encoded_text(name)) for name in names]
     try:
         return [] if -1 in starts else [parser.tensor_at(start) for start in starts]
@@ -117,7 +117,7 @@ def array_bytes(path: Path, array: SkippedArray) -> bytes:
 
 
 def array_values(data: bytes) -> list[str]:
-    """Each value of an array that a header has vouched for, as text."""
+    """Decodes each value of `array_bytes` as text. The parser has checked the lengths already."""
     [code], position, values = _U32.unpack_from(data), _U32.size + _U64.size, []
     if code != _STRING:
         return [str(value) for (value,) in _SCALARS[code].iter_unpack(data[position:])]
@@ -137,7 +137,7 @@ def _what_instead(start: bytes) -> str:
 
 
 def tensor_bytes(tensor: Tensor) -> int | None:
-    """None for a type newer than our table; the engine may still know it."""
+    """Returns None for a type that the gguf package lacks, but that llama.cpp may know."""
     from gguf.constants import GGML_QUANT_SIZES
 
     sizes: dict[int, tuple[int, int]] = GGML_QUANT_SIZES  # type: ignore[assignment]
@@ -249,12 +249,21 @@ class _Parser:
 
 
 def read_model_headers(paths: Sequence[Path]) -> list[Header]:
-    """The headers of all the shards of one model."""
+    """Reads the headers of one model's shards, and checks that none is missing."""
     if missing := [path for path in paths if not path.is_file()]:
-        raise InputError(f"There is no file {missing[0]}. Check the path{', and get all shards' * (len(paths) > 1)}.")
+        remedy = "Check the path, and get all shards." if len(paths) > 1 else "Check the path."
+        raise InputError(f"There is no file {missing[0]}. {remedy}")
     headers = [read_header(path) for path in paths]
     if (shards := headers[0].number("split.count") or 1) != len(paths):
         raise InputError(
             f"{paths[0]} is one of {shards} shards. Give them all their names back: *-00001-of-{shards:05}.gguf."
         )
     return headers
+
+
+def headers_if_readable(paths: Iterable[Path]) -> list[Header]:
+    """Returns no headers for a missing or damaged model, for callers that leave that error to others."""
+    try:
+        return [read_header(path) for path in paths]
+    except (InputError, OSError):
+        return []

@@ -1,7 +1,7 @@
-"""Holds a quant label against the types of a model's tensors.
+"""Checks a quant label against the types of a model's tensors.
 
-A label speaks of the layers' matrices, since every quant keeps embeddings and norms more precise. Anyone can edit
-`general.file_type`, and honest mixes state a wrong one, so it never clears a file and never convicts one alone.
+Only the layers' matrices count, since every quant keeps embeddings and norms more precise. `general.file_type` never
+decides alone: anyone can edit it, and correctly labelled mixes often state a wrong one.
 """
 
 import math
@@ -9,12 +9,10 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from gguf.constants import GGML_QUANT_SIZES, GGMLQuantizationType, LlamaFileType
 
-from appliance.core.errors import InputError
-from appliance.gguf.header import Header, Tensor, read_header
+from appliance.gguf.header import Header, Tensor
 from appliance.gguf.quants import plain_label, quant_of
 
 _TYPE_NAMES = {member.value: member.name for member in GGMLQuantizationType}
@@ -22,7 +20,7 @@ _FILE_TYPES = {member.value: member.name.partition("_")[2].casefold() for member
 _BLOCK = {kind.name: weights for kind, (weights, _) in GGML_QUANT_SIZES.items()}
 _BITS = {kind.name: 8 * size / weights for kind, (weights, size) in GGML_QUANT_SIZES.items()}
 
-# llama.cpp's own labels, each with the type that it starts from. Of two that fit a file, the first is named.
+# llama.cpp's own labels, each with its default tensor type. If several fit a file, the first is reported.
 _MAIN_TYPES = {
     **{label: label.upper() for label in ("f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")},
     **dict.fromkeys(("q2_k", "q2_k_s"), "Q2_K"),
@@ -36,7 +34,7 @@ _MAIN_TYPES = {
     **{label: label.upper() for label in ("q6_k", "iq4_xs", "iq3_xxs", "iq2_xxs", "iq1_m", "iq1_s")},
     **{label: label.upper() for label in ("tq2_0", "tq1_0", "q1_0", "nvfp4")},
 }
-# What llama.cpp writes where a row is no multiple of a type's block. Where there are several, its releases differ.
+# The types that llama.cpp falls back to if a row is not a multiple of the block size. They vary between releases.
 _FALLBACKS = {
     **dict.fromkeys(("Q2_K", "Q3_K", "TQ1_0", "TQ2_0"), ("Q4_0", "IQ4_NL", "Q4_1")),
     "Q4_K": ("Q5_0",),
@@ -52,7 +50,7 @@ _LEAST_MAIN_SHARE = 0.05  # the first Q2_K files had under a tenth of their weig
 class FalseLabel:
     label: str
     true_label: str  # the nearest of llama.cpp's own, or "unknown"
-    sentence: str  # follows the file's name and a colon
+    sentence: str  # the warning to show
 
 
 @dataclass(frozen=True)
@@ -73,13 +71,13 @@ def stated_quant(header: Header) -> str | None:
 
 
 def false_label(headers: Sequence[Header], label: str | None) -> FalseLabel | None:
-    """None if the tensors of all shards bear the label out, or if it is no quant label, such as `latest`."""
+    """Returns None if the tensors match the label, or if it is not a quant label, such as `latest`."""
     if not (label := quant_of(label or "")) or not (matrices := _matrices(headers)):
         return None
     stated, claim = stated_quant(headers[0]), plain_label(label)
     others = [each for each in matrices if not _is_mxfp4_expert(each)]
     if keeps_experts := 0 < len(others) < len(matrices) and "mxfp4" not in claim:
-        # Experts that were trained in MXFP4 stay so in every quant, whose label then speaks of the other matrices.
+        # Experts that were trained in MXFP4 stay so in every quant, so the label describes the other matrices.
         is_false = _is_far_below(others, claim)
     elif label.startswith("ud-") or claim not in _MAIN_TYPES:
         is_false = _is_far_below(matrices, claim) or _is_far_above(matrices, claim)
@@ -92,16 +90,8 @@ def false_label(headers: Sequence[Header], label: str | None) -> FalseLabel | No
     return FalseLabel(label, true_label, f"The label {label.upper()} is false{really}. {_described(matrices)}")
 
 
-def false_label_of(paths: Sequence[Path], label: str | None) -> FalseLabel | None:
-    """None also for files whose headers cannot be read."""
-    try:
-        return false_label([read_header(path) for path in paths], label)
-    except (InputError, OSError):
-        return None
-
-
 def label_notes(headers: Sequence[Header], label: str | None) -> list[str]:
-    """Why the tensors of an honest file are not what its label suggests."""
+    """Explains why a correctly labelled file has other tensor types than one would expect."""
     matrices, claim, notes = _matrices(headers), plain_label(label or ""), []
     if re.search(r"iq\d|_k", claim) and _mean(matrices, lambda each: each.row % _BLOCK["Q4_K"] > 0) > 1 / 4:
         notes.append(f"Its rows are no multiple of {_BLOCK['Q4_K']}, so many tensors fell back to larger types.")
@@ -111,7 +101,7 @@ def label_notes(headers: Sequence[Header], label: str | None) -> list[str]:
 
 
 def _matrices(headers: Sequence[Header]) -> list[_Matrix]:
-    """Without the layers that only predict further tokens: publishers store them as they like."""
+    """Leaves out multi-token prediction layers, which publishers store in any type."""
     tensors = [tensor for header in headers for tensor in header.tensors]
     unused = tuple(
         tensor.name.partition("nextn.")[0] for tensor in tensors if re.match(r"blk\.\d+\.nextn\.", tensor.name)
@@ -130,12 +120,12 @@ def _is_mxfp4_expert(matrix: _Matrix) -> bool:
 
 
 def _mean(matrices: Sequence[_Matrix], value: Callable[[_Matrix], float]) -> float:
-    """Over the weights."""
+    """Weights each matrix by its size."""
     return sum(value(each) * each.weights for each in matrices) / max(sum(each.weights for each in matrices), 1)
 
 
 def _written_as(main: str, matrix: _Matrix) -> tuple[str, ...]:
-    """The types that asking for `main` can give this matrix."""
+    """Returns the types that llama.cpp may write for this matrix when asked for `main`."""
     if matrix.row % _BLOCK[main] == 0:
         return (main,)
     return ("F16",) if matrix.row % _BLOCK["Q4_0"] else _FALLBACKS.get(main, ("IQ4_NL",))
@@ -170,19 +160,19 @@ def _nominal_bits(label: str) -> int:
 
 
 def _bits(matrices: Sequence[_Matrix]) -> float | None:
-    """None if most weights are of types newer than our table."""
+    """Returns the mean bits per weight, or None if a tenth of the weights have unknown types."""
     known = [each for each in matrices if each.type in _BITS]
     return _mean(known, lambda each: _BITS[each.type]) if _mean(matrices, lambda m: m.type in _BITS) > 0.9 else None
 
 
 def _is_far_below(matrices: Sequence[_Matrix], label: str) -> bool:
-    """A publisher's own mix spends its bits unevenly on purpose, so only their mean can be held against it."""
+    """A publisher's own mix spends its bits unevenly on purpose, so only their mean can be checked."""
     bits = _bits(matrices)
     return bits is not None and bits < _nominal_bits(label) - (0.5 if label.startswith("iq") else 0.1)
 
 
 def _is_far_above(matrices: Sequence[_Matrix], label: str) -> bool:
-    """The largest honest mixes keep a good part of their matrices at 8 or 16 bits."""
+    """The limit is generous, since some mixes keep many matrices at 8 or 16 bits."""
     bits, usual = _bits(matrices), _nominal_bits(label) + 0.5
     expected = _mean(matrices, lambda each: usual if each.row % _BLOCK["Q4_K"] == 0 else max(usual + 1, _BITS["Q4_0"]))
     return bits is not None and bits > 1.5 * expected + 1.5

@@ -1,1 +1,1 @@
-"""Which bytes a model's name stands for, and where they lie."""
+"""Downloads, locks and verifies model files."""

@@ -1,4 +1,4 @@
-"""What this user has allowed to go to which other machine. It lies in the store, where no stranger's folder reaches."""
+"""The keys and files that the user allows to go to other hosts. Kept in the store, so that no project can add any."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -19,7 +19,8 @@ class Transfer:
     to: str  # SCHEME://HOST[:PORT]
 
     def __str__(self) -> str:
-        return f"{'the key in ' * (self.kind == 'key')}{self.what} goes to {self.to}"
+        what = f"the key in {self.what}" if self.kind == "key" else self.what
+        return f"{what} goes to {self.to}"
 
 
 class _Approval(Table):

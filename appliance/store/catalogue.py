@@ -24,7 +24,7 @@ class Source(Table):
     billions: Annotated[float, Field(gt=0)] | None = None  # of parameters
     active_billions: Annotated[float, Field(gt=0)] | None = None  # for each token, in a mixture of experts
     only_quant: str | None = None  # where the repository has no other
-    suggested: bool = False  # as the contestant, on a machine that it is the largest to fit
+    suggested: bool = False  # `init` proposes the largest suggested model that fits
     juror_quant: str | None = None
 
     @property
@@ -33,7 +33,7 @@ class Source(Table):
 
 
 def catalogue() -> dict[str, Source]:
-    """The user's entries, in the store and then in the working folder, win over the shipped ones."""
+    """The working folder's entries override the store's, which override the shipped ones."""
     paths = [_SHIPPED, home() / _SHIPPED.name, Path(_SHIPPED.name)]
     return {
         alias.casefold(): validate(Source, table, f"{path}: [{alias}]")

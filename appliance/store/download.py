@@ -1,4 +1,7 @@
-"""A download that resumes, hashes as it streams, and only ever yields the right bytes."""
+"""Brings published files into the store.
+
+Bytes that are on this machine already are linked. A download resumes after a break and is hashed as it streams.
+"""
 
 import hashlib
 import os
@@ -6,63 +9,143 @@ import re
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
-from pathlib import Path
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 
 import httpx2
 
-from appliance.core.errors import ApplianceError
-from appliance.core.progress import Advance
-from appliance.store.hashing import chunks_of
-from appliance.store.hub_requests import get, refusal
+from appliance.core.errors import ApplianceError, InputError
+from appliance.core.files import holding
+from appliance.core.progress import Advance, ByteProgress
+from appliance.gguf.header import read_header
+from appliance.store.hashing import cache_hash, chunks_of
+from appliance.store.home import home
+from appliance.store.hub import Listing, NotFound, PublishedFile, check_online, error_for, get
+from appliance.store.layout import StoredFile, download_path, link
+from appliance.store.lock import HashSource, LockedFile, stays_inside
+from appliance.store.scan import files_elsewhere
 
 _CHUNK_BYTES = 4 * 2**20
 _RANGE_BYTES = 8 * 2**30  # the Hub's file servers answer 400 when one request is for too much, which may be 50 GB
 _PAUSES_S = (0, 0.5, 2, 5, 15)  # between attempts that brought nothing new
 
 
-@dataclass(frozen=True)
-class Download:
-    url: str
-    repository: str
-    size: int
-    sha256: str | None
-
-
-class _Broken(Exception):
+class NoLongerServed(ApplianceError):
     pass
 
 
-class _NoRanges(_Broken):
+class _Retry(Exception):
     pass
 
 
-def download(wanted: Download, target: Path, advance: Advance) -> str:
-    """Goes on from what `target` holds, and returns the SHA256. The caller keeps other processes out."""
+class _NoRanges(_Retry):
+    pass
+
+
+def bytes_to_fetch(listing: Listing, progress: ByteProgress) -> dict[Path, int]:
+    """Returns the missing bytes by download path, so that a file that two models need counts once."""
+    on_disk, needed = _files_on_disk(), {}
+    for file in listing.files.values():
+        if not _find_duplicate(file, on_disk, progress):
+            part = _partial_path(listing, file)
+            needed[part] = max(0, file.size - (part.stat().st_size if part.exists() else 0))
+    return needed
+
+
+def fetch(listing: Listing, progress: ByteProgress, offline: bool) -> list[LockedFile]:
+    """Fetches every file of the listing, which together make one model."""
+    locked: list[LockedFile] = []
+    for file in listing.files.values():
+        part = _partial_path(listing, file)
+        part.parent.mkdir(parents=True, exist_ok=True)
+        # A second pull of the same file waits here, and then finds it in the store.
+        with holding(part.parent):
+            duplicate = _find_duplicate(file, _files_on_disk(), progress)
+            sha256 = file.sha256 if duplicate and file.sha256 else _download(listing, file, part, progress, offline)
+            target = download_path(locked[0].sha256 if locked else sha256, file.name)
+            if duplicate:
+                link(duplicate, target, hard=True)  # so that the bytes stay when the other file is deleted
+                part.unlink(missing_ok=True)
+            else:
+                _move_into_store(part, target, f"{file.name} of {listing.repository}")
+            cache_hash(target, sha256)
+        source: HashSource = "hub" if file.sha256 else "first-use"
+        locked.append(LockedFile(name=file.name, size=file.size, sha256=sha256, sha256_from=source))
+    return locked
+
+
+def _files_on_disk() -> list[Path]:
+    return [path for path in (*home().glob("models/*/*"), *files_elsewhere()) if os.access(path, os.R_OK)]
+
+
+def _find_duplicate(file: PublishedFile, candidates: list[Path], progress: ByteProgress) -> Path | None:
+    same_size = (path for path in candidates if file.sha256 and path.stat().st_size == file.size)
+    return next((path for path in same_size if StoredFile(path, file.sha256).is_intact(progress)), None)
+
+
+def _partial_path(listing: Listing, file: PublishedFile) -> Path:
+    try:
+        name = PurePosixPath(stays_inside(file.name)).name
+    except ValueError as error:
+        raise InputError(f"{listing.repository}: {error}") from error
+    address = f"{listing.repository}/{listing.commit}/{file.name}"
+    return home() / "partial" / (file.sha256 or hashlib.sha256(address.encode()).hexdigest()) / name
+
+
+def _download(listing: Listing, file: PublishedFile, part: Path, progress: ByteProgress, offline: bool) -> str:
+    check_online(offline, f"{file.name} is not on this machine, so it")
+    try:
+        with progress(f"Downloading {part.name}", file.size) as advance:
+            return _receive(listing, file, part, advance)
+    except ApplianceError as error:
+        with suppress(OSError):
+            if not part.stat().st_size:
+                part.unlink()
+        if isinstance(error, NotFound) and error.code != "RepoNotFound":
+            raise NoLongerServed(
+                f"{listing.repository} no longer serves {file.name} at commit {listing.commit[:8]}."
+            ) from error
+        raise
+
+
+def _move_into_store(part: Path, target: Path, name: str) -> None:
+    """Checks the header first: the hash of a broken upload matches too."""
+    try:
+        if target.suffix.casefold() == ".gguf":
+            read_header(part, name)
+    except InputError:
+        part.unlink()
+        raise
+    target.parent.mkdir(parents=True, exist_ok=True)
+    part.replace(target)
+
+
+def _receive(listing: Listing, file: PublishedFile, target: Path, advance: Advance) -> str:
+    """Resumes from what `target` holds, and returns the SHA256."""
     partial = _Partial(target, advance)
-    _complete(wanted, partial)
-    if wanted.sha256 not in (None, partial.sha256) and partial.pieced_together:
-        partial.restart()  # the part from before, or an odd resume, may be what is wrong
-        _complete(wanted, partial)
-    if wanted.sha256 not in (None, partial.sha256):
+    _complete(listing, file, partial)
+    if file.sha256 not in (None, partial.sha256) and partial.resumed:
+        partial.restart()  # the earlier part may be wrong, or the server may have resumed at the wrong place
+        _complete(listing, file, partial)
+    if file.sha256 not in (None, partial.sha256):
         partial.path.unlink()
         raise ApplianceError(
-            f"{target.name} arrived with the wrong bytes.\n  expected SHA256 {wanted.sha256}\n"
+            f"{target.name} arrived with the wrong bytes.\n  expected SHA256 {file.sha256}\n"
             f"  received SHA256 {partial.sha256}\nIt was discarded and not locked. Pull again; "
             "if it happens again, the server or a proxy sends another file."
         )
-    with partial.path.open("rb") as file:
-        os.fsync(file.fileno())
+    with target.open("rb") as written:
+        os.fsync(written.fileno())
     return partial.sha256
 
 
 class _Partial:
-    """The bytes so far, and their running hash."""
+    """A partly downloaded file and its running hash."""
 
     def __init__(self, path: Path, advance: Advance) -> None:
         self.path = path
         self.length = 0
-        self.pieced_together = False
+        self.resumed = False
         self._advance = advance
         self._digest = hashlib.sha256()
         path.touch()
@@ -78,7 +161,7 @@ class _Partial:
         self.path.write_bytes(b"")
         self._grew(-self.length)
         self._digest = hashlib.sha256()
-        self.pieced_together = False
+        self.resumed = False
 
     def append(self, chunks: Iterator[bytes]) -> None:
         # Hashing on a second thread overlaps with receiving and writing.
@@ -96,16 +179,16 @@ class _Partial:
         self._advance(length)
 
 
-def _complete(wanted: Download, partial: _Partial) -> None:
-    if partial.length > wanted.size:
+def _complete(listing: Listing, file: PublishedFile, partial: _Partial) -> None:
+    if partial.length > file.size:
         partial.restart()
-    partial.pieced_together = partial.length > 0
+    partial.resumed = partial.length > 0
     pauses, furthest, ranged = iter(_PAUSES_S), partial.length, True
-    while partial.length < wanted.size:
+    while partial.length < file.size:
         try:
-            _attempt(wanted, partial, ranged=ranged)
-        except (httpx2.HTTPError, _Broken) as error:
-            ranged, partial.pieced_together = not isinstance(error, _NoRanges), partial.length > 0
+            _attempt(listing, file, partial, ranged=ranged)
+        except (httpx2.HTTPError, _Retry) as error:
+            ranged, partial.resumed = not isinstance(error, _NoRanges), partial.length > 0
             if partial.length > furthest:
                 pauses, furthest = iter(_PAUSES_S), partial.length
             if (pause := next(pauses, None)) is None:
@@ -116,31 +199,31 @@ def _complete(wanted: Download, partial: _Partial) -> None:
             time.sleep(pause)
 
 
-def _attempt(wanted: Download, partial: _Partial, *, ranged: bool) -> None:
+def _attempt(listing: Listing, file: PublishedFile, partial: _Partial, *, ranged: bool) -> None:
     """Asks for the next range, or for the whole file."""
-    headers, end = {"Accept-Encoding": "identity"}, min(partial.length + _RANGE_BYTES, wanted.size)
+    headers, end = {"Accept-Encoding": "identity"}, min(partial.length + _RANGE_BYTES, file.size)
     if ranged:
         headers["Range"] = f"bytes={partial.length}-{end - 1}"
-    with get(wanted.url, headers) as response:
+    with get(listing.url(file.name), headers) as response:
         status = response.status_code
         if status >= 500 or status in (408, 409, 425) or (status == 400 and not ranged):
-            raise _Broken(f"HTTP {status}")
+            raise _Retry(f"HTTP {status}")
         if status not in (200, 206, 416):
-            raise refusal(response, wanted.repository)
+            raise error_for(response, listing.repository)
         stated = re.match(r"bytes (\d+)-", response.headers.get("Content-Range", ""))
         start = 0 if status == 200 else int(stated[1]) if stated else None
         if start is None or start > partial.length:
             raise _NoRanges("the server does not resume")
-        if status == 200 and response.headers.get("Content-Length", str(wanted.size)) != str(wanted.size):
-            # A login or error page in the file's place must not cost the gigabytes that we have.
-            raise _Broken(f"{response.url.host} offers {response.headers['Content-Length']} bytes, not {wanted.size}")
-        partial.append(window_of(response, partial.length - start, wanted.size - partial.length))
+        if status == 200 and response.headers.get("Content-Length", str(file.size)) != str(file.size):
+            # This may be a login or error page, which must not replace what was downloaded so far.
+            raise _Retry(f"{response.url.host} offers {response.headers['Content-Length']} bytes, not {file.size}")
+        partial.append(body_slice(response, partial.length - start, file.size - partial.length))
     if partial.length < end:
-        raise _Broken("the connection ended early")
+        raise _Retry("the connection ended early")
 
 
-def window_of(response: httpx2.Response, skip: int, length: int) -> Iterator[bytes]:
-    """A server may start earlier than it was asked to, or send more than the file."""
+def body_slice(response: httpx2.Response, skip: int, length: int) -> Iterator[bytes]:
+    """Yields `length` bytes after the first `skip`, since a server may send more than the range that was asked for."""
     pending: list[bytes] = []
     held = 0
     try:

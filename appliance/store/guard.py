@@ -1,4 +1,4 @@
-"""Keeps a run from using any bytes but the right ones. A file unchanged since its last check is not read again."""
+"""Checks the hashes of a run's model files: before it starts, when it resumes, and while a model is loaded."""
 
 from collections.abc import Callable, Sequence
 
@@ -11,7 +11,7 @@ from appliance.store.locate import Located, pull_command
 
 
 def checked_files(models: Sequence[Located], progress: ByteProgress) -> list[tuple[WeightsFile, ...]]:
-    """Each model's files with their hashes, once all are what the lock says."""
+    """Returns each model's files with their hashes. Raises if any differs from the lock."""
     paths = [file.path for model in models for file in model.files]
     found = dict(zip(paths, sha256_of(paths, progress), strict=True))
     for model in models:
@@ -28,7 +28,7 @@ def checked_files(models: Sequence[Located], progress: ByteProgress) -> list[tup
 
 
 def check_unchanged(models: Sequence[Model], progress: ByteProgress = silent) -> None:
-    """A run uses only the bytes that it began with."""
+    """Raises if a file is not the one that the run began with."""
     files = [
         (m.name, home() / f.path, f.sha256) for m in models if isinstance(m.source, Weights) for f in m.source.files
     ]
@@ -44,7 +44,7 @@ def check_unchanged(models: Sequence[Model], progress: ByteProgress = silent) ->
 
 
 def watch(model: Model) -> Callable[[], None]:
-    """Checks a model's files now, and returns a check for later. They are mapped, so a write changes the model."""
+    """Checks a model's files now, and returns a check for later: llama.cpp mmaps them, so a write takes effect."""
     assert isinstance(model.source, Weights)
     before = signatures(paths := [home() / file.path for file in model.source.files])
     check_unchanged([model])

@@ -1,4 +1,4 @@
-"""SHA256 of large files, several at once, and a memory of which files have not changed since."""
+"""Hashes large files in parallel, and caches each SHA256 until its file changes."""
 
 import hashlib
 import json
@@ -17,12 +17,12 @@ from appliance.core.progress import Advance, ByteProgress, silent
 from appliance.store.home import home
 
 _CHUNK_BYTES = 2**20
-# File times come from a coarse clock, so a write just after a fresh one can leave them as they were.
+# File times come from a coarse clock, so two writes within this time can get the same timestamp.
 _SETTLED_NS = 20_000_000
 
 
 def chunks_of(path: Path) -> Iterator[memoryview]:
-    """Each chunk is valid until the next."""
+    """The chunks share one buffer, so each overwrites the last."""
     buffer = memoryview(bytearray(_CHUNK_BYTES))
     with path.open("rb", buffering=0) as file:
         while length := file.readinto(buffer):
@@ -30,7 +30,7 @@ def chunks_of(path: Path) -> Iterator[memoryview]:
 
 
 def parse_sha256(text: str) -> str:
-    """A hash as people paste it."""
+    """Accepts a hash in any letter case, with or without a `sha256:` prefix."""
     digest = text.strip().casefold().removeprefix("sha256:").removeprefix("sha256-").strip()
     if not re.fullmatch("[0-9a-f]{64}", digest):
         raise InputError(f"{text[:80]} is no SHA256, which has 64 hexadecimal digits. Copy it again.")
@@ -39,7 +39,7 @@ def parse_sha256(text: str) -> str:
 
 def sha256_of(paths: Sequence[Path], progress: ByteProgress = silent, *, reread: bool = False) -> list[str]:
     """Unless `reread` is set, a file that is unchanged since it was last hashed is not read again."""
-    digests = {path: None if reread else _recall(path) for path in paths}
+    digests = {path: None if reread else _read_cache(path) for path in paths}
     if unknown := [path for path, digest in digests.items() if digest is None]:
         total = sum(path.stat().st_size for path in unknown)
         abandoned = threading.Event()
@@ -61,17 +61,17 @@ def _hash(path: Path, advance: Advance, abandoned: threading.Event) -> str:
         advance(len(chunk))
     if _signature(path.stat()) != before:
         raise ApplianceError(f"{path} changed while it was being read. Wait until it is complete.")
-    _note(path, before, digest.hexdigest())
+    _write_cache(path, before, digest.hexdigest())
     return digest.hexdigest()
 
 
-def remember(path: Path, sha256: str) -> None:
-    """For a file that was hashed while it was written."""
-    _note(path, _settled_signature(path), sha256)
+def cache_hash(path: Path, sha256: str) -> None:
+    """Caches a hash that is known already, as after a download."""
+    _write_cache(path, _settled_signature(path), sha256)
 
 
 def signatures(paths: Sequence[Path]) -> list[list[int] | None]:
-    """They change with any write, also one that is undone."""
+    """Returns for each file a value that any write changes, even one that is undone later."""
     return [_signature(path.stat()) if path.exists() else None for path in paths]
 
 
@@ -87,21 +87,21 @@ def _settled_signature(path: Path) -> list[int]:
     return _signature(status)
 
 
-def _note_path(path: Path) -> Path:
+def _cache_path(path: Path) -> Path:
     return home() / "checked" / hashlib.sha256(bytes(path.resolve())).hexdigest()
 
 
-def _note(path: Path, signature: list[int], sha256: str) -> None:
-    # Only a saving: a store that is full or read-only must still verify.
+def _write_cache(path: Path, signature: list[int], sha256: str) -> None:
+    # The cache is optional: a store that is full or read-only must still verify.
     with suppress(OSError):
-        note = _note_path(path)
-        note.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(note, json.dumps({"signature": signature, "sha256": sha256}))
+        entry = _cache_path(path)
+        entry.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(entry, json.dumps({"signature": signature, "sha256": sha256}))
 
 
-def _recall(path: Path) -> str | None:
+def _read_cache(path: Path) -> str | None:
     with suppress(OSError, ValueError):
-        note = json.loads(_note_path(path).read_text())
-        if note["signature"] == _signature(path.stat()):
-            return str(note["sha256"])
+        entry = json.loads(_cache_path(path).read_text())
+        if entry["signature"] == _signature(path.stat()):
+            return str(entry["sha256"])
     return None

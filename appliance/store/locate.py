@@ -11,16 +11,18 @@ from appliance.core.families import families_in
 from appliance.gguf.quants import quant_of, shard_names
 from appliance.store.catalogue import source_of
 from appliance.store.layout import StoredFile, ggufs_of
-from appliance.store.lock import Entry, read_lock
+from appliance.store.lock import Entry
 
 
 @dataclass(frozen=True)
 class Located:
+    """A model's files, and what its name says about it."""
+
     reference: str
     files: list[StoredFile]  # empty for a name that is not locked
     families: tuple[str, ...]  # as far as they are known without the header
     quant: str | None
-    pinned: bool
+    pinned: bool  # False for a plain path
 
     @property
     def present(self) -> bool:
@@ -41,18 +43,13 @@ def pull_command(name: str) -> str:
 
 
 def locate(reference: str, lock: dict[str, Entry], folder: Path = Path()) -> Located:
-    """A relative path counts from `folder`."""
+    """A relative path is resolved against `folder`."""
     name = reference.casefold()
     if entry := lock.get(name):
-        return Located(
-            name,
-            ggufs_of(entry),
-            tuple(entry.family),
-            name.rpartition(":")[2] if ":" in name else quant_of(entry.files[0].name),
-            pinned=True,
-        )
+        label = name.rpartition(":")[2] if ":" in name else quant_of(entry.files[0].name)
+        return Located(name, ggufs_of(entry), tuple(entry.family), label, pinned=True)
     path = under(folder, reference)
-    if name.endswith(".gguf") or os.path.isfile(path):  # noqa: PTH113  (it takes any text, however long)
+    if name.endswith(".gguf") or os.path.isfile(path):  # noqa: PTH113  (Path.is_file raises on a long name)
         shards = [path.with_name(shard) for shard in shard_names(path.name)]
         return Located(reference, [StoredFile(shard) for shard in shards], (), quant_of(path.name), pinned=False)
     model, colon, quant = reference.rpartition(":")
@@ -63,9 +60,3 @@ def locate(reference: str, lock: dict[str, Entry], folder: Path = Path()) -> Loc
     source = source_of(model)
     families = tuple(source.families) or families_in(source.repository.partition("/")[2])
     return Located(reference, [], families, quant.casefold(), pinned=True)
-
-
-def locate_on_disk(reference: str) -> Located:
-    if (found := locate(reference, read_lock())).needs_pull:
-        raise InputError(f"{reference} is not in the store. Run: {pull_command(reference)}")
-    return found

@@ -1,4 +1,4 @@
-"""models.lock: which bytes each name stands for. It holds no path of the machine."""
+"""Reads and writes models.lock, which pins each model name to the SHA256 of its files."""
 
 import hashlib
 from collections.abc import Iterator
@@ -48,7 +48,7 @@ class Recipe(Table):
 
 
 class Entry(Table):
-    """A file that was added from disk may have no known repository and commit."""
+    """One locked model. If it was added from disk, its repository and commit may be unknown."""
 
     repository: Annotated[str, Field(pattern=f"^{REPOSITORY_PATTERN}$")] | None = None
     commit: Annotated[str, Field(pattern=f"^(?:{COMMIT_PATTERN})$")] | None = None
@@ -67,7 +67,7 @@ class _LockFile(Table):
 
 
 def read_lock(path: Path = LOCK_PATH) -> dict[str, Entry]:
-    """Entries by lock name, in lower case."""
+    """Returns the entries by their names in lower case."""
     if not path.exists():
         return {}
     data = read_toml(path)
@@ -87,7 +87,7 @@ def locked_entry(name: str, lock: dict[str, Entry]) -> Entry:
 
 @contextmanager
 def editing_lock(path: Path = LOCK_PATH) -> Iterator[dict[str, Entry]]:
-    """Reads afresh under a file lock, so that two pulls at once both keep their entry."""
+    """Yields the entries to change, under a file lock, so that two pulls at once both keep their entry."""
     with holding(path.resolve().parent):
         entries = read_lock(path)
         yield entries
@@ -96,22 +96,22 @@ def editing_lock(path: Path = LOCK_PATH) -> Iterator[dict[str, Entry]]:
     register_lock(path)
 
 
-def refuse_other(name: str, entry: Entry, lock: dict[str, Entry]) -> None:
+def check_name_is_free(name: str, entry: Entry, lock: dict[str, Entry]) -> None:
     if (locked := lock.get(name)) and (locked.hashes, locked.recipe) != (entry.hashes, entry.recipe):
         raise InputError(f"{name} is locked to other bytes already. Choose another --name, or remove it first.")
 
 
 def pin(name: str, entry: Entry, path: Path = LOCK_PATH) -> Entry:
-    """Never moves a pin, not even one that another process made a moment ago."""
+    """Adds an entry. It never replaces one, not even one that another process has just added."""
     with editing_lock(path) as entries:
-        refuse_other(name, entry, entries)
+        check_name_is_free(name, entry, entries)
         return entries.setdefault(name, entry)
 
 
 def register_lock(path: Path = LOCK_PATH) -> None:
-    """Folders share one store, so it notes which locks use it, and `remove` spares their files."""
+    """Tells the store that this lock uses it, so that `remove` in another folder keeps its files."""
     path = path.resolve()
-    with suppress(OSError):  # it is noted already, or the store is read-only
+    with suppress(OSError):  # it is registered already, or the store is read-only
         (home() / "locks").mkdir(parents=True, exist_ok=True)
         (home() / "locks" / hashlib.sha256(bytes(path)).hexdigest()).symlink_to(path)
 

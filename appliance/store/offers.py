@@ -1,4 +1,4 @@
-"""A repository's quants and their shapes, without downloading them."""
+"""Lists the quants that a repository offers, with their shapes, without downloading them."""
 
 from dataclasses import dataclass
 from functools import cache
@@ -12,7 +12,6 @@ from appliance.gguf.quants import models_by_quant, shard_names
 from appliance.gguf.shape import Shape, shape_of
 from appliance.store import hub
 from appliance.store.catalogue import source_of
-from appliance.store.fetch import check_online
 from appliance.store.locate import Located, locate
 from appliance.store.lock import read_lock
 from appliance.store.published_headers import PublishedHeaders
@@ -28,7 +27,7 @@ class Offer:
 
 
 def offers_for(model: str, *, offline: bool) -> list[Offer]:
-    """A file, a lock name or a repository. Offline, and for a model that is built here, the locked quants stand in."""
+    """Takes a file, a lock name or a repository. Offline, or for a model that is built here, it lists locked quants."""
     lock = read_lock()
     if ":" in model or model.casefold() in lock or Path(model).suffix.casefold() == ".gguf" or Path(model).is_file():
         if not (found := locate(model, lock)).needs_pull:
@@ -40,7 +39,7 @@ def offers_for(model: str, *, offline: bool) -> list[Offer]:
         for name, entry in lock.items()
         if entry.repository == source.repository and (found := locate(name, lock)).present
     ]
-    if stored and (offline or hub.hub_is_offline() or source.converter):
+    if stored and (hub.is_offline(offline) or source.converter):
         models = [found for found in stored if not companion_kind(read_model_headers(found.paths))]
         return sorted(map(_on_disk, models or stored), key=lambda offer: offer.size_bytes)
     return offers_of(model, offline=offline)
@@ -56,30 +55,31 @@ def _on_disk(found: Located) -> Offer:
 
 
 def offers_of(model: str, *, offline: bool, quant: str | None = None) -> list[Offer]:
-    """Smallest first. With a `quant` that the repository has, only that one."""
+    """Lists the published quants, smallest first, or only `quant` if the repository has it."""
     repository = source_of(model).repository
-    check_online(offline, f"Looking into {repository}")
+    hub.check_online(offline, f"Looking into {repository}")
     published = _published(repository)
-    whole = [
-        (sum(published.listing.files[name].size for name in shard_names(first)), label, first)
-        for label, firsts in models_by_quant(published.listing.files).items()
+    files = published.listing.files
+    labels = {
+        first: label
+        for label, firsts in models_by_quant(files).items()
         for first in firsts
-        if set(shard_names(first)) <= published.listing.files.keys()
-    ]
-    wanted = [each for each in whole if quant in (each[1], each[1].removeprefix("i1-"))]
-    if not (offers := _models_among(wanted, published) or _models_among(whole, published)):
+        if set(shard_names(first)) <= files.keys()
+    }
+    sizes = {first: sum(files[name].size for name in shard_names(first)) for first in labels}
+
+    def models_among(firsts: list[str]) -> list[Offer]:
+        return [
+            Offer(labels[first], first, sizes[first], shape_of(headers), false_label(headers, labels[first]))
+            for first, headers in zip(firsts, published.headers(firsts), strict=True)
+            if not companion_kind(headers)
+        ]
+
+    by_size = sorted(labels, key=sizes.__getitem__)
+    wanted = [first for first in by_size if quant in (labels[first], labels[first].removeprefix("i1-"))]
+    if not (offers := models_among(wanted) or models_among(by_size)):
         raise InputError(f"{repository} has no GGUF model with a quant label. Pull or build one, and name that.")
     return offers
-
-
-def _models_among(files: list[tuple[int, str, str]], published: PublishedHeaders) -> list[Offer]:
-    """Takes each one's size, label and first file."""
-    files = sorted(files)
-    return [
-        Offer(label, first, size, shape_of(headers), false_label(headers, label))
-        for (size, label, first), headers in zip(files, published.headers([each[2] for each in files]), strict=True)
-        if not companion_kind(headers)
-    ]
 
 
 @cache

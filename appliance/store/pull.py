@@ -1,4 +1,4 @@
-"""Pins a name to verified bytes, or brings back the bytes that a name is pinned to."""
+"""Downloads and locks new models, and restores the files of locked ones."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -7,21 +7,22 @@ from pathlib import Path
 
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.progress import ByteProgress
+from appliance.core.wording import size_text
 from appliance.gguf.companions import companion_kind
 from appliance.gguf.header import read_header
 from appliance.gguf.identity import families_of
 from appliance.gguf.quantizer import check_buildable
-from appliance.gguf.quants import files_named, files_of_quant
-from appliance.store import hub
+from appliance.gguf.quants import files_named, files_of_quant, is_named_as_companion, quant_of
 from appliance.store.build import SMOLLM2_FILES, build
 from appliance.store.catalogue import Source, source_of
-from appliance.store.fetch import NoLongerServed, bytes_to_fetch, check_disk, check_online, fetch
-from appliance.store.hub import Listing, PublishedFile
+from appliance.store.describe import ModelList, describe
+from appliance.store.download import NoLongerServed, bytes_to_fetch, fetch
+from appliance.store.home import check_disk
+from appliance.store.hub import Listing, PublishedFile, check_online, list_repository
 from appliance.store.layout import downloads_of, ggufs_of
 from appliance.store.lock import LOCK_PATH, Entry, Recipe, editing_lock, pin, read_lock, register_lock
 from appliance.store.published_headers import PublishedHeaders
 from appliance.store.remove import delete_unneeded
-from appliance.store.shelf import is_intact
 
 
 @dataclass(frozen=True)
@@ -34,23 +35,21 @@ class DownloadSpec:
 
 
 @dataclass(frozen=True)
-class Pulled:
-    name: str
-    entry: Entry
-    before: Entry | None = None  # where --update moved the pin
+class Pulled(ModelList):
+    changes: list[str]  # describes each entry that --update replaced
 
 
 @dataclass(frozen=True)
 class _Plan:
-    wish: DownloadSpec
+    spec: DownloadSpec
     listing: Listing | None  # the files to fetch; None when the model is in the store
-    kept: Entry | None = None  # the entry, where it is settled already
+    kept: Entry | None = None  # None when the entry has to be made from the downloaded files
     family: tuple[str, ...] = ()
     recipe: Recipe | None = None
 
 
 class Puller:
-    """Plans first, so that a wrong name or a full disk shows before the first byte is fetched."""
+    """Call `want` for each model, then `pull`. A wrong name or a full disk shows before anything is downloaded."""
 
     def __init__(self, progress: ByteProgress, *, offline: bool = False, lock: Path = LOCK_PATH) -> None:
         self._progress = progress
@@ -60,13 +59,13 @@ class Puller:
         self._headers: dict[tuple[str, str], PublishedHeaders] = {}  # by repository and commit
         self._plans: list[_Plan] = []
 
-    def want(self, wish: DownloadSpec) -> None:
-        locked = self._lock.get(wish.name.casefold())
-        if locked and not (wish.update and locked.repository):
-            _refuse_other_wish(wish, locked)
-            self._plans.append(self._plan_restoring(wish, locked))
+    def want(self, spec: DownloadSpec) -> None:
+        locked = self._lock.get(spec.name.casefold())
+        if locked and not (spec.update and locked.repository):
+            _check_matches_lock(spec, locked)
+            self._plans.append(self._plan_restore(spec, locked))
         else:
-            self._plans.append(self._plan_pinning(wish, locked))
+            self._plans.append(self._plan_new(spec, locked))
 
     def check_disk(self) -> int:
         """Returns the bytes to download."""
@@ -79,37 +78,40 @@ class Puller:
         check_disk(sum(downloads.values()) + builds)
         return sum(downloads.values())
 
-    def pull(self) -> list[Pulled]:
-        """One model that cannot be had does not keep the others from being fetched."""
+    def pull(self) -> Pulled:
+        """If one model fails, the others are still fetched before the error is raised."""
         self.check_disk()
-        pulled, errors = [], []
+        entries, errors = {}, []
         for plan in self._plans:
+            name = plan.spec.name.casefold()
             try:
-                pulled.append(self._carry_out(plan))
+                entries[name] = self._execute(name, plan)
             except ApplianceError as error:
                 errors.append(error)
         if self._lock:
             register_lock(self._lock_path)
         if errors:
             raise errors[0] if len(errors) == 1 else ApplianceError("\n".join(map(str, errors)))
-        return pulled
+        moved = [name for name, entry in entries.items() if self._lock.get(name, entry) != entry]
+        changes = [_pin_change(name, self._lock[name], entries[name]) for name in moved]
+        return Pulled([describe(name, entry) for name, entry in entries.items()], changes)
 
     def _list(self, repository: str, revision: str | None) -> Listing:
         check_online(self._offline, f"Pulling from {repository}")
-        return hub.list_repository(repository, revision)
+        return list_repository(repository, revision)
 
     def _companion_kind(self, listing: Listing, first: str) -> str | None:
         published = self._headers.setdefault((listing.repository, listing.commit), PublishedHeaders(listing))
         return companion_kind(published.headers([first])[0])
 
-    def _plan_restoring(self, wish: DownloadSpec, entry: Entry) -> _Plan:
-        if all(is_intact(file, self._progress) for file in ggufs_of(entry)):
-            return _Plan(wish, None, entry)
+    def _plan_restore(self, spec: DownloadSpec, entry: Entry) -> _Plan:
+        if all(file.is_intact(self._progress) for file in ggufs_of(entry)):
+            return _Plan(spec, None, entry)
         files = {file.name: PublishedFile(file.name, file.size, file.sha256) for file in entry.files}
-        return _Plan(wish, Listing(entry.repository or "", entry.commit or "main", files), entry, recipe=entry.recipe)
+        return _Plan(spec, Listing(entry.repository or "", entry.commit or "main", files), entry, recipe=entry.recipe)
 
-    def _plan_pinning(self, wish: DownloadSpec, locked: Entry | None) -> _Plan:
-        model, _, quant = wish.name.rpartition(":")
+    def _plan_new(self, spec: DownloadSpec, locked: Entry | None) -> _Plan:
+        model, _, quant = spec.name.rpartition(":")
         quant = quant.casefold()
         if locked and locked.repository:
             source, recipe = Source(repository=locked.repository, family=locked.family), locked.recipe
@@ -118,47 +120,46 @@ class Puller:
             recipe = Recipe(converter=source.converter, quant=quant) if source.converter else None
         if recipe and not locked:
             check_buildable(quant)
-            # Quants that are compared must come from the same weights, and these need no network.
-            for sibling in self._lock.values():
-                if sibling.recipe and sibling.repository == source.repository and wish == DownloadSpec(wish.name):
-                    return self._plan_restoring(wish, sibling.model_copy(update={"recipe": recipe}))
-        listing = self._listing_of(source.repository, wish.revision)
+            # Reuse another quant's source files: quants must share their weights, and this needs no network.
+            for other in self._lock.values():
+                if other.recipe and other.repository == source.repository and spec == DownloadSpec(spec.name):
+                    return self._plan_restore(spec, other.model_copy(update={"recipe": recipe}))
+        listing = self._listing_of(source.repository, spec.revision)
         published = list(listing.files)
         if recipe and recipe.converter:
             names = [files_named(published, name, source.repository)[0] for name in SMOLLM2_FILES]
-        elif file := wish.file or (locked and (recipe or locked.files[0].name in published) and locked.files[0].name):
+        elif file := spec.file or (locked and (recipe or locked.files[0].name in published) and locked.files[0].name):
             names = files_named(published, file, source.repository)
         else:
             names = files_of_quant(published, quant, source.repository, partial(self._companion_kind, listing))
         files = {name: listing.files[name] for name in names}
-        if wish.sha256:
-            files[names[0]] = _as_the_user_states(files[names[0]], wish.sha256)
-        return _Plan(wish, replace(listing, files=files), None, tuple(source.families), recipe)
+        if spec.sha256:
+            files[names[0]] = _with_stated_hash(files[names[0]], spec.sha256)
+        return _Plan(spec, replace(listing, files=files), None, tuple(source.families), recipe)
 
-    def _carry_out(self, plan: _Plan) -> Pulled:
-        name, entry = plan.wish.name.casefold(), plan.kept
-        if entry is None:
+    def _execute(self, name: str, plan: _Plan) -> Entry:
+        if (entry := plan.kept) is None:
             entry = self._fetch_new(plan)
         elif plan.listing:
             self._fetch_again(name, plan.listing)
         if entry.recipe and plan.listing:
             build(entry, entry.recipe, self._progress)
         if (before := self._lock.get(name)) is None:
-            return Pulled(name, pin(name, entry, self._lock_path))
+            return pin(name, entry, self._lock_path)
         if plan.kept or (entry.commit, entry.hashes) == (before.commit, before.hashes):
-            return Pulled(name, before)
+            return before
         with editing_lock(self._lock_path) as entries:
             entries[name] = entry
-        return Pulled(name, entry, before)
+        return entry
 
     def _fetch_new(self, plan: _Plan) -> Entry:
         assert plan.listing
         files = fetch(plan.listing, self._progress, self._offline)
-        if plan.wish.sha256:
+        if plan.spec.sha256:
             files[0] = files[0].model_copy(update={"sha256_from": "user"})
         repository, paths = plan.listing.repository, [file.path for file in downloads_of(files)]
-        if not (plan.recipe or plan.wish.file) and (kind := companion_kind([read_header(path) for path in paths])):
-            delete_unneeded(set(paths))
+        if not (plan.recipe or plan.spec.file) and (kind := companion_kind([read_header(path) for path in paths])):
+            delete_unneeded(set(paths), self._lock_path)
             raise InputError(
                 f"{files[0].name} in {repository} is {kind}, not a model, and was not locked. "
                 f"See the models that there are: appliance fit {repository}"
@@ -189,25 +190,59 @@ class Puller:
             fetch(replace(locked, commit=now.commit), self._progress, self._offline)
 
 
-def pull(names: Sequence[str], progress: ByteProgress, *, offline: bool = False) -> list[Pulled]:
+def pull(
+    model: str | None,
+    quants: Sequence[str],
+    progress: ByteProgress,
+    *,
+    revision: str | None = None,
+    file: str | None = None,
+    sha256: str | None = None,
+    update: bool = False,
+    offline: bool = False,
+) -> Pulled:
+    """Pulls quants of one model, or without a model everything in the lock."""
     puller = Puller(progress, offline=offline)
-    for name in names:
-        puller.want(DownloadSpec(name))
+    for name in list(read_lock()) if model is None else _lock_names(model, quants, file):
+        puller.want(DownloadSpec(name, revision, file, sha256, update))
     return puller.pull()
 
 
-def _refuse_other_wish(wish: DownloadSpec, locked: Entry) -> None:
+def _lock_names(model: str, quants: Sequence[str], file: str | None) -> list[str]:
+    model = model.strip().removeprefix("https://").removeprefix("huggingface.co/").removeprefix("hf.co/").rstrip("/")
+    if quants:
+        return list(dict.fromkeys(f"{model}:{quant.strip().casefold()}" for quant in quants))
+    if ":" in model or model.casefold() in read_lock():
+        return [model]
+    if file:
+        quant = None if is_named_as_companion(file) else quant_of(file)
+        return [f"{model}:{quant or Path(file).stem}"]
+    source_of(model)  # if the name is unknown too, that is the more useful error
+    raise InputError(f"Say which quant: appliance pull {model} --quant q4_k_m")
+
+
+def _pin_change(name: str, before: Entry, after: Entry) -> str:
+    lines = [f"{name} moved from commit {before.commit} to {after.commit}."]
+    if before.hashes == after.hashes:
+        return f"{lines[0]} The bytes are the same."
+    for sign, entry, other in (("-", before, after), ("+", after, before)):
+        changed = [file for file in entry.files if file.sha256 not in other.hashes]
+        lines += [f"  {sign} {file.sha256}  {file.name} ({size_text(file.size)})" for file in changed]
+    return "\n".join(lines)
+
+
+def _check_matches_lock(spec: DownloadSpec, locked: Entry) -> None:
     names = [f"/{file.name}".casefold() for file in locked.files]
     for stated, agrees, pinned in (
-        (wish.sha256, wish.sha256 == locked.hashes[0], f"SHA256 {locked.hashes[0]}"),
-        (wish.file, any(name.endswith(f"/{wish.file}".casefold()) for name in names), locked.files[0].name),
-        (wish.revision, (locked.commit or "").startswith(wish.revision or ""), f"commit {locked.commit}"),
+        (spec.sha256, spec.sha256 == locked.hashes[0], f"SHA256 {locked.hashes[0]}"),
+        (spec.file, any(name.endswith(f"/{spec.file}".casefold()) for name in names), locked.files[0].name),
+        (spec.revision, (locked.commit or "").startswith(spec.revision or ""), f"commit {locked.commit}"),
     ):
         if stated and not agrees:
-            raise ApplianceError(f"{wish.name} is locked to {pinned}, not {stated}. Only --update moves a pin.")
+            raise ApplianceError(f"{spec.name} is locked to {pinned}, not {stated}. Only --update moves a pin.")
 
 
-def _as_the_user_states(file: PublishedFile, sha256: str) -> PublishedFile:
+def _with_stated_hash(file: PublishedFile, sha256: str) -> PublishedFile:
     if file.sha256 not in (None, sha256):
         raise ApplianceError(
             f"The published {file.name} is not the file you mean.\n  your      SHA256 {sha256}\n"

@@ -1,4 +1,4 @@
-"""What a fidelity reference has computed, kept so that it need not be loaded again."""
+"""Caches a fidelity reference's replies and distributions, so that a later run need not load it."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ def distribution_path(name: str) -> Path:
 
 
 def keep_reply(call: Call, reply: Reply, computed_by: str) -> None:
-    """`computed_by` names the engine build and the devices, whose arithmetic would count as a file's divergence."""
+    """`computed_by` names the llama.cpp build and devices. Others round differently, which looks like divergence."""
     if call.prompt.reusable and not reply.failure:
         _reply_path(call).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(

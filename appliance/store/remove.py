@@ -1,4 +1,4 @@
-"""Takes a name out of the lock, and frees what nothing else needs."""
+"""Removes models from the lock, and deletes the files that no other lock uses."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from appliance.core.errors import InputError
-from appliance.store.layout import hash_note, paths_of
+from appliance.store.layout import checksum_path, paths_of
 from appliance.store.lock import LOCK_PATH, editing_lock, locked_entry, read_lock, registered_locks
 
 
@@ -22,16 +22,17 @@ def remove(names: Sequence[str]) -> Removed:
         gone = {name.casefold(): locked_entry(name, entries) for name in names}
         for name in gone:
             del entries[name]
-    return Removed(list(gone), *delete_unneeded({path for entry in gone.values() for path in paths_of(entry)}))
+    paths = {path for entry in gone.values() for path in paths_of(entry)}
+    return Removed(list(gone), *delete_unneeded(paths, LOCK_PATH))
 
 
-def delete_unneeded(paths: set[Path]) -> tuple[int, list[str]]:
-    """Deletes those of the store's files that no folder's lock names. Returns the bytes freed, and what was kept."""
+def delete_unneeded(paths: set[Path], own_lock: Path) -> tuple[int, list[str]]:
+    """Deletes the files that no known lock uses. Returns the bytes freed, and the paths that were kept."""
     try:
-        others = [entry for lock in (LOCK_PATH, *registered_locks()) for entry in read_lock(lock).values()]
+        others = [entry for lock in (own_lock, *registered_locks()) for entry in read_lock(lock).values()]
         needed = {path for entry in others for path in paths_of(entry)}
     except InputError:
-        needed = paths  # a lock that cannot be read might need any of them
+        needed = set(paths)  # a lock that cannot be read might need any of them
     needed |= {path.resolve() for path in needed}
     freed, kept = 0, []
     for path in sorted(paths):
@@ -42,7 +43,7 @@ def delete_unneeded(paths: set[Path]) -> tuple[int, list[str]]:
         if path not in needed:
             # Unlinking never follows a link, so a file outside the store is safe.
             path.unlink(missing_ok=True)
-            hash_note(path).unlink(missing_ok=True)
+            checksum_path(path).unlink(missing_ok=True)
             with suppress(OSError):
                 path.parent.rmdir()
     return freed, kept

@@ -6,12 +6,11 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from appliance.core.errors import InputError
 from appliance.gguf.companions import companion_kind
-from appliance.gguf.header import read_header
+from appliance.gguf.header import headers_if_readable
 from appliance.gguf.quants import models_by_quant, shard_names
 from appliance.store.lock import COMMIT_PATTERN, REPOSITORY_PATTERN
 
@@ -21,11 +20,13 @@ _OLLAMA_UNIT = Path("/etc/systemd/system/ollama.service")
 
 @dataclass(frozen=True)
 class Found:
-    name: str  # the lock name that suits it
-    files: dict[str, Path]  # by the name to lock each under
+    name: str  # the proposed lock name
+    files: dict[str, Path]  # by the file name to put in the lock
     repository: str | None = None
     commit: str | None = None
-    promised: dict[str, str] | None = None  # the SHA256 that the keeper filed each under
+    expected: dict[str, str] = field(
+        default_factory=dict
+    )  # the SHA256 of each file, where the other program states one
 
 
 def scan() -> Iterator[Found]:
@@ -33,9 +34,8 @@ def scan() -> Iterator[Found]:
     snapshots = sorted(_hub_cache().glob("models--*/snapshots/*"), key=lambda path: -path.stat().st_mtime)
     for snapshot in snapshots:
         repository = snapshot.parents[1].name.removeprefix("models--").replace("--", "/", 1)
-        yield from _models_in(
-            snapshot, repository, snapshot.name if re.fullmatch(COMMIT_PATTERN, snapshot.name) else None
-        )
+        commit = snapshot.name if re.fullmatch(COMMIT_PATTERN, snapshot.name) else None
+        yield from _models_in(snapshot, repository, commit)
     for root in _lm_studio_folders():
         for folder in sorted(root.glob("*/*/")):
             yield from _models_in(folder, str(folder.relative_to(root)), None)
@@ -44,7 +44,7 @@ def scan() -> Iterator[Found]:
 
 
 def files_elsewhere() -> Iterator[Path]:
-    """Where bytes that we are about to download might lie already."""
+    """Yields the files outside the store that could make a download unnecessary."""
     yield from _hub_cache().glob("models--*/blobs/*")
     yield from (path for found in scan() for path in found.files.values())
     yield from Path().glob("*.gguf")
@@ -53,7 +53,7 @@ def files_elsewhere() -> Iterator[Path]:
 def _models_in(folder: Path, repository: str, commit: str | None) -> Iterator[Found]:
     names = [str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file()]
     for quant, firsts in models_by_quant(names).items():
-        # A draft head with the same label must not cost the model its plain name.
+        # The model keeps the short name REPOSITORY:QUANT even if a draft head has the same label.
         models = firsts if len(firsts) == 1 else [first for first in firsts if not _is_companion(folder, first)]
         for first in firsts:
             files = {name: folder / name for name in shard_names(first)}
@@ -63,14 +63,12 @@ def _models_in(folder: Path, repository: str, commit: str | None) -> Iterator[Fo
                 files=files,
                 repository=repository if re.fullmatch(REPOSITORY_PATTERN, repository) else None,
                 commit=commit,
-                promised={name: blob for name, blob in blobs.items() if commit and re.fullmatch("[0-9a-f]{64}", blob)},
+                expected={name: blob for name, blob in blobs.items() if commit and re.fullmatch("[0-9a-f]{64}", blob)},
             )
 
 
 def _is_companion(folder: Path, first: str) -> bool:
-    with suppress(OSError, InputError):  # adding it says what is wrong
-        return bool(companion_kind([read_header(folder / name) for name in shard_names(first)]))
-    return False
+    return bool(companion_kind(headers_if_readable(folder / name for name in shard_names(first))))
 
 
 def _ollama_models(root: Path) -> Iterator[Found]:
@@ -83,7 +81,7 @@ def _ollama_models(root: Path) -> Iterator[Found]:
                     yield Found(
                         name=f"ollama/{'' if owner == 'library' else owner + '/'}{model}:{tag}".casefold(),
                         files={name: root / "blobs" / layer["digest"].replace(":", "-")},
-                        promised={name: layer["digest"].removeprefix("sha256:")},
+                        expected={name: layer["digest"].removeprefix("sha256:")},
                     )
 
 
@@ -107,7 +105,7 @@ def _lm_studio_folders() -> list[Path]:
 
 def _ollama_folders() -> list[Path]:
     chosen = [os.environ.get("OLLAMA_MODELS", "")]
-    # As a service, Ollama has the variable from its unit, and this process does not.
+    # As a systemd service, Ollama gets the variable from its unit file.
     for unit in [_OLLAMA_UNIT, *sorted(Path(f"{_OLLAMA_UNIT}.d").glob("*.conf"))]:
         with suppress(OSError, ValueError):
             for line in re.findall(r"(?m)^\s*Environment\s*=(.*)", unit.read_text()):
@@ -118,5 +116,5 @@ def _ollama_folders() -> list[Path]:
 
 
 def _readable(folders: list[Path]) -> list[Path]:
-    """Each once, under whatever names it was given."""
+    """Drops duplicates too, such as a link to another of the folders."""
     return list(dict.fromkeys(folder.resolve() for folder in folders if os.access(folder, os.R_OK)))

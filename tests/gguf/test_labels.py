@@ -1,4 +1,4 @@
-"""A label is held against the tensors, and a draft head is told from a model by its header."""
+"""A label is checked against the tensors, and a draft head is told from a model by its header."""
 
 import json
 import shutil
@@ -10,11 +10,13 @@ from gguf import GGMLQuantizationType as T
 
 from appliance.cli.check_commands import verify
 from appliance.core.errors import ApplianceError, InputError
+from appliance.core.progress import silent
 from appliance.gguf import quantizer
 from appliance.gguf.companions import companion_kind
 from appliance.gguf.header import Header, Tensor, read_header
 from appliance.gguf.labels import false_label
 from appliance.store.offers import offers_of
+from appliance.store.pull import DownloadSpec, Puller
 from tests.support.hub import run
 from tests.support.shapes import attention, ends, feed_forward, next_token_layer, norms, write
 
@@ -190,6 +192,16 @@ def test_a_draft_head_that_is_named_like_its_model_is_not_kept_unless_it_is_aske
         run("pull", "a/b:f16")
     assert not Path("models.lock").exists() and not list(tmp_path.glob("store/**/*.gguf"))
     assert run("pull", "a/b", "--file", "M-F16.gguf").startswith("a/b:f16 is a draft head, not a model.")
+
+
+def test_a_refused_draft_head_is_not_deleted_while_the_pullers_own_lock_pins_it(here, tmp_path):
+    here.publish("a/b", {"M-F16.gguf": small("../head.gguf", architecture="dflash")})
+    run("pull", "a/b:head", "--file", "M-F16.gguf")
+    puller = Puller(silent, lock=Path("models.lock").rename("other.lock"))
+    puller.want(DownloadSpec("a/b:f16"))
+    with pytest.raises(InputError, match="draft head"):
+        puller.pull()
+    assert list(tmp_path.glob("store/models/*/M-F16.gguf"))
 
 
 def test_add_leaves_draft_heads_out(here, tmp_path):

@@ -11,6 +11,7 @@ from gguf import GGUFWriter
 
 from appliance.gguf.header import read_header
 from appliance.store import hashing, scan
+from appliance.store.lock import register_lock
 from tests.support.cli import appliance, appliance_json
 from tests.support.hub import run, sha256
 from tests.support.tiny_models import CHATML, save, write_tiny_model
@@ -51,6 +52,12 @@ def test_remove_frees_the_stores_own_file_once_no_folders_lock_needs_it(hub, ggu
     assert appliance_json("remove", "a/b:q8_0")["kept"] == [str(path)]
     monkeypatch.chdir("../other")
     assert appliance_json("remove", "A/B:Q8_0")["freed_bytes"] == len(gguf()) and not path.exists()
+
+
+def test_remove_deletes_nothing_and_names_each_kept_file_once_while_another_lock_is_unreadable(gguf):
+    run("add", file := put("M-F16.gguf", gguf()))
+    register_lock(put("../other/models.lock", b"not a lock"))
+    assert json.loads(run("remove", "m:f16", "--json"))["kept"] == [str(file.resolve())]
 
 
 def test_a_scan_finds_the_hub_cache_lm_studio_and_ollama_and_skips_what_is_broken(gguf, tmp_path, monkeypatch):

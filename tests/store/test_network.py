@@ -21,7 +21,7 @@ from appliance.backends.api.connection import http_client
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.models import Endpoint
 from appliance.core.network import trust_store
-from appliance.store import download, hub_requests
+from appliance.store import download
 from appliance.store.hub import list_repository
 from appliance.store.published_headers import PublishedHeaders
 from tests.support.hub import run
@@ -41,7 +41,7 @@ def here(hub, gguf, monkeypatch, tmp_path):
 
 @pytest.fixture
 def waits(monkeypatch):
-    monkeypatch.setattr(hub_requests, "time", SimpleNamespace(sleep=(slept := []).append))
+    monkeypatch.setattr("appliance.store.hub.time", SimpleNamespace(sleep=(slept := []).append))
     return slept
 
 

@@ -11,6 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from appliance.core.progress import silent
+from appliance.store.lock import read_lock
+from appliance.store.pull import DownloadSpec, Puller
 from tests.support.cli import COMMAND, appliance, appliance_json, start, wait_until, write_battle
 from tests.support.hub import sha256
 from tests.support.tiny_models import write_tiny_model
@@ -248,3 +251,13 @@ def test_on_a_terminal_battle_offers_to_pull(hub, published, tiny_field, answer,
         while True:
             screen += os.read(keyboard, 65536)
     assert process.wait() == code and b"Download " in screen and Path("models.lock").exists() == (code == 0)
+
+
+def test_a_puller_uses_only_the_lock_that_it_is_given_and_prints_nothing(hub, published, monkeypatch, tmp_path, capfd):
+    hub.serve_this_process(monkeypatch, tmp_path)
+    Path("models.lock").write_text("not a lock")
+    puller = Puller(silent, lock=tmp_path / "other.lock")
+    puller.want(DownloadSpec(f"{REPO}:q4_k_m"))
+    [model] = puller.pull().models
+    assert model.paths[0].read_bytes() == published and list(read_lock(tmp_path / "other.lock")) == [NAME]
+    assert Path("models.lock").read_text() == "not a lock" and capfd.readouterr() == ("", "")
