@@ -96,7 +96,7 @@ def _download(listing: Listing, file: PublishedFile, part: Path, progress: ByteP
     check_online(offline, f"{file.name} is not on this machine, so it")
     try:
         with progress(f"Downloading {part.name}", file.size) as advance:
-            return _receive(listing, file, part, advance)
+            return _Download(listing, file, part, advance).run()
     except ApplianceError as error:
         with suppress(OSError):
             if not part.stat().st_size:
@@ -120,52 +120,88 @@ def _move_into_store(part: Path, target: Path, name: str) -> None:
     part.replace(target)
 
 
-def _receive(listing: Listing, file: PublishedFile, target: Path, advance: Advance) -> str:
-    """Resumes from what `target` holds, and returns the SHA256."""
-    partial = _Partial(target, advance)
-    _complete(listing, file, partial)
-    if file.sha256 not in (None, partial.sha256) and partial.resumed:
-        partial.restart()  # the earlier part may be wrong, or the server may have resumed at the wrong place
-        _complete(listing, file, partial)
-    if file.sha256 not in (None, partial.sha256):
-        partial.path.unlink()
-        raise ApplianceError(
-            f"{target.name} arrived with the wrong bytes.\n  expected SHA256 {file.sha256}\n"
-            f"  received SHA256 {partial.sha256}\nIt was discarded and not locked. Pull again; "
-            "if it happens again, the server or a proxy sends another file."
-        )
-    with target.open("rb") as written:
-        os.fsync(written.fileno())
-    return partial.sha256
+class _Download:
+    """One file's download, which goes on from what `path` holds."""
 
-
-class _Partial:
-    """A partly downloaded file and its running hash."""
-
-    def __init__(self, path: Path, advance: Advance) -> None:
-        self.path = path
-        self.length = 0
-        self.resumed = False
-        self._advance = advance
+    def __init__(self, listing: Listing, file: PublishedFile, path: Path, advance: Advance) -> None:
+        self._listing, self._file, self._path, self._advance = listing, file, path, advance
+        self._length = 0
+        self._resumed = False
         self._digest = hashlib.sha256()
-        path.touch()
-        for chunk in chunks_of(path):
+
+    def run(self) -> str:
+        """Returns the SHA256."""
+        self._path.touch()
+        for chunk in chunks_of(self._path):
             self._digest.update(chunk)
             self._grew(len(chunk))
+        expected, received = self._file.sha256, self._complete()
+        if expected not in (None, received) and self._resumed:
+            self._restart()  # the earlier part may be wrong, or the server may have resumed at the wrong place
+            received = self._complete()
+        if expected not in (None, received):
+            self._path.unlink()
+            raise ApplianceError(
+                f"{self._path.name} arrived with the wrong bytes.\n  expected SHA256 {expected}\n"
+                f"  received SHA256 {received}\nIt was discarded and not locked. Pull again; "
+                "if it happens again, the server or a proxy sends another file."
+            )
+        with self._path.open("rb") as file:
+            os.fsync(file.fileno())
+        return received
 
-    @property
-    def sha256(self) -> str:
+    def _complete(self) -> str:
+        if self._length > self._file.size:
+            self._restart()
+        self._resumed = self._length > 0
+        pauses, furthest, ranged = iter(_PAUSES_S), self._length, True
+        while self._length < self._file.size:
+            try:
+                self._attempt(ranged=ranged)
+            except (httpx2.HTTPError, _Retry) as error:
+                ranged, self._resumed = not isinstance(error, _NoRanges), self._length > 0
+                if self._length > furthest:
+                    pauses, furthest = iter(_PAUSES_S), self._length
+                if (pause := next(pauses, None)) is None:
+                    raise ApplianceError(
+                        f"The download of {self._path.name} keeps breaking ({error or type(error).__name__}). "
+                        "Pull again: it goes on where it stopped."
+                    ) from error
+                time.sleep(pause)
         return self._digest.hexdigest()
 
-    def restart(self) -> None:
-        self.path.write_bytes(b"")
-        self._grew(-self.length)
-        self._digest = hashlib.sha256()
-        self.resumed = False
+    def _attempt(self, *, ranged: bool) -> None:
+        """Asks for the next range, or for the whole file."""
+        headers, end = {"Accept-Encoding": "identity"}, min(self._length + _RANGE_BYTES, self._file.size)
+        if ranged:
+            headers["Range"] = f"bytes={self._length}-{end - 1}"
+        with get(self._listing.url(self._file.name), headers) as response:
+            status = response.status_code
+            if status >= 500 or status in (408, 409, 425) or (status == 400 and not ranged):
+                raise _Retry(f"HTTP {status}")
+            if status not in (200, 206, 416):
+                raise error_for(response, self._listing.repository)
+            stated = re.match(r"bytes (\d+)-", response.headers.get("Content-Range", ""))
+            start = 0 if status == 200 else int(stated[1]) if stated else None
+            if start is None or start > self._length:
+                raise _NoRanges("the server does not resume")
+            if status == 200 and response.headers.get("Content-Length", str(self._file.size)) != str(self._file.size):
+                # This may be a login or error page, which must not replace what was downloaded so far.
+                raise _Retry(
+                    f"{response.url.host} offers {response.headers['Content-Length']} bytes, not {self._file.size}"
+                )
+            self._append(body_slice(response, self._length - start, self._file.size - self._length))
+        if self._length < end:
+            raise _Retry("the connection ended early")
 
-    def append(self, chunks: Iterator[bytes]) -> None:
+    def _restart(self) -> None:
+        self._path.write_bytes(b"")
+        self._grew(-self._length)
+        self._digest = hashlib.sha256()
+
+    def _append(self, chunks: Iterator[bytes]) -> None:
         # Hashing on a second thread overlaps with receiving and writing.
-        with self.path.open("ab") as file, ThreadPoolExecutor(1) as hasher:
+        with self._path.open("ab") as file, ThreadPoolExecutor(1) as hasher:
             hashing: Future[None] | None = None
             for chunk in chunks:
                 file.write(chunk)
@@ -175,51 +211,8 @@ class _Partial:
                 self._grew(len(chunk))
 
     def _grew(self, length: int) -> None:
-        self.length += length
+        self._length += length
         self._advance(length)
-
-
-def _complete(listing: Listing, file: PublishedFile, partial: _Partial) -> None:
-    if partial.length > file.size:
-        partial.restart()
-    partial.resumed = partial.length > 0
-    pauses, furthest, ranged = iter(_PAUSES_S), partial.length, True
-    while partial.length < file.size:
-        try:
-            _attempt(listing, file, partial, ranged=ranged)
-        except (httpx2.HTTPError, _Retry) as error:
-            ranged, partial.resumed = not isinstance(error, _NoRanges), partial.length > 0
-            if partial.length > furthest:
-                pauses, furthest = iter(_PAUSES_S), partial.length
-            if (pause := next(pauses, None)) is None:
-                raise ApplianceError(
-                    f"The download of {partial.path.name} keeps breaking ({error or type(error).__name__}). "
-                    "Pull again: it goes on where it stopped."
-                ) from error
-            time.sleep(pause)
-
-
-def _attempt(listing: Listing, file: PublishedFile, partial: _Partial, *, ranged: bool) -> None:
-    """Asks for the next range, or for the whole file."""
-    headers, end = {"Accept-Encoding": "identity"}, min(partial.length + _RANGE_BYTES, file.size)
-    if ranged:
-        headers["Range"] = f"bytes={partial.length}-{end - 1}"
-    with get(listing.url(file.name), headers) as response:
-        status = response.status_code
-        if status >= 500 or status in (408, 409, 425) or (status == 400 and not ranged):
-            raise _Retry(f"HTTP {status}")
-        if status not in (200, 206, 416):
-            raise error_for(response, listing.repository)
-        stated = re.match(r"bytes (\d+)-", response.headers.get("Content-Range", ""))
-        start = 0 if status == 200 else int(stated[1]) if stated else None
-        if start is None or start > partial.length:
-            raise _NoRanges("the server does not resume")
-        if status == 200 and response.headers.get("Content-Length", str(file.size)) != str(file.size):
-            # This may be a login or error page, which must not replace what was downloaded so far.
-            raise _Retry(f"{response.url.host} offers {response.headers['Content-Length']} bytes, not {file.size}")
-        partial.append(body_slice(response, partial.length - start, file.size - partial.length))
-    if partial.length < end:
-        raise _Retry("the connection ended early")
 
 
 def body_slice(response: httpx2.Response, skip: int, length: int) -> Iterator[bytes]:
