@@ -16,7 +16,6 @@ from appliance.backends.telemetry.host import physical_cores
 from appliance.core.calls import Call, Prompt, exchange
 from appliance.core.models import Generation, Model, Weights
 from appliance.core.progress import silent
-from appliance.store.layout import ggufs_of
 from appliance.store.pull import pull
 from benchmarks.commands import APPLIANCE, ENGINE_TOOLS, run, timed_by_appliance
 from benchmarks.timing import Bench, Row, seconds, within
@@ -30,7 +29,7 @@ _RULES, _TOKENS = "Answer the question correctly and clearly.", 96
 
 def suite(bench: Bench) -> Iterator[Row]:
     for name in ("smollm2-135m:q8_0", "smollm2-360m:q4_0"):
-        path = ggufs_of(pull([name], silent)[0].entry)[0].path
+        path = pull(name, [], silent).models[0].paths[0]
         yield answers_against_loop(bench, name, path, target=2)
         if _LLAMA_BENCH.exists():
             yield single_stream_against_llama_bench(bench, name, path)

@@ -15,7 +15,6 @@ from appliance.evals.battle.play import play_battle
 from appliance.runs.metadata import note_beginning, note_outcome
 from appliance.scheduler.record import Record
 from appliance.scheduler.scheduler import run_method
-from appliance.store.layout import ggufs_of
 from appliance.store.pull import pull
 from benchmarks.commands import APPLIANCE, ENGINE_TOOLS, peak_megabytes, run
 from benchmarks.timing import Bench, Row, seconds, within
@@ -26,9 +25,7 @@ _PROSE = Path(sys.base_prefix) / f"lib/python3.{sys.version_info.minor}/LICENSE.
 
 
 def suite(bench: Bench) -> Iterator[Row]:
-    reference, quant = (
-        ggufs_of(each.entry)[0].path for each in pull(["smollm2-135m:f16", "smollm2-135m:q4_k_m"], silent)
-    )
+    reference, quant = (model.paths[0] for model in pull("smollm2-135m", ["f16", "q4_k_m"], silent).models)
     if (ENGINE_TOOLS / "llama-perplexity").exists():
         yield from _beside_llama_perplexity(bench, reference, quant)
     peaks = []
