@@ -27,8 +27,8 @@ from appliance.core.wording import without_home
 from appliance.core.workload import Workload
 from appliance.gguf.header import read_model_headers
 from appliance.gguf.shape import shape_of
-from appliance.store.guard import watch
 from appliance.store.home import home
+from appliance.store.integrity import watch
 from appliance.store.references import kept_reply
 
 _SETTLE_S, _SETTLE_STEPS = 0.05, 60

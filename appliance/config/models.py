@@ -8,10 +8,9 @@ from appliance.config.model_table import ModelTable
 from appliance.core.errors import InputError
 from appliance.core.families import families_in, stated_family
 from appliance.core.models import Endpoint, Model, Price, Weights
-from appliance.gguf.companions import companion_kind
 from appliance.gguf.contents import bits_per_weight
 from appliance.gguf.header import read_model_headers
-from appliance.gguf.identity import base_of, families_of, vocabulary_of
+from appliance.gguf.identity import base_of, companion_kind, families_of, vocabulary_of
 from appliance.gguf.labels import false_label
 from appliance.store.locate import Located
 

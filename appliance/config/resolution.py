@@ -12,7 +12,7 @@ from appliance.core.errors import InputError
 from appliance.core.models import Model, Weights
 from appliance.core.progress import ByteProgress
 from appliance.core.settings import Battle, FidelitySettings, Settings, SpeedSettings
-from appliance.store.guard import checked_files
+from appliance.store.integrity import checked_files
 from appliance.store.locate import Located, locate
 from appliance.store.lock import read_lock, register_lock
 

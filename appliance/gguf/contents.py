@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from appliance.gguf.companions import companion_kind
 from appliance.gguf.compare import Comparison
 from appliance.gguf.header import Tensor, read_model_headers, tensor_bytes
-from appliance.gguf.identity import families_of
+from appliance.gguf.identity import companion_kind, families_of
 from appliance.gguf.labels import FalseLabel, false_label, label_notes, stated_quant, type_name
 from appliance.gguf.quants import plain_label, quant_of
 

@@ -44,7 +44,7 @@ from appliance.render.page import html_page, markdown_summary
 from appliance.evals.common.redaction import withheld_failures
 from appliance.evals.common.result import RunMetadata, Result
 from appliance.evals.common.server_command import with_whole_path
-from appliance.store.guard import check_unchanged
+from appliance.store.integrity import check_unchanged
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.progress import ByteProgress
-from appliance.gguf.companions import companion_kind
 from appliance.gguf.header import Header, read_model_headers
-from appliance.gguf.identity import families_of
+from appliance.gguf.identity import companion_kind, families_of
 from appliance.gguf.labels import false_label, stated_quant
 from appliance.gguf.quants import quant_of, shard_names, stem_of
 from appliance.store.describe import LockedModel, ModelList, describe

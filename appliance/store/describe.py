@@ -5,10 +5,10 @@ from pathlib import Path
 
 from appliance.core.errors import InputError
 from appliance.core.progress import ByteProgress
-from appliance.gguf.companions import companion_kind
 from appliance.gguf.compare import compare
 from appliance.gguf.contents import Contents, contents_of
 from appliance.gguf.header import headers_if_readable
+from appliance.gguf.identity import companion_kind
 from appliance.gguf.labels import FalseLabel, false_label
 from appliance.store.hashing import sha256_of
 from appliance.store.locate import Located, locate, pull_command

@@ -5,8 +5,8 @@ from functools import cache
 from pathlib import Path
 
 from appliance.core.errors import InputError
-from appliance.gguf.companions import companion_kind
 from appliance.gguf.header import read_model_headers
+from appliance.gguf.identity import companion_kind
 from appliance.gguf.labels import FalseLabel, false_label
 from appliance.gguf.quants import models_by_quant, shard_names
 from appliance.gguf.shape import Shape, shape_of

@@ -8,9 +8,8 @@ from pathlib import Path
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.progress import ByteProgress
 from appliance.core.wording import size_text
-from appliance.gguf.companions import companion_kind
 from appliance.gguf.header import read_header
-from appliance.gguf.identity import families_of
+from appliance.gguf.identity import companion_kind, families_of
 from appliance.gguf.quantizer import check_buildable
 from appliance.gguf.quants import files_named, files_of_quant, is_named_as_companion, quant_of
 from appliance.store.build import SMOLLM2_FILES, build

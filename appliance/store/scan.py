@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from appliance.gguf.companions import companion_kind
 from appliance.gguf.header import headers_if_readable
+from appliance.gguf.identity import companion_kind
 from appliance.gguf.quants import models_by_quant, shard_names
 from appliance.store.lock import COMMIT_PATTERN, REPOSITORY_PATTERN
 

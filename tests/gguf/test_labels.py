@@ -12,8 +12,8 @@ from appliance.cli.check_commands import verify
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.progress import silent
 from appliance.gguf import quantizer
-from appliance.gguf.companions import companion_kind
 from appliance.gguf.header import Header, Tensor, read_header
+from appliance.gguf.identity import companion_kind
 from appliance.gguf.labels import false_label
 from appliance.store.offers import offers_of
 from appliance.store.pull import DownloadSpec, Puller
