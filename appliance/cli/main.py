@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 import click
 
 from appliance import __version__
-from appliance.cli import board_commands, check_commands, machine_commands, run_commands, store_commands, suite_commands
+from appliance.cli import board_commands, machine_commands, run_commands, store_commands, suite_commands
 from appliance.cli.interrupts import interruptible
 from appliance.cli.output import say
 from appliance.cli.streams import prepare_streams
@@ -51,7 +51,7 @@ def _exit(message: str, cause: BaseException, code: int) -> NoReturn:
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     commands=[
         command
-        for module in (run_commands, suite_commands, board_commands, store_commands, check_commands, machine_commands)
+        for module in (run_commands, suite_commands, board_commands, store_commands, machine_commands)
         for command in module.COMMANDS
     ],
 )

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from gguf import GGMLQuantizationType as T
 
-from appliance.cli.check_commands import verify
+from appliance.cli.store_commands import verify
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.progress import silent
 from appliance.gguf import quantizer

@@ -10,7 +10,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from click.testing import CliRunner
 from huggingface_hub import close_session, constants
 
-from appliance.cli import check_commands, machine_commands, store_commands
+from appliance.cli import machine_commands, store_commands
 from tests.support.servers import Server
 
 PAGE = 3
@@ -25,9 +25,7 @@ def sha256(content):
 
 def run(*arguments):
     """A store command in this process, which is many times quicker. Returns its stdout, and raises its error."""
-    commands = {
-        each.name: each for module in (check_commands, machine_commands, store_commands) for each in module.COMMANDS
-    }
+    commands = {each.name: each for each in (*machine_commands.COMMANDS, *store_commands.COMMANDS)}
     return CliRunner().invoke(commands[arguments[0]], list(map(str, arguments[1:])), catch_exceptions=False).stdout
 
 
