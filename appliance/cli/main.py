@@ -61,3 +61,8 @@ def main() -> None:
 
     Start with: appliance demo
     """
+    import logging
+
+    # The library is silent by default. This handler follows sys.stderr when a progress bar redirects it.
+    assert logging.lastResort
+    logging.getLogger("appliance").addHandler(logging.lastResort)

@@ -4,6 +4,7 @@ import os
 import pty
 import shutil
 import subprocess
+import sys
 import threading
 import tomllib
 from pathlib import Path
@@ -261,3 +262,12 @@ def test_a_puller_uses_only_the_lock_that_it_is_given_and_prints_nothing(hub, pu
     [model] = puller.pull().models
     assert model.paths[0].read_bytes() == published and list(read_lock(tmp_path / "other.lock")) == [NAME]
     assert Path("models.lock").read_text() == "not a lock" and capfd.readouterr() == ("", "")
+
+
+def test_the_command_tells_of_a_rate_limit_and_the_library_stays_silent(hub, published):
+    hub.api_tricks = [lambda exchange: exchange.send(429)]
+    assert "asks for a pause (HTTP 429)" in pull().stderr
+    hub.api_tricks = [lambda exchange: exchange.send(429)]
+    script = f"from appliance.store.hub import list_repository; list_repository({REPO!r})"
+    finished = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    assert not hub.api_tricks and not finished.stdout + finished.stderr
