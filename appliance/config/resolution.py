@@ -13,7 +13,7 @@ from appliance.core.errors import InputError
 from appliance.core.models import Model, Weights
 from appliance.core.progress import ByteProgress
 from appliance.core.settings import FidelitySettings, Settings, SpeedSettings
-from appliance.store.guard import checked_files
+from appliance.store.integrity import checked_files
 from appliance.store.locate import Located, locate
 from appliance.store.lock import LOCK_PATH, read_lock, register_lock
 

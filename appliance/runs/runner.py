@@ -27,7 +27,7 @@ from appliance.scheduler.record import Record
 from appliance.scheduler.rehearsal import rehearse
 from appliance.scheduler.replay import failed_keys, replay
 from appliance.scheduler.scheduler import run_method
-from appliance.store.guard import check_unchanged
+from appliance.store.integrity import check_unchanged
 
 BackendFactory = Callable[[Settings, date], Backend]
 
