@@ -3,11 +3,13 @@
 from collections.abc import Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, Literal, overload
+from typing import Any, Literal, TypedDict, Unpack, overload
 
 from appliance.backends.machine import Assumed
 from appliance.config.resolution import Config
+from appliance.core.calls import Call
 from appliance.core.errors import ApplianceError, InputError, OperatorError
+from appliance.core.models import Model
 from appliance.core.progress import Progress
 from appliance.core.run_folder import RUNS
 from appliance.evals.arena.result import ArenaResult
@@ -28,10 +30,12 @@ __all__ = [
     "ApplianceError",
     "ArenaResult",
     "BattleResult",
+    "Call",
     "CycleResult",
     "DryRun",
     "GradingResult",
     "InputError",
+    "Model",
     "OperatorError",
     "PingResult",
     "Progress",
@@ -46,18 +50,28 @@ StrPath = str | PathLike[str]
 Sources = StrPath | Sequence[StrPath]
 
 
+class _Common(TypedDict, total=False):
+    out: StrPath | None
+    pull: bool
+    fresh: bool
+    offline: bool
+    lock: StrPath
+    runs_dir: StrPath
+    progress: Progress | None
+
+
 @overload
-def run(source: Sources, *, kind: Literal["battle"] = "battle", **options: Any) -> BattleResult: ...
+def run(source: Sources, *, kind: Literal["battle"] = "battle", **options: Unpack[_Common]) -> BattleResult: ...
 @overload
-def run(source: Sources, *, kind: Literal["grade"], **options: Any) -> GradingResult: ...
+def run(source: Sources, *, kind: Literal["grade"], **options: Unpack[_Common]) -> GradingResult: ...
 @overload
-def run(source: Sources, *, kind: Literal["arena"], **options: Any) -> ArenaResult: ...
+def run(source: Sources, *, kind: Literal["arena"], **options: Unpack[_Common]) -> ArenaResult: ...
 @overload
-def run(source: Sources, *, kind: Literal["vision"], **options: Any) -> VisionResult: ...
+def run(source: Sources, *, kind: Literal["vision"], **options: Unpack[_Common]) -> VisionResult: ...
 @overload
-def run(source: Sources, *, kind: Literal["ping"], **options: Any) -> PingResult: ...
+def run(source: Sources, *, kind: Literal["ping"], **options: Unpack[_Common]) -> PingResult: ...
 @overload
-def run(source: Sources, *, kind: Literal["monitor"], **options: Any) -> CycleResult: ...
+def run(source: Sources, *, kind: Literal["monitor"], **options: Unpack[_Common]) -> CycleResult: ...
 @overload
 def run(source: Sources, *, kind: str, **options: Any) -> Result: ...
 def run(

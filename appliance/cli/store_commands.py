@@ -163,9 +163,9 @@ def inspect(model: str, against: str | None, json_wanted: bool) -> None:
 
 
 def _show_models(models: "ModelList", json_wanted: bool) -> None:
-    from appliance.cli.store_view import models_table
+    from appliance.cli.store_view import models_view
 
-    show(models, models_table, json_wanted)
+    show(models, models_view, json_wanted)
 
 
 COMMANDS = (pull, add, quantize, list_models, remove, verify, inspect)

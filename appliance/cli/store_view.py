@@ -8,7 +8,7 @@ from appliance.store.describe import ModelList
 from appliance.store.verify import Verification
 
 if TYPE_CHECKING:
-    from rich.console import RenderableType
+    from appliance.render.blocks import View
 
 _STATUSES = {
     "missing": "there is no readable file at {path}",
@@ -26,28 +26,25 @@ _VERDICTS = {
 }
 
 
-def models_table(listed: ModelList) -> "RenderableType":
-    from rich.console import Group
-
-    from appliance.render.figures import NOT_MEASURED
-    from appliance.render.tables import table
-    from appliance.render.terminal import plain
+def models_view(listed: ModelList) -> "View":
+    from appliance.render.blocks import Table, Text, View
+    from appliance.render.figures import NOT_MEASURED, size_figure
 
     if not listed.models:
-        return plain("Nothing is locked in this folder. Start with: appliance pull qwen-27b --quant q4_k_m")
+        return View("", [Text("Nothing is locked in this folder. Start with: appliance pull qwen-27b --quant q4_k_m")])
     warnings = [f"{model.name}: {model.false_label.sentence}" for model in listed.models if model.false_label]
     warnings += [f"{model.name} is {model.companion}, not a model." for model in listed.models if model.companion]
     rows = [
         (
             model.name,
             ", ".join(model.families),
-            size_text(model.size_bytes) if model.size_bytes else NOT_MEASURED,
+            size_figure(model.size_bytes),
             model.sha256[0][:12] if model.sha256 else NOT_MEASURED,
             "yes" if model.present else "no",
         )
         for model in listed.models
     ]
-    return Group(*map(plain, warnings), table(["Name", "Family", ">Size", "SHA256", "In store"], rows))
+    return View("", [*map(Text, warnings), Table("", ["Name", "Family", ">Size", "SHA256", "In store"], rows)])
 
 
 def verification_lines(checked: Verification) -> str:

@@ -62,6 +62,7 @@ class Table:
     note: str = ""
     media: Media = Media.ALL
     # Only the page has these:
+    legend: str = ""
     charts: Sequence[Plot | Strips] = ()
     links: Sequence[str] = ()  # where each row's first cell leads
 
@@ -75,7 +76,6 @@ class Table:
 class Charts:
     title: str
     charts: Sequence[Plot | Strips]
-    note: str = ""
     media: Media = Media.PAGE
 
 

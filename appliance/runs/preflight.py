@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
+from inspect import signature
 
 from appliance.backends.api.client import key_of
 from appliance.backends.machine import Survey
@@ -27,8 +28,11 @@ from appliance.store.locate import Located, pull_command
 
 
 def configure(kind: str, names: Sequence[str], **options: object) -> Config:
-    config: Config = eval_of(kind).configure(RunInput(names, file_schema()), **options)
-    return config
+    try:
+        arguments = signature(make := eval_of(kind).configure).bind(RunInput(names, file_schema()), **options)
+    except TypeError as error:
+        raise InputError(f"A run of the kind {kind} cannot take these options: {error}.") from error
+    return make(*arguments.args, **arguments.kwargs)
 
 
 def checked(kind: str, config: Config, workspace: Workspace) -> ResolvedConfig:

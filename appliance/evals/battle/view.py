@@ -66,8 +66,8 @@ def _ranking(result: BattleResult) -> Table:
         for row in result.ranking
     ]
     headings = [">#", "Model", ">Score", ">Peer", ">Chall.", ">Cons.", ">Strength", ">Bracket"]
-    note = "± gives a 95% interval. Within a bracket, the duels tell no model from its neighbour."
-    return Table("Ranking", headings, rows, note, Media.SCREEN, [Strips(strips)])
+    legend = "Out of 100, with 95% intervals. Within a bracket, the duels tell no model from its neighbour."
+    return Table("Ranking", headings, rows, media=Media.SCREEN, legend=legend, charts=[Strips(strips)])
 
 
 def _head_to_head(result: BattleResult) -> Template:
@@ -93,11 +93,13 @@ def _opinions(result: BattleResult) -> Table:
         for row, cells in zip(result.ranking, rows, strict=True)
     ]
     headings = ["Model", ">Self", ">Score", ">Jurors", ">Justified", ">Cut off", ">Missing"]
-    note = (
+    legend = (
         "Out of 10: the grade that a model gave itself beforehand (□), its score (●), and its jurors' mean grade. "
         "Then its justified attacks, and its answers that were cut off, or empty or failed."
     )
-    return Table("Self-image against result", headings, rows, note, Media.SCREEN, [Strips(strips, [0, 10])])
+    return Table(
+        "Self-image against result", headings, rows, media=Media.SCREEN, legend=legend, charts=[Strips(strips, [0, 10])]
+    )
 
 
 def _jury(result: BattleResult) -> Table:
@@ -111,12 +113,12 @@ def _jury(result: BattleResult) -> Table:
         for row in result.jury
         if row.duels or row.controls or row.rulings
     ]
-    note = (
+    legend = (
         "In the audit, a juror must tell an intact answer from a spoiled one 12 times in 16. "
         "Seat bias runs from -1 to 1, towards the answer read first."
     )
     headings = ["Juror", ">Audit", ">Duels", ">Rulings", ">Seat bias", ">Longer wins", ">Agreement"]
-    return Table("The jury", headings, rows, note, Media.SCREEN)
+    return Table("The jury", headings, rows, media=Media.SCREEN, legend=legend)
 
 
 def _verdicts(duels: list[Duel]) -> Table:

@@ -49,7 +49,7 @@ def run_view(
                 "soft",
                 Media.PAGE,
             ),
-            *(Text(line, "soft") for line in limits),
+            *([Text(" ".join(limits), "soft")] if limits else []),
         ],
         " · ".join([f"appliance {result.kind}", *extent, f"seed {result.seed}", f"revision {result.method_revision}"]),
         finding,
@@ -92,7 +92,14 @@ def _machine(result: Result) -> Table:
             *(figure(peaks.energy_j, scale=1 / 3600), figure(speed.joules_per_token if speed else None, ".2f")),
         )
         rows.append(cells[: len(headings)])
-    return Table("The machine during the run", headings, rows, media=Media.SCREEN, charts=list(_timelines(result)))
+    return Table(
+        "The machine during the run",
+        headings,
+        rows,
+        media=Media.SCREEN,
+        legend="Bars show when each model was loaded.",
+        charts=list(_timelines(result)),
+    )
 
 
 def _timelines(result: Result) -> Iterator[Plot | Strips]:

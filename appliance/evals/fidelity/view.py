@@ -25,8 +25,11 @@ def fidelity_tables(result: Result, max_kld: float | None) -> Iterator[Table]:
         note += " It makes nothing of raw text, so the text was framed as a reply."
     if 0 < first.texts < FEWEST_TEXTS:
         note += f" An interval needs {FEWEST_TEXTS} texts, or pieces of 2,000 characters."
+    legend = "How far each file's next-token distribution strays from the reference's. Lower is closer."
     headings = ["Model", ">KL divergence", ">99% KLD", ">Same top", ">PPL ratio", ">Tokens"]
-    yield Table(f"Fidelity to {first.reference}", headings, rows, note, Media.SCREEN, list(_plots(result, max_kld)))
+    yield Table(
+        f"Fidelity to {first.reference}", headings, rows, note, Media.SCREEN, legend, list(_plots(result, max_kld))
+    )
 
 
 def divergence_text(row: FidelityRow) -> str:

@@ -4,6 +4,8 @@ from appliance.evals.speed.result import SpeedRow, fastest_first
 from appliance.render.blocks import Media, Strip, Strips, Table
 from appliance.render.figures import NOT_MEASURED, figure
 
+_OTHER_LENGTH = "Latency is left out where the replies had another length. Compare the tokens a second."
+
 
 def speed_table(rows: list[SpeedRow]) -> Table:
     rows = fastest_first(rows)
@@ -22,9 +24,8 @@ def speed_table(rows: list[SpeedRow]) -> Table:
         for name, row in zip(names, rows, strict=True)
         if row.p50_s and not row.other_length
     ]
-    note = "Each call ran alone, after a warm-up. pp is prompt processing and tg text generation, in tokens a second."
-    if any(row.other_length for row in rows):
-        note += " Latency is left out where the replies had another length. Compare the tokens a second."
+    legend = "Each dot is one call, run alone after a warm-up. pp is prompt processing, and tg text generation."
+    note = _OTHER_LENGTH if any(row.other_length for row in rows) else ""
     title = f"At depth {rows[0].depth:,}" if rows[0].depth else "Latency and speed"
     headings = ["Model", ">P50 s", ">P95 s", ">n", ">TTFT s", ">pp t/s", ">tg t/s", ">Tokens", "Tier"]
-    return Table(title, headings, cells, note, Media.SCREEN, [Strips(strips, [0], " s")])
+    return Table(title, headings, cells, note, Media.SCREEN, legend, [Strips(strips, [0], " s")])
