@@ -1,12 +1,14 @@
-"""The primitives of a method: `ask` one thing, wait for several `together`, `begin` one for later, `tell` the screen.
+"""The primitives of a method: `ask` a model, run branches `together`, `begin` background work, and `tell` progress.
 
-A method is an ordinary coroutine, but no event loop runs it: the engine steps it, and so knows exactly
-when everything that can be asked has been asked.
+A method is an ordinary coroutine, but the scheduler steps it in place of an event loop, and so knows when every call
+that can be made has been requested.
 """
 
 import types
+from collections import defaultdict
 from collections.abc import Callable, Coroutine, Generator, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Generic, TypeVar, overload
 
 from appliance.core.calls import Prompt, Reply
@@ -28,30 +30,23 @@ class Ask:
 @dataclass(frozen=True)
 class Fork:
     branches: list[Asking[Any]]
-
-
-@dataclass(frozen=True)
-class Alike:
-    items: Sequence[Any]
-    work: Callable[[Any], Asking[Any]]
-    rehearsed: int
-    kind: Callable[[Any], Hashable]
+    weights: Sequence[int] = ()  # in a rehearsal, the number of branches that each stands for
 
 
 @dataclass(frozen=True)
 class Sampling:
-    """From here on, only a sample of what is alike is played."""
+    """Starts a rehearsal: from here on, `alike` runs only a sample of its items."""
 
-    weights: dict[str, int]  # gets the number of calls that a key stands for, where that is more than one
+    weights: dict[str, int]  # receives the number of calls that a key stands for, where that is more than one
 
 
-class IsRehearsal:
-    pass
+class Sampler:
+    """Requests the random generator that draws a rehearsal's sample. Outside a rehearsal the answer is None."""
 
 
 @dataclass(frozen=True, eq=False)
 class Later(Generic[T]):
-    """Work that goes on beside the method. Any number of branches may wait for its result, and one must."""
+    """Background work. At least one branch must await its `result`, which raises whatever the work raised."""
 
     work: Asking[T]
 
@@ -72,12 +67,12 @@ class News:
 
 @dataclass(frozen=True)
 class Unusable:
-    """Told of a reply that came, and that the method can do nothing with. `--retry-failed` asks it again."""
+    """The event for a reply that the method cannot use. `--retry-failed` repeats its call."""
 
     key: str
 
 
-Request = Ask | Fork | Alike | Sampling | IsRehearsal | Later[Any] | Join | News
+Request = Ask | Fork | Sampling | Sampler | Later[Any] | Join | News
 
 
 @types.coroutine
@@ -96,31 +91,40 @@ async def begin(work: Asking[T]) -> Later[T]:
 
 
 async def tell(event: object) -> None:
-    """For whoever watches. It is not recorded, and a resumed run tells it again."""
+    """Sends an event to the progress display. It is not recorded, so a resumed run sends it again."""
     await _suspend(News(event))
 
 
 async def alike(
     items: Sequence[T], work: Callable[[T], Asking[U]], *, rehearsed: int, kind: Callable[[T], Hashable] = type
 ) -> list[U]:
-    """`together`, for items that each cost about the same calls.
+    """Runs `work` on all items together, where each item costs about the same calls.
 
-    A rehearsal plays about `rehearsed` of them. Each stands for others of its `kind`, which get its result.
+    A rehearsal runs about `rehearsed` of them. Each stands for its neighbours of the same `kind`, which get its result.
     """
-    results: list[U] = await _suspend(Alike(items, work, rehearsed, kind))
-    return results
+    if len(items) <= rehearsed or not (sampler := await _suspend(Sampler())):
+        return await together(map(work, items))
+    by_kind = defaultdict(list)
+    for place, item in enumerate(items):
+        by_kind[kind(item)].append(place)
+    groups = []
+    for places in by_kind.values():
+        parts = min(len(places), max(1, rehearsed // len(by_kind)))
+        groups += [places[a:b] for a, b in pairwise(len(places) * part // parts for part in range(parts + 1))]
+    fork = Fork([work(items[sampler.choice(group)]) for group in groups], [len(group) for group in groups])
+    results = {place: result for group, result in zip(groups, await _suspend(fork), strict=True) for place in group}
+    return [results[place] for place in range(len(items))]
 
 
 async def sampled(method: Asking[Any], weights: dict[str, int]) -> None:
-    """The method as it is rehearsed. Its result means nothing."""
+    """Runs the method as a rehearsal, whose result means nothing."""
     await _suspend(Sampling(weights))
     await method
 
 
 async def is_rehearsal() -> bool:
-    """For a method that would draw a conclusion from made-up replies that changes what it asks."""
-    answer: bool = await _suspend(IsRehearsal())
-    return answer
+    """Tells a method that its replies are made up, in case they would change what it asks."""
+    return await _suspend(Sampler()) is not None
 
 
 @overload
@@ -130,7 +134,10 @@ async def together(first: Asking[T], second: Asking[U], /) -> tuple[T, U]: ...
 @overload
 async def together(first: Asking[T], second: Asking[U], third: Asking[V], /) -> tuple[T, U, V]: ...
 async def together(*branches: Any) -> Any:
-    """Results come in the order given, whichever finishes first."""
+    """Runs branches concurrently, and returns their results in the order given.
+
+    The first exception is raised here at once, and abandons the other branches and any work that they began.
+    """
     if len(branches) == 1:
         return await _suspend(Fork(list(branches[0])))
     return tuple(await _suspend(Fork(list(branches))))

@@ -10,6 +10,8 @@ def cost_usd(price: Price | None, reply: Reply) -> float | None:
     """An unknown price stays unknown. Cached tokens count at the full price, since each model has its own discount."""
     if price is None:
         return None
+    if reply.details.reused:
+        return 0.0
     if reply.details.billed_usd is not None:
         return reply.details.billed_usd
     prompt_tokens = reply.prompt_tokens or 0

@@ -143,5 +143,10 @@ def recorded_fields(value: Any) -> dict[str, object]:
 @cache
 def _defaults(kind: Any) -> list[tuple[str, object]]:
     # These defaults are choices and not neutral values, and a later release may choose others.
-    always = ("max_tokens", "temperature", "thinking", "thinking_budget") if kind is Generation else ()
-    return [(each.name, MISSING if each.name in always else each.default) for each in fields(kind) if each.compare]
+    always = ("max_tokens", "temperature", "thinking", "thinking_budget") if issubclass(kind, Generation) else ()
+    defaults = {
+        each.name: each.default if each.default_factory is MISSING else each.default_factory()
+        for each in fields(kind)
+        if each.compare
+    }
+    return list((defaults | dict.fromkeys(always, MISSING)).items())

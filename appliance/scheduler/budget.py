@@ -32,11 +32,11 @@ class Budget:
         self._in_flight: list[float] = []
         self._landed = asyncio.Event()
         self._queue = asyncio.Lock()  # or cheap calls would starve a dear one
-        for call in record.calls() if self._prices else []:
+        for call in record.calls(*self._prices) if self._prices else []:
             self.charge(call.model, call.reply)
 
     def charge(self, model: str, reply: Reply) -> None:
-        if model in self._prices and not reply.details.reused:
+        if model in self._prices:
             self._spent += cost_usd(self._prices[model], reply) or 0
             self._progress.spent(None if self._unpriced else self._spent)
 

@@ -34,6 +34,7 @@ class _Line:
 
 class Endpoints:
     def __init__(self, backend: Backend, record: Record, budget: Budget, this_machine: Gate) -> None:
+        self.abandoned: set[str] = set()  # keys of calls that are no longer to be sent
         self._backend = backend
         self._record = record
         self._budget = budget
@@ -65,6 +66,7 @@ class Endpoints:
         gate = self._this_machine if endpoint.on_this_machine else self._other_machines[endpoint.host]
         # A call keeps its seat while it backs off, so an endpoint in trouble gets fewer requests.
         async with self._line(call).seats, gate.alone() if call.prompt.timed else gate.shared():
+            self._refuse_if_abandoned(call)
             if call.prompt.once:
                 return await self._attempt(call)
             if call.prompt.timed and call.model.name not in self._warm:
@@ -162,6 +164,7 @@ class Endpoints:
     async def _billed(self, call: Call) -> Reply:
         most_tokens = self._backend.most_tokens(call)
         async with self._budget.reserving(call.model.name, most_tokens):
+            self._refuse_if_abandoned(call)
             if self._backend.most_tokens(call) != most_tokens:  # the model got room to think while this call waited
                 raise AskAgain(Reply())
             try:
@@ -171,6 +174,10 @@ class Endpoints:
                 raise
             self._budget.charge(call.model.name, reply)
             return reply
+
+    def _refuse_if_abandoned(self, call: Call) -> None:
+        if call.key in self.abandoned:
+            raise OperatorError(f"{call.key} is no longer needed.")
 
     def _set_aside(self, call: Call, reply: Reply) -> None:
         self._record.add_own(CHECK if call.phase == CHECK else RETRY, call, reply)

@@ -1,14 +1,10 @@
-"""Brings what a record of format 1 holds into today's form, as it is read.
+"""Upgrades the values of record format 1 as they are read. A resumed run mixes formats, so newer values pass."""
 
-A run that was resumed holds rows of both formats, so each function leaves today's form as it is.
-"""
-
+import json
 from dataclasses import fields
 from typing import Any
 
 from appliance.core.runtime import Runtime
-
-Json = dict[str, Any]
 
 
 def upgraded_note(name: str, value: Any) -> Any:
@@ -19,18 +15,19 @@ def upgraded_note(name: str, value: Any) -> Any:
     return value
 
 
-def upgraded_request(request: Json) -> Json:
-    """Format 1 spells out defaults, and holds two hints for caches."""
-    if "distribution" in (form := request.get("form") or {}) and form.get("text") is None:
-        form.pop("text", None)
-    return {
-        key: value
-        for key, value in request.items()
-        if key not in ("reusable", "stem") and (value or key not in ("form", "timed"))
-    }
+def upgraded_request(text: str) -> str:
+    """Format 1 spells out defaults, and includes two cache hints."""
+    if '"reusable":' not in text:
+        return text
+    request = json.loads(text)
+    if (form := request.get("form")) and form.get("text", "") is None:
+        del form["text"]
+    for key in ("reusable", "stem", *(key for key in ("form", "timed") if not request.get(key))):
+        request.pop(key, None)
+    return json.dumps(request, separators=(",", ":"))
 
 
-def upgraded_reply(reply: Json) -> Json:
+def upgraded_reply(reply: dict[str, Any]) -> dict[str, Any]:
     """Format 1 has the figures of a scored text among the details."""
     if "surprise" in (details := reply.get("details", {})):
         reply["scored"] = details | {"nll": details["surprise"], "same_top": details.get("agreed", 0)}

@@ -25,6 +25,7 @@ from appliance.scheduler.endpoints import Endpoints
 from appliance.scheduler.gate import Gate
 from appliance.scheduler.own_calls import warm_up_for
 from appliance.scheduler.record import Record
+from appliance.scheduler.replay import ReplyCache
 from appliance.scheduler.stepper import Stepper
 
 T = TypeVar("T")
@@ -53,23 +54,24 @@ def run_method(
 
 
 def _run_in_own_loop(work: Coroutine[Any, Any, T]) -> T:
-    """A notebook's thread runs an event loop already, and cannot start a second one."""
-    if asyncio._get_running_loop() is None:
+    """Runs `work` to its end, in a second thread if this one already runs an event loop, as a notebook's does."""
+    loop = None
+    with suppress(RuntimeError):
+        loop = asyncio.get_running_loop()
+    if loop is None:
         return asyncio.run(work)
-    started: Future[asyncio.Task[Any]] = Future()
+    stop: Future[None] = Future()
 
-    async def cancellable() -> T:
-        started.set_result(task := asyncio.create_task(work))
+    async def until_stopped() -> T:
+        task = asyncio.create_task(work)
+        asyncio.wrap_future(stop).add_done_callback(lambda _: task.cancel())
         return await task
 
-    with ThreadPoolExecutor(1) as thread:
-        running = thread.submit(asyncio.run, cancellable())
+    with ThreadPoolExecutor(1) as thread:  # leaving it waits until the workers are shut down
         try:
-            return running.result()
-        except KeyboardInterrupt:
-            with suppress(RuntimeError):  # the loop has just ended by itself
-                (task := started.result()).get_loop().call_soon_threadsafe(task.cancel)
-            raise
+            return thread.submit(asyncio.run, until_stopped()).result()
+        finally:
+            stop.cancel()  # Ctrl-C reaches only this thread
 
 
 class _Scheduler(Generic[T]):
@@ -86,7 +88,8 @@ class _Scheduler(Generic[T]):
         self._record = record
         self._backend = backend
         self._progress = progress
-        self._stepper = Stepper(method, seed, self._recorded_reply, progress.hear)
+        self._stepper = Stepper(method, seed, self._recorded_reply, progress.hear, self._abandon)
+        self._cache = ReplyCache(record)
         self._tasks = asyncio.TaskGroup()
         self._changed = asyncio.Event()
         self._this_machine = Gate()
@@ -113,6 +116,7 @@ class _Scheduler(Generic[T]):
                 sampling.cancel()
         finally:
             self._stepper.close()
+        self._record.used_keys = self._stepper.answered_keys
         return self._stepper.result
 
     async def _next_change(self) -> None:
@@ -120,11 +124,17 @@ class _Scheduler(Generic[T]):
         await self._changed.wait()
 
     def _recorded_reply(self, call: Call) -> Reply | None:
-        if (reply := self._record.reuse(call)) is None and (reply := self._backend.kept_reply(call)) is not None:
+        if (reply := self._cache.reply_to(call)) is None and (reply := self._backend.kept_reply(call)) is not None:
             self._record.add_replies([(call, reply)], None)
         if reply is not None:
             self._progress.answered(call, reused=True)
         return reply
+
+    def _abandon(self, call: Call) -> None:
+        """Withdraws a call that is still queued. One in flight finishes and is recorded."""
+        self._endpoints.abandoned.add(call.key)
+        if call.model.name in self._ready:
+            self._ready[call.model.name].pop(call.key, None)
 
     def _advance(self, replies: dict[str, Reply]) -> None:
         for call in (calls := self._stepper.advance(replies)):
@@ -156,6 +166,8 @@ class _Scheduler(Generic[T]):
                 await self._endpoints.check(call.model)
             reply = await self._endpoints.answer(call)
         except OperatorError as outage:
+            if call.key in self._endpoints.abandoned:
+                return
             reply = self._as_failure(outage)
             self._endpoints.give_up(call.model, outage)
         self._commit([(call, reply)])

@@ -5,6 +5,7 @@ The layout is that of https://www.sqlite.org/fileformat2.html.
 """
 
 import mmap
+import os
 import struct
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
@@ -21,12 +22,18 @@ _CONSTANTS = {0: None, 8: 0, 9: 1}
 
 
 def log_of(path: Path) -> Path:
-    """The write-ahead log, which holds the latest pages until the database is closed."""
+    """Returns the path of the write-ahead log, which holds the latest pages until the database is closed."""
     return path.with_name(f"{path.name}-wal")
 
 
+def reading_address(path: Path) -> str:
+    # SQLite would create a log beside a database that was not closed, which a read-only folder forbids.
+    immutable = not log_of(path).exists() and not os.access(path.parent, os.W_OK)
+    return f"{path.absolute().as_uri()}?mode=ro&immutable={immutable:d}"
+
+
 def readable_rows(path: Path) -> Iterator[tuple[int, tuple[Any, ...]]]:
-    """The rowid and values of each row of any table. The values may be damaged."""
+    """Yields the rowid and values of every row in every table. The values may be damaged."""
     with ExitStack() as stack:
         main, log = (
             stack.enter_context(mmap.mmap(stack.enter_context(file.open("rb")).fileno(), 0, access=mmap.ACCESS_READ))
@@ -60,7 +67,7 @@ class _Pages:
         return file[at : at + PAGE_BYTES].ljust(PAGE_BYTES, b"\0")
 
     def free(self) -> set[int]:
-        """They may still hold the old form of a row that was changed."""
+        """Returns the pages of the freelist, which may still hold old versions of rows."""
         free: set[int] = set()
         with suppress(KeyError):
             trunk = _number(self[1], 32)
@@ -102,7 +109,7 @@ def _values(payload: bytes) -> Iterator[Any]:
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
-    """With the place after it."""
+    """Returns the value and the offset after it."""
     value = 0
     for end in range(at + 1, at + 9):
         value = value << 7 | data[end - 1] & 0x7F

@@ -1,29 +1,31 @@
 """Steps a method until every branch of it waits for a reply."""
 
 import random
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import pairwise
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from appliance.core.asking import Alike, Ask, Asking, Fork, IsRehearsal, Join, Later, News, Sampling
+from appliance.core.asking import Ask, Asking, Fork, Join, Later, News, Sampler, Sampling
 from appliance.core.calls import Call, Reply
 from appliance.core.seeds import derive_seed
 
 T = TypeVar("T")
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class _Branch:
     coroutine: Asking[Any]
     parent: "_Branch | None" = None
-    places: Sequence[int] = ()  # of its result among its parent's; several only in a rehearsal
-    weight: int = 1  # the number of branches that it stands for
-    results: list[Any] = field(default_factory=list)  # of the branches it waits for
-    awaited: int = 0
-    joined: list["_Branch"] = field(default_factory=list)  # wait for its result, which then stands in `results`
-    finished: bool = False
+    weight: int = 1  # the number of branches that it stands for in a rehearsal
+    joiners: "list[_Branch] | None" = None  # of a Later only: the branches that await its result
+    children: "list[_Branch] | tuple[()]" = ()
+    running_children: int = 0
+    call: Call | None = None  # whose reply it awaits
+    result: Any = None
+    error: Exception | None = None  # to be raised in it, or, once it has ended, in its joiners
+    ended: bool = False
+    abandoned: bool = False
 
 
 class Stepper(Generic[T]):
@@ -33,20 +35,26 @@ class Stepper(Generic[T]):
         self,
         method: Asking[T],
         seed: int,
-        recall: Callable[[Call], Reply | None],
+        recorded_reply: Callable[[Call], Reply | None],
         hear: Callable[[object], None] = lambda event: None,
+        abandon: Callable[[Call], None] = lambda call: None,
     ) -> None:
         self.done = False
         self._seed = seed
-        self._recall = recall
+        self._recorded_reply = recorded_reply
         self._hear = hear
-        self._root = _Branch(method)
-        self._runnable: deque[tuple[_Branch, Any]] = deque([(self._root, None)])
+        self._abandon_call = abandon
+        self._runnable: deque[tuple[_Branch, Any]] = deque([(_Branch(method), None)])
         self._begun: dict[Later[Any], _Branch] = {}
         self._waiting: dict[str, _Branch] = {}
         self._asked: set[str] = set()
-        self._weights: dict[str, int] | None = None  # None: everything is played
-        self._chance = random.Random(0)
+        self._abandoned: set[str] = set()
+        self._weights: dict[str, int] = {}
+        self._sampler: random.Random | None = None
+
+    @property
+    def answered_keys(self) -> set[str]:
+        return self._asked.difference(self._waiting, self._abandoned)
 
     def advance(self, replies: dict[str, Reply]) -> list[Call]:
         """Hands the replies to the method, and returns its new calls that the record cannot answer."""
@@ -54,84 +62,113 @@ class Stepper(Generic[T]):
         calls: list[Call] = []
         while self._runnable:
             branch, value = self._runnable.popleft()
+            if branch.ended:
+                continue
+            branch.call, error, branch.error = None, branch.error, None
             try:
-                request = branch.coroutine.send(value)
+                request = branch.coroutine.send(value) if error is None else branch.coroutine.throw(error)
             except StopIteration as end:
-                self._finish(branch, end.value)
+                self._end(branch, end.value, None)
+                continue
+            except Exception as raised:
+                self._end(branch, None, raised)
                 continue
             match request:
                 case Ask():
-                    calls += filter(None, [self._ask(branch, request)])
-                case Fork(branches):
-                    self._fork(branch, [(child, [place]) for place, child in enumerate(branches)])
-                case Alike(items, work):
-                    self._fork(branch, [(work(items[played]), places) for played, places in self._sample(request)])
+                    if call := self._ask(branch, request):
+                        calls.append(call)
+                case Fork(coroutines, weights):
+                    branch.children = [_Branch(coroutine, branch, branch.weight) for coroutine in coroutines]
+                    for child, weight in zip(branch.children, weights, strict=False):
+                        child.weight *= weight
+                    branch.running_children = len(coroutines)
+                    self._runnable += [(child, None) for child in branch.children] or [(branch, [])]
                 case Sampling(weights):
-                    self._weights = weights
+                    self._weights, self._sampler = weights, random.Random(0)
                     self._runnable.append((branch, None))
-                case IsRehearsal():
-                    self._runnable.append((branch, self._weights is not None))
+                case Sampler():
+                    self._runnable.appendleft((branch, self._sampler))
                 case Later(work):
-                    self._begun[request] = _Branch(work, weight=branch.weight)
+                    self._begun[request] = _Branch(work, branch, branch.weight, joiners=[])
                     self._runnable += [(self._begun[request], None), (branch, None)]
-                case Join(later) if self._begun[later].finished:
-                    self._runnable.append((branch, self._begun[later].results[0]))
                 case Join(later):
-                    self._begun[later].joined.append(branch)
+                    self._join(self._begun[later], branch)
                 case News(event):
                     self._hear(event)
                     self._runnable.append((branch, None))
-        return calls
+        return [call for call in calls if call.key not in self._abandoned]
 
     def close(self) -> None:
-        """Branches that never started would otherwise warn that nobody awaited them."""
+        """Closes the branches that never started, which would otherwise warn that nobody awaited them."""
         for branch, _ in self._runnable:
             branch.coroutine.close()
-
-    def _fork(self, branch: _Branch, children: list[tuple[Asking[Any], list[int]]]) -> None:
-        branch.results, branch.awaited = [None] * sum(len(places) for _, places in children), len(children)
-        self._runnable.extend(
-            (_Branch(child, branch, places, branch.weight * len(places)), None) for child, places in children
-        )
-        if not children:
-            self._runnable.append((branch, []))
-
-    def _sample(self, alike: Alike) -> Iterator[tuple[int, list[int]]]:
-        """The place of each item that is played, with those that it stands for: its neighbours of the same kind."""
-        if self._weights is None or len(alike.items) <= alike.rehearsed:
-            yield from ((place, [place]) for place in range(len(alike.items)))
-            return
-        by_kind = defaultdict(list)
-        for place, item in enumerate(alike.items):
-            by_kind[alike.kind(item)].append(place)
-        for places in by_kind.values():
-            parts = min(len(places), max(1, alike.rehearsed // len(by_kind)))
-            for start, end in pairwise(len(places) * part // parts for part in range(parts + 1)):
-                yield places[self._chance.randrange(start, end)], places[start:end]
 
     def _ask(self, branch: _Branch, ask: Ask) -> Call | None:
         assert ask.key not in self._asked, f"{ask.key} was asked twice"
         self._asked.add(ask.key)
-        if self._weights is not None and branch.weight > 1:
+        if branch.weight > 1:
             self._weights[ask.key] = branch.weight
         call = Call(ask.key, ask.model, ask.prompt, derive_seed(self._seed, ask.key))
-        if (reply := self._recall(call)) is not None:
+        if (reply := self._recorded_reply(call)) is not None:
             self._runnable.append((branch, reply))
             return None
-        self._waiting[ask.key] = branch
+        self._waiting[ask.key], branch.call = branch, call
         return call
 
-    def _finish(self, branch: _Branch, result: Any) -> None:
-        if branch is self._root:
-            assert all(each.finished for each in self._begun.values()), "the method left work that it began"
-            self.done, self.result = True, result
-            return
+    def _join(self, later: _Branch, joiner: _Branch) -> None:
+        assert later.joiners is not None
+        later.joiners.append(joiner)
+        if later.ended:
+            joiner.error = later.error
+            self._runnable.append((joiner, later.result))
+
+    def _end(self, branch: _Branch, result: Any, error: Exception | None) -> None:
+        branch.ended, branch.result, branch.error = True, result, error
         if (parent := branch.parent) is None:
-            branch.finished, branch.results = True, [result]
-            self._runnable.extend((waiting, result) for waiting in branch.joined)
-            return
-        for place in branch.places:
-            parent.results[place] = result
-        parent.awaited -= 1
-        if not parent.awaited:
-            self._runnable.append((parent, parent.results))
+            self._end_method(result, error)
+        elif branch.joiners is not None:
+            for joiner in branch.joiners:
+                if not joiner.ended:
+                    joiner.error = error
+                    self._runnable.append((joiner, result))
+            if error is not None and not branch.abandoned:
+                self._abandon_laters_of(branch)
+        elif error is not None:
+            for child in parent.children:
+                self._abandon(child)
+            self._abandon_laters_of(*parent.children)
+            parent.children, parent.error = (), error
+            self._runnable.appendleft((parent, None))
+        else:
+            parent.running_children -= 1
+            if not parent.running_children:
+                self._runnable.append((parent, [child.result for child in parent.children]))
+                parent.children = ()
+
+    def _end_method(self, result: T, error: Exception | None) -> None:
+        laters = [later for later in self._begun.values() if not later.abandoned]
+        # An exception that no branch awaited must not be lost.
+        for raised in (error, *(later.error for later in laters if later.ended and not later.joiners)):
+            if raised is not None:
+                raise raised
+        assert all(later.ended for later in laters), "the method left work that it began"
+        self.done, self.result = True, result
+
+    def _abandon(self, branch: _Branch) -> None:
+        branch.ended = branch.abandoned = True
+        for child in branch.children:
+            self._abandon(child)
+        branch.coroutine.close()
+        if branch.call:
+            self._abandoned.add(branch.call.key)
+            self._abandon_call(branch.call)
+
+    def _abandon_laters_of(self, *branches: _Branch) -> None:
+        owners = set(branches)
+        for later in self._begun.values():
+            owner = None if later.ended else later.parent
+            while owner and owner not in owners:
+                owner = owner.parent
+            if owner:
+                self._abandon(later)
+                self._end(later, None, RuntimeError("This work was abandoned with the branch that began it."))
