@@ -1,4 +1,4 @@
-"""A table in CSV, as programs write it and spreadsheets save it."""
+"""Reads a table in CSV, as programs write it and spreadsheets save it."""
 
 import csv
 import re
@@ -17,7 +17,7 @@ _QUOTE_REMEDY = 'Check its quotes: a cell that starts with " must end with one, 
 
 
 @dataclass(frozen=True)
-class CsvSheet:
+class CsvTable:
     path: Path
     layout: Layout
     delimiter: str
@@ -45,7 +45,7 @@ class CsvSheet:
                 end = self.header_line + reader.line_num + 1
                 lines: Sequence[int] = range(first, end)
                 if len(lines) > len(rows) or set(map(len, rows)) != {width}:
-                    lines = list(self._mend_or_refuse(rows, first))
+                    lines = list(self._pad_or_refuse(rows, first))
                 self._refuse_text_in(unusable, rows, lines)
                 columns = {name: map(itemgetter(place), rows) for name, place in self.places.items()}
                 yield Batch("line", lines, columns, _as_typed)
@@ -64,8 +64,8 @@ class CsvSheet:
                     raise self._fault(line, f"column {place + 1} has no heading. Give it one, or # to ignore it.")
                 raise self.layout.unusable(self.headings[place], f"{self.path}, line {line}")
 
-    def _mend_or_refuse(self, rows: list[list[str]], line: int) -> Iterator[int]:
-        """Fills up short rows, and gives the line on which each row starts."""
+    def _pad_or_refuse(self, rows: list[list[str]], line: int) -> Iterator[int]:
+        """Pads short rows, and yields the line on which each row starts."""
         width = len(self.headings)
         for row in rows:
             if (length := _lines_in(row)) > 1 and self._has_swallowed_rows(row):
@@ -84,7 +84,7 @@ class CsvSheet:
             line += length
 
     def _has_swallowed_rows(self, row: list[str]) -> bool:
-        """Two stray quotes make valid CSV. They show by a cell whose further lines all read as rows."""
+        """Detects two stray quotes, which make valid CSV, by a cell whose further lines all read as rows."""
         prose = {self.places.get(name) for name in self.layout.prose}
         for place, cell in enumerate(row):
             if place not in prose and _LINE_BREAK.search(cell.strip()):
@@ -104,19 +104,19 @@ class CsvSheet:
         return InputError(f"{self.path}, line {line}: {problem}")
 
 
-def find_sheet(path: Path, layout: Layout, first_lines: Sequence[str]) -> CsvSheet | None:
-    """The header is the first line with the needed columns. What stands above it is a title."""
+def find_table(path: Path, layout: Layout, first_lines: Sequence[str]) -> CsvTable | None:
+    """Finds the header, which is the first line with the needed columns. Lines above it are a title."""
     for number, line in enumerate(first_lines, 1):
         for delimiter in ",;\t|":
             headings = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             if set(map(layout.column_of, headings)).issuperset(layout.needed):
                 places = layout.places(headings, f"{path}, line {number}")
-                return CsvSheet(path, layout, delimiter, number, headings, places)
+                return CsvTable(path, layout, delimiter, number, headings, places)
     return None
 
 
 def _as_typed(cell: str) -> str:
-    """Without what terminals and Windows add to a text."""
+    """Removes colour codes, invisible characters and Windows line ends."""
     return _LINE_BREAK.sub("\n", INVISIBLE.sub("", cell)).strip()
 
 

@@ -1,4 +1,4 @@
-"""A table whose rows name their own columns: JSON Lines, a JSON list, or a list of tables in TOML."""
+"""Reads tables whose rows name their own columns: JSON Lines, a JSON list, or a list of tables in TOML."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -11,22 +11,17 @@ from appliance.core.documents import did_you_mean, lines_of_entries, open_text, 
 from appliance.core.errors import InputError
 
 
-def json_lines_batches(path: Path, layout: Layout) -> Iterator[Batch]:
+def json_batches(path: Path, layout: Layout, *, is_list: bool) -> Iterator[Batch]:
     with open_text(path) as file:
-        entries = (
-            (number, _parsed(line.rstrip(), path, number)) for number, line in enumerate(file, 1) if line.strip()
-        )
-        yield from _batches(path, layout, "line", entries)
-
-
-def json_list_batches(path: Path, layout: Layout) -> Iterator[Batch]:
-    with open_text(path) as file:
-        entries = _parsed(file.read(), path, 1)
-    return _batches(path, layout, "entry", enumerate(entries, 1))
+        if is_list:
+            yield from _batches(path, layout, "entry", enumerate(_parsed(file.read(), path, 1), 1))
+        else:
+            entries = ((n, _parsed(line.rstrip(), path, n)) for n, line in enumerate(file, 1) if line.strip())
+            yield from _batches(path, layout, "line", entries)
 
 
 def toml_batches(path: Path, layout: Layout) -> Iterator[Batch]:
-    """The list may have any name, so that one file serves as prompts, questions and tasks."""
+    """Reads a list of any name, so that one file serves as prompts, questions and tasks."""
     document = parse_toml(text := read_text(path), path)
     match list(document.items()):
         case [(name, list(entries))]:
@@ -82,7 +77,7 @@ def _batches(
 def _sort_keys(
     keys: tuple[str, ...], layout: Layout, where: str, typed_by_hand: bool
 ) -> tuple[dict[str, str], list[str]]:
-    """The key of each column, and the keys that must be empty."""
+    """Returns the key of each column, and the keys that must be empty."""
     used = {name: keys[place] for name, place in layout.places(keys, where).items()}
     unusable = [key for key in keys if key not in used.values() and not layout.may_ignore(key)]
     if unusable and typed_by_hand:

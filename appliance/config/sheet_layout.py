@@ -9,7 +9,7 @@ from appliance.core.errors import InputError
 
 INVISIBLE = re.compile(r"\x1b\[[\d;]*m|[\x00\u200b\ufeff]")
 BATCH_ROWS = 500
-# Whoever marks rows to be left out must not get a result that includes them.
+# Such columns are refused, since ignoring one would include rows that the user meant to leave out.
 ROW_FILTERS = ("skip", "exclude", "excluded", "ignore", "include", "enabled", "disabled")
 
 Cells = dict[str, str]
@@ -17,11 +17,11 @@ Cells = dict[str, str]
 
 @dataclass(frozen=True)
 class Layout:
-    """Headings are compared as `letters` gives them. One that starts with # marks a column to be ignored."""
+    """A table's schema. Headings are compared by their `letters`, and a leading # marks a column to ignore."""
 
-    columns: Mapping[str, tuple[str, ...]]  # each with its other headings
+    columns: Mapping[str, tuple[str, ...]]  # each with its aliases
     needed: tuple[str, ...]
-    stand_ins: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # headings that do if a column is missing
+    stand_ins: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # aliases of last resort
     prose: Collection[str] = ()  # columns whose cells may hold any lines at all
     structured: Collection[str] = ()  # columns that may hold a list or an object, which is then given as JSON
     refused: Collection[str] = ()  # headings of columns that would change the result, and cannot be used
@@ -34,7 +34,7 @@ class Layout:
         return next((name for name, others in self.columns.items() if plain in (name, *others)), None)
 
     def places(self, headings: Sequence[str], where: str) -> dict[str, int]:
-        """Of the columns that are there."""
+        """Returns the index of each column that is present."""
         found: dict[str, int] = {}
         for place, heading in enumerate(headings):
             if (name := self.column_of(heading)) and found.setdefault(name, place) != place:
@@ -55,7 +55,7 @@ class Layout:
         )
 
     def unusable(self, heading: str, where: str) -> InputError:
-        """For a column that holds something, and may not be ignored."""
+        """Returns the error for an unknown column that is not empty and may not be ignored."""
         name = visible(heading)[:80]
         hint = did_you_mean(name, self.columns) or f" The columns are: {', '.join(self.columns)}."
         return InputError(
@@ -66,16 +66,16 @@ class Layout:
 
 @dataclass(frozen=True)
 class Batch:
-    """Some rows, by column, so that a million of them need no object each."""
+    """Rows stored by column, so that a million of them need no object each."""
 
     unit: str  # "line", or "entry" where lines cannot be told
     numbers: Sequence[int]
     columns: Mapping[str, Iterable[str]]  # those that the file has; cells may have space around them
-    tidy: Callable[[str], str] = str.strip  # gives a cell as it was meant
+    tidy: Callable[[str], str] = str.strip  # cleans a cell
 
 
 def visible(text: str) -> str:
-    """Two names that look the same are one."""
+    """Removes invisible characters and extra spaces, so that names that look the same are equal."""
     return " ".join(INVISIBLE.sub("", text).split())
 
 

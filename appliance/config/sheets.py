@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from appliance.config.csv_sheet import find_sheet
-from appliance.config.keyed_sheet import json_lines_batches, json_list_batches, toml_batches
+from appliance.config.csv_sheet import find_table
+from appliance.config.keyed_sheet import json_batches, toml_batches
 from appliance.config.sheet_layout import Batch, Cells, Layout
 from appliance.core.documents import open_text
 from appliance.core.errors import InputError
@@ -32,7 +32,7 @@ class Row:
 
 
 def read_rows(path: Path, layout: Layout) -> Iterator[Row]:
-    """Without empty rows, and without the header where joined files repeat it."""
+    """Yields the rows, except empty ones and headers that concatenated files repeat."""
     for row in all_rows(path, layout):
         filled = ((name, cell) for name, cell in row.cells.items() if cell)
         if not all(len(cell) < _LONGEST_HEADING and layout.column_of(cell) == name for name, cell in filled):
@@ -40,7 +40,6 @@ def read_rows(path: Path, layout: Layout) -> Iterator[Row]:
 
 
 def all_rows(path: Path, layout: Layout) -> Iterator[Row]:
-    """One for each row of `read_batches`."""
     for batch in read_batches(path, layout):
         for number, *texts in zip(batch.numbers, *batch.columns.values(), strict=True):
             cells = dict(zip(batch.columns, map(batch.tidy, texts), strict=True))
@@ -54,10 +53,9 @@ def read_batches(path: Path, layout: Layout) -> Iterator[Batch]:
     if suffix == ".toml":
         return toml_batches(path, layout)
     if suffix in _JSON or _JSON_START.match("".join(lines)):
-        is_list = "".join(lines).lstrip().startswith("[")
-        return json_list_batches(path, layout) if is_list else json_lines_batches(path, layout)
-    if sheet := find_sheet(path, layout, lines):
-        return sheet.batches()
+        return json_batches(path, layout, is_list="".join(lines).lstrip().startswith("["))
+    if table := find_table(path, layout, lines):
+        return table.batches()
     listed = " and ".join(filter(None, [", ".join(layout.needed[:-1]), layout.needed[-1]]))
     raise InputError(
         f"{path} has no header with the column{'s' if len(layout.needed) > 1 else ''} {listed}. "
@@ -66,7 +64,7 @@ def read_batches(path: Path, layout: Layout) -> Iterator[Batch]:
 
 
 def is_table(path: Path, layout: Layout) -> bool:
-    """Rather than plain text. Spreadsheets also save tables as .txt, and those show by their header."""
+    """Tells a table from plain text. Spreadsheets also save tables as .txt, so the header decides."""
     if path.suffix.casefold() in (".csv", ".tsv", ".toml", *_JSON, *_UNREAD):
         return True
     if _JSON_START.match("".join(lines := _first_lines(path, layout))):
@@ -74,8 +72,8 @@ def is_table(path: Path, layout: Layout) -> bool:
     # Bare words between delimiters are no question, and a question with a comma is no header.
     if _BARE_HEADINGS.fullmatch(lines[0].strip()):
         return True
-    sheet = find_sheet(path, layout, lines)
-    return sheet is not None and (len(sheet.places) > 1 or (sheet.header_line == 1 and sheet.delimiter == "\t"))
+    table = find_table(path, layout, lines)
+    return table is not None and (len(table.places) > 1 or (table.header_line == 1 and table.delimiter == "\t"))
 
 
 def _first_lines(path: Path, layout: Layout) -> list[str]:

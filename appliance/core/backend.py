@@ -1,7 +1,8 @@
-"""What the engine needs from whatever answers its calls."""
+"""What the scheduler needs from whatever answers its calls."""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from typing import Protocol
 
 from appliance.core.calls import Call, Reply
@@ -19,35 +20,29 @@ class WorkerDied(Exception):
 
 
 class LoadAgain(Exception):
-    """The model lost its place, through no fault of a call. The backend will find it another."""
+    """The model's placement failed through no fault of a call, and the backend will choose another."""
 
 
-class PassingFault(Exception):
-    """Worth another attempt.
+@dataclass(eq=False)
+class TransientError(Exception):
+    """A request failed, and is worth a retry."""
 
-    `busy` says that the endpoint as a whole is overloaded or away, so the call cannot be to blame. `reply` is
-    what did arrive: its tokens were billed, and it stands if the call never does better.
-    """
-
-    def __init__(
-        self, cause: str, *, busy: bool = False, retry_after_s: float = 0, reply: Reply | None = None, strikes: int = 1
-    ) -> None:
-        super().__init__(cause)
-        self.busy = busy
-        self.retry_after_s = retry_after_s
-        self.reply = reply or Reply(failure=cause)
-        self.strikes = strikes
+    cause: str
+    reply: Reply  # what did arrive: it was billed, and it stands if no retry does better
+    busy: bool  # the whole endpoint is overloaded or down, so the call is not to blame
+    retry_after_s: float
+    retry_cost: int  # what it takes from the call's retry budget
 
 
-class RateLimited(PassingFault):
-    """The endpoint works, and wants fewer requests."""
+class RateLimited(TransientError):
+    pass
 
 
+@dataclass(eq=False)
 class AskAgain(Exception):
-    """The attempt showed how this endpoint must be asked, and the next one will differ. `reply` is what was billed."""
+    """The reply, which was billed, showed that the endpoint needs other parameters. The next try sends those."""
 
-    def __init__(self, reply: Reply) -> None:
-        self.reply = reply
+    reply: Reply
 
 
 class LoadedModel(Protocol):
@@ -55,7 +50,7 @@ class LoadedModel(Protocol):
     def facts(self) -> LoadFacts: ...
 
     def suits(self, call: Call) -> bool:
-        """Timed and batched calls may want the weights in different places, and then each needs its own load."""
+        """Tells whether this load can run the call. Timed and batched calls may need different placements."""
 
     def run(self, calls: Sequence[Call]) -> AsyncIterator[dict[str, Reply]]:
         """Answers the calls in any order, yielding replies by key as they finish."""
@@ -63,32 +58,36 @@ class LoadedModel(Protocol):
 
 class Backend(Protocol):
     def prepare(self, workloads: Mapping[str, Workload]) -> dict[str, Serving]:
-        """Places the local models for the work that awaits them. Returns how each would run for its user."""
+        """Places the local models for their workloads. Returns how each would run for its user."""
+        return {}
 
-    def describe(self) -> Host: ...
+    def describe(self) -> Host:
+        return Host()
 
     def load(self, model: Model, *, timed: bool) -> AbstractAsyncContextManager[LoadedModel] | None:
-        """Holds a local model, for timed or for batched calls, until the context is left.
-
-        None if it must wait for one that is loaded now.
-        """
+        """Returns a context that keeps a local model loaded, or None if another must be unloaded first."""
 
     async def read_ahead(self, model: Model) -> None:
-        """Makes its next load quicker, for as long as it is not cancelled."""
+        """Reads the model's files into the page cache, until it is cancelled."""
+        return
 
     def kept_reply(self, call: Call) -> Reply | None:
-        """What an earlier run got for a reusable call."""
+        """Returns the reply that an earlier run left in the store for a reusable call."""
+        return None
 
     async def request(self, call: Call) -> Reply:
-        """One attempt at an endpoint. A final failure is a reply.
+        """Sends a call to an endpoint once. A final failure is returned as a reply.
 
-        Raises AskAgain, PassingFault, OperatorError, or InputError for a setting that the endpoint does not take.
+        Raises AskAgain, TransientError, OperatorError, or InputError for a setting that the endpoint does not take.
         """
 
     def most_tokens(self, call: Call) -> tuple[int, int]:
-        """The most prompt and output tokens that one attempt can be billed for."""
+        """Returns the most prompt and output tokens that one request can be billed for."""
+        return 0, 0
 
     def sample(self) -> dict[str | None, Readings]:
-        """One reading of the hardware for each loaded model, or under None while there is none."""
+        """Reads the hardware for each loaded model, or under the key None while there is none."""
+        return {}
 
-    async def aclose(self) -> None: ...
+    async def aclose(self) -> None:
+        return

@@ -1,4 +1,4 @@
-"""What a call to an endpoint costs. The budget and every report count by this."""
+"""The cost of a call to an endpoint, for the budget and every report."""
 
 from appliance.core.calls import Reply
 from appliance.core.models import Price
@@ -7,7 +7,7 @@ _CACHE_WRITE_SURCHARGE = 0.25  # of the input price, at OpenAI and Anthropic
 
 
 def cost_usd(price: Price | None, reply: Reply) -> float | None:
-    """An unknown price stays unknown. Cached tokens count at the full price, since each model has its own discount."""
+    """Returns None for an unknown price. Cached tokens count in full, since each model has its own discount."""
     if price is None:
         return None
     if reply.details.reused:

@@ -25,7 +25,7 @@ class Message:
 
 @dataclass(frozen=True)
 class Choice:
-    """Generate nothing: prefill the reply with `lead`, and report the probability of each option coming next."""
+    """Asks for the probability of each option coming next, in a reply that is prefilled with `lead`."""
 
     lead: str
     options: tuple[str, ...]
@@ -33,7 +33,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Scoring:
-    """Generate nothing. With a `text`, store the next-token distributions over it. Without, compare with those."""
+    """Asks to store the next-token distributions over `text`, or without one to compare with those stored."""
 
     distribution: str  # its name in the store
     text: str | None = None
@@ -53,7 +53,7 @@ class Prompt:
     shared_prefix: str = field(default="", compare=False)
 
     def with_system(self) -> Self:
-        """With the user's system prompt at the start of the one system message, since many templates take no second."""
+        """Puts the user's system prompt at the start of the system message, since many templates take only one."""
         if not (system := self.generation.system):
             return self
         own = [message.text for message in self.messages if message.role == "system"]
@@ -77,7 +77,7 @@ class Call:
         return phase_of(self.key)
 
 
-# The scheduler's own calls, attempts that were no good, and replies to requests that the method no longer makes.
+# The scheduler's own calls, rejected tries, and replies to requests that the method no longer makes.
 # They cost money, and count for nothing else.
 CHECK, WARM_UP, RETRY, REPLACED = OWN_PHASES = ("check", "warm-up", "retry", "replaced")
 
@@ -98,7 +98,7 @@ class Scored:
 
 @dataclass(frozen=True)
 class Details:
-    """The backend's account of a call."""
+    """What the backend reports about a call."""
 
     # Of an endpoint:
     served_by: str | None = None  # the model id in its reply
@@ -136,7 +136,7 @@ class Reply:
 
 
 def recorded_fields(value: Any) -> dict[str, object]:
-    """A dataclass as it is stored or hashed. Defaults are left out, so a new field changes no earlier request."""
+    """Returns a dataclass's fields to store or hash, without defaults, so a new field changes no earlier request."""
     return {name: each for name, default in _defaults(value.__class__) if (each := getattr(value, name)) != default}
 
 

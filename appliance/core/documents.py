@@ -1,4 +1,4 @@
-"""Reads the files that users write, and words what is wrong with them."""
+"""Reads the files that users write, and explains what is wrong with them."""
 
 import difflib
 import os
@@ -18,7 +18,7 @@ MAX_DOCUMENT_BYTES = 8 * 2**20
 
 
 class Table(BaseModel):
-    """A TOML table. Strict, so that `true` is never a 1 and "no" never a true."""
+    """A TOML table. It is strict, so that `true` is never a 1 and "no" never a true."""
 
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False, str_strip_whitespace=True)
 
@@ -33,22 +33,22 @@ def open_text(path: Path, newline: str | None = None) -> Iterator[TextIO]:
             yield file
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. Check the path.") from error
-    except UnicodeDecodeError as error:
+    except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.") from error
 
 
 def read_text(path: Path) -> str:
     with open_text(path) as file:
         text = file.read(MAX_DOCUMENT_BYTES + 1)
-    if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text. Save it with the encoding UTF-8.")
+        if "\0" in text:
+            raise UnicodeError  # UTF-16 without a byte order mark
     if len(text) > MAX_DOCUMENT_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_DOCUMENT_BYTES // 2**20} MiB.")
     return text
 
 
 def under(folder: Path, named: str) -> Path:
-    """A path as a user writes it in a file."""
+    """Resolves a path that a user wrote in a file within `folder`."""
     return folder / os.path.expanduser(named)  # noqa: PTH111  # pathlib raises on an unknown user
 
 
@@ -86,7 +86,6 @@ def validate(kind: type[T], data: Any, path: Path | str, text: str = "") -> T:
 
 
 def _line_of(location: tuple[int | str, ...], text: str) -> str:
-    """Of the heading of the entry at fault."""
     match location:
         case (str(key), int(entry), *_) if entry < len(lines := lines_of_entries(key, text)):
             return f", line {lines[entry]}"
@@ -94,7 +93,7 @@ def _line_of(location: tuple[int | str, ...], text: str) -> str:
 
 
 def lines_of_entries(key: str, text: str) -> list[int]:
-    """Of each heading [[key]] in a TOML text."""
+    """Returns the line number of each heading [[key]] in a TOML text."""
     heading = re.compile(rf"[ \t]*\[\[ *{re.escape(key)} *\]\]")
     return [number for number, line in enumerate(text.split("\n"), 1) if heading.match(line)]
 

@@ -14,8 +14,8 @@ class InputError(ApplianceError):
 
 
 class OperatorError(ApplianceError):
-    """Only the operator can mend this. It says nothing about a model, so it is never recorded as a reply."""
+    """Only the operator can fix this. It says nothing about a model, so it is never recorded as a reply."""
 
 
 class OverBudget(OperatorError):
-    """It stops even a run that goes on past an outage."""
+    """The budget is used up. This stops even a run that outlasts outages."""

@@ -2,7 +2,7 @@
 
 import re
 
-# Architecture is not family: `llama` also covers Mistral and SmolLM. So these match names.
+# These match names, since an architecture is no family: `llama` also covers Mistral and SmolLM.
 _NAMES = {
     "claude": "claude",
     "command": "command[-_ ]?[ra]|aya",
@@ -33,12 +33,12 @@ _PATTERNS = {family: re.compile(rf"(?<![a-z])(?:{names})(?![a-z])") for family, 
 
 
 def families_in(*names: str) -> tuple[str, ...]:
-    """Every family that the names mention: a DeepSeek distill of Qwen has two."""
+    """Returns every family that the names mention: a DeepSeek distill of Qwen has two."""
     return tuple(family for family, pattern in _PATTERNS.items() if any(pattern.search(n.casefold()) for n in names))
 
 
 def stated_family(text: str) -> str:
-    """A family as a user types it: "Qwen3.5" must meet the catalogue's "qwen", or the jury rule leaks."""
+    """Normalizes a family that a user typed. "Qwen3.5" must equal "qwen", or relatives could judge each other."""
     typed = text.strip().casefold()
     stem = re.sub(r"[-_ ]?\d(\.\d+)?$", "", typed)
     return next((family for family, pattern in _PATTERNS.items() if pattern.fullmatch(stem)), typed)

@@ -28,10 +28,7 @@ def write_atomically(path: Path, text: str) -> None:
 
 @contextmanager
 def holding(folder: Path, *, wait: bool = True) -> Iterator[None]:
-    """Keeps other processes out. Locks the folder itself, so that nothing is left lying in it.
-
-    Without `wait`, raises BlockingIOError when another process holds it.
-    """
+    """Locks the folder itself, so no lock file is left. Without `wait`, a held lock raises BlockingIOError."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))

@@ -1,4 +1,4 @@
-"""Images as endpoints take them. Pillow is imported late, because most runs have none."""
+"""Prepares images for endpoints. Pillow is imported late, because most runs have none."""
 
 import base64
 import hashlib
@@ -22,7 +22,7 @@ class UnusableImage(Exception):
 
 
 def usable_image(path: Path) -> Image:
-    """Decodes all of it, so that a damaged file shows before any model is asked."""
+    """Decodes the whole file, so that damage shows before any model is asked."""
     try:
         if not path.is_file():
             raise UnusableImage("there is no such file")
@@ -36,7 +36,7 @@ def usable_image(path: Path) -> Image:
 
 
 def encoded(image: Image) -> tuple[str, str]:
-    """Its media type, and its bytes in base64."""
+    """Returns the media type, and the bytes in base64."""
     path = Path(image.path)
     if not path.is_file() or hashlib.sha256(data := path.read_bytes()).hexdigest() != image.sha256:
         raise OperatorError(f"{path} is not the image that this run began with. Put it back.")

@@ -1,4 +1,4 @@
-"""What every HTTP client here shares: the Hub client's trust store, and the words for a connection that fails."""
+"""The trust store and the connection errors that all HTTP clients share."""
 
 import math
 import ssl
@@ -17,13 +17,13 @@ PROXY_VARIABLES = "HTTPS_PROXY, HTTP_PROXY, ALL_PROXY and NO_PROXY"
 
 @cache
 def trust_store() -> ssl.SSLContext:
-    """The system's certificates, or those of SSL_CERT_FILE or SSL_CERT_DIR. The Hub client makes the same call."""
+    """Loads the system's certificates, or those of SSL_CERT_FILE or SSL_CERT_DIR, as the Hub client does."""
     return httpx2.create_ssl_context()
 
 
 @contextmanager
 def reading_environment() -> Iterator[None]:
-    """Around making a client, when proxies and certificates are read."""
+    """Explains a bad proxy or certificate setting, which shows when a client is created."""
     try:
         yield
     except OSError as error:
@@ -37,7 +37,7 @@ def reading_environment() -> Iterator[None]:
 
 
 def retry_after_s(headers: Mapping[str, str]) -> float | None:
-    """Retry-After holds seconds or a date."""
+    """Reads Retry-After, which holds seconds or a date."""
     text = headers.get("retry-after", "")
     with suppress(ValueError):
         return max(0, float(text)) if math.isfinite(float(text)) else None
@@ -47,7 +47,7 @@ def retry_after_s(headers: Mapping[str, str]) -> float | None:
 
 
 def certificate_problem(error: BaseException | None) -> str | None:
-    """The cause and the remedy, if a certificate is why the connection failed."""
+    """Returns the cause and the remedy, if a certificate is why the connection failed."""
     if error is None:
         return None
     if not isinstance(error, ssl.SSLCertVerificationError):

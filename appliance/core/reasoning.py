@@ -1,7 +1,7 @@
 """The markers with which models set their reasoning apart from their answer.
 
-A local model's markers are learnt from its template. These are for an endpoint, which shows no template, and for a
-template that names its markers but never writes reasoning into a reply.
+A local model's markers are learnt from its template. These are for endpoints, which show no template, and for
+templates that name their markers but never render reasoning.
 """
 
 import re
@@ -15,12 +15,11 @@ class ReasoningStyle:
     opener: str
     closer: str  # the model writes this when it has finished reasoning
     before_answer: str = ""  # what must stand between reasoning and answer
-    after_answer: str = ""  # plain text with which the model signs off, which is no part of the answer
+    after_answer: str = ""  # closing text that is no part of the answer
     compulsory: bool = False  # the template demands reasoning even with thinking off
 
     @property
     def closing(self) -> str:
-        """All that leads from the last word of reasoning to the first of the answer."""
         return self.closer + self.before_answer
 
 
@@ -29,9 +28,9 @@ def tags_named(name: str) -> ReasoningStyle:
 
 
 THINK_TAGS = tags_named("think")
-_THINK_NAME = r"([\w:|]*think[\w:|]*)"
+_THINK_NAME = r"[\w:|]*think[\w:|]*"
 
-# Each by the text that gives it away in a template.
+# Keyed by the text that identifies the style in a template.
 _LISTED = {
     "<|channel|>analysis": ReasoningStyle(
         "<|channel|>analysis<|message|>", "<|end|>", "<|start|>assistant<|channel|>final<|message|>"
@@ -46,7 +45,7 @@ _LISTED = {
     ),
 }
 
-_TAG_NAME = r"[\w:|]*think[\w:|]*|thought"
+_TAG_NAME = f"{_THINK_NAME}|thought"
 _CHANNEL_STARTS = ("<|channel|>", "<|start|>assistant")
 _FINAL_CHANNEL = re.compile(r"(?:<\|end\|>)?(?:<\|start\|>assistant)?<\|channel\|>final[^\n]{0,40}?<\|message\|>")
 _CLOSER = re.compile(
@@ -68,12 +67,12 @@ def style_named_in(template: str) -> ReasoningStyle | None:
             return style
     if "<think>" in template or "</think>" in template:
         return THINK_TAGS
-    tag = re.search(f"</{_THINK_NAME}>", template)
+    tag = re.search(f"</({_THINK_NAME})>", template)
     return tags_named(tag[1]) if tag else None
 
 
 def split_reasoning(text: str, *, expected: bool = False, separated: bool = False) -> tuple[str, str]:
-    """Reasoning and final answer, from a server that may hand over both as one text.
+    """Returns the reasoning and the answer in a text that may hold both.
 
     `expected` says that the text should begin with reasoning, and `separated` that the server sent that apart.
     """
@@ -98,7 +97,7 @@ def split_reasoning(text: str, *, expected: bool = False, separated: bool = Fals
 
 
 def _lone_closer(text: str, expected: bool) -> re.Match[str] | None:
-    """Where the server's template opened the reasoning, only its end shows. An answer may also talk about markers."""
+    """Finds the end of reasoning that the server's template opened, passing over markers that the text only quotes."""
     closers = list(_CLOSER.finditer(text))
     # Reasoning may leave a code block open, and so may an answer that was cut off.
     code = [match.span() for match in _CODE.finditer(text) if not (expected and match["open"])] if closers else []
@@ -113,7 +112,7 @@ def _lone_closer(text: str, expected: bool) -> re.Match[str] | None:
 
 
 def _is_quoted(before: str, after: str) -> bool:
-    """After a space or an opening mark and before no word, or between two marks of quoting, emphasis or a table."""
+    """Tells whether a marker stands in a sentence like a word, or between quotes, emphasis marks or tags."""
     if before.endswith((" ", "\t", '"', "'", "(")) and not after[:1].isalnum():
         return True
     return _MARK_PAIRS.get(before[-1:]) == after[:1] or (before.endswith(">") and after.startswith("</"))

@@ -1,5 +1,4 @@
-"""Keeps a run under its budget. A call in flight counts at the most that it can cost, and so does one that was
-in flight when the run was stopped."""
+"""Keeps a run under its budget. A call in flight, or cut off by a stop, counts at the most that it can cost."""
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
@@ -30,8 +29,8 @@ class Budget:
         self._spent = 0.0
         self._lost: float = record.note(_UNANSWERED) or 0.0
         self._in_flight: list[float] = []
-        self._landed = asyncio.Event()
-        self._queue = asyncio.Lock()  # or cheap calls would starve a dear one
+        self._released = asyncio.Event()
+        self._queue = asyncio.Lock()  # or cheap calls would starve a costly one
         for call in record.calls(*self._prices) if self._prices else []:
             self.charge(call.model, call.reply)
 
@@ -42,9 +41,9 @@ class Budget:
 
     @asynccontextmanager
     async def reserving(self, model: str, most_tokens: tuple[int, int]) -> AsyncIterator[None]:
-        """Waits for room. When there is none and nothing is in flight, the run stops."""
-        dearest = Reply(prompt_tokens=most_tokens[0], output_tokens=most_tokens[1], estimated=True)
-        if self._limit is None or not (most := cost_usd(self._prices.get(model), dearest)):
+        """Waits until the budget covers the call, and raises if no call in flight can free enough."""
+        longest = Reply(prompt_tokens=most_tokens[0], output_tokens=most_tokens[1], estimated=True)
+        if self._limit is None or not (most := cost_usd(self._prices.get(model), longest)):
             yield
             return
         async with self._queue:
@@ -55,8 +54,8 @@ class Budget:
                         f"The budget of {usd_text(self._limit)} is used up: {usd_text(self._spent)} is spent, {lost}"
                         f"and the next call could cost {usd_text(most)}. Raise it by adding --max-cost-usd N below."
                     )
-                self._landed.clear()
-                await self._landed.wait()
+                self._released.clear()
+                await self._released.wait()
             self._in_flight.append(most)
         try:
             self._note_unanswered()  # before the call, because a killed process notes nothing
@@ -66,7 +65,7 @@ class Budget:
             raise
         finally:
             self._in_flight.remove(most)
-            self._landed.set()
+            self._released.set()
             self._note_unanswered()
 
     def _note_unanswered(self) -> None:

@@ -1,122 +1,130 @@
-"""Gets a call through to its endpoint: within its limits, past passing faults, and never calling an outage a result."""
+"""Sends calls to endpoints within their limits, and retries transient errors. An outage never becomes a reply."""
 
 import asyncio
 import random
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from urllib.parse import urlsplit
 
-from appliance.core.backend import AskAgain, Backend, PassingFault, RateLimited
-from appliance.core.calls import CHECK, RETRY, WARM_UP, Call, Reply
-from appliance.core.errors import OperatorError
+from appliance.core.backend import AskAgain, Backend, RateLimited, TransientError
+from appliance.core.calls import CHECK, RETRY, WARM_UP, Call, Details, Reply
+from appliance.core.errors import InputError, OperatorError
 from appliance.core.models import Endpoint, Model
 from appliance.scheduler.budget import Budget
-from appliance.scheduler.gate import Gate
 from appliance.scheduler.own_calls import checks_for, warm_up_for
+from appliance.scheduler.read_write_lock import ReadWriteLock
 from appliance.scheduler.record import Record
-from appliance.scheduler.served import ServedModels
 
 OUTAGE_PAUSES_S: tuple[float, ...] = (0.25, 0.5, 1, 2, 4, 8, 16)
 STRIKE_PAUSE_S = 0.1
-_MOST_STRIKES = 8  # faults of one call while its endpoint answers others
+_RETRY_BUDGET = 8  # of one call, while its endpoint answers others
 _LONGEST_WAIT_S = 600
-_FURTHER_PAUSES = 8  # of the longest, at a rate limit: together they outlast a window of two minutes
+_FURTHER_PAUSES = 8  # repeats of the longest pause at a rate limit, to outlast a window of two minutes
 
 
-class _Line:
-    """What all the models behind one base URL share."""
+class _Limits:
+    """The limits that all models behind one base URL share."""
 
     def __init__(self, concurrency: int) -> None:
-        self.seats = asyncio.Semaphore(concurrency)
-        self.closed_until = 0.0  # by Retry-After
-        self.at_limit = asyncio.Lock()  # held by the one call that waits out a rate limit for all
+        self.semaphore = asyncio.Semaphore(concurrency)
+        self.not_before = 0.0  # from Retry-After
+        self.rate_limit = asyncio.Lock()  # held by the one call that keeps trying
 
 
 class Endpoints:
-    def __init__(self, backend: Backend, record: Record, budget: Budget, this_machine: Gate) -> None:
+    def __init__(self, backend: Backend, record: Record, budget: Budget, this_machine: ReadWriteLock) -> None:
         self.abandoned: set[str] = set()  # keys of calls that are no longer to be sent
+        self.outages: dict[str, OperatorError] = {}  # by model; its waiting calls fail without backing off again
         self._backend = backend
         self._record = record
         self._budget = budget
-        self._this_machine = this_machine
-        self._other_machines: dict[str, Gate] = defaultdict(Gate)
-        self._lines: dict[str, _Line] = {}
+        self._machines = defaultdict(ReadWriteLock, {"": this_machine})
+        self._limits_by_url: dict[str, _Limits] = {}
         self._warm: set[str] = set()
         self._checks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._checked: set[str] = set()
-        self._served = ServedModels()
-        self._given_up: dict[str, OperatorError] = {}
+        self._served: dict[tuple[object, ...], Model] = {}
 
     async def check(self, model: Model) -> None:
-        """A wrong key or a server that is down shows now, and not after hours of local work."""
+        """Finds a wrong key or a server that is down now, and not after hours of local work."""
         async with self._checks[model.name]:
             for call in [] if model.is_local or model.name in self._checked else checks_for(model):
-                async with self._line(call).seats:
+                async with self._limits(call).semaphore:
                     reply, _ = await self._confirm_health(call, iter(OUTAGE_PAUSES_S))
-                self._served.add(model, reply)
+                self._refuse_duplicate(model, reply.details)
             self._checked.add(model.name)
 
-    def give_up(self, model: Model, outage: OperatorError) -> None:
-        """Its waiting calls then fail at once, and do not each sit out the same pauses."""
-        self._given_up.setdefault(model.name, outage)
-
     async def answer(self, call: Call) -> Reply:
-        endpoint = _endpoint_of(call)
-        # An endpoint on loopback may share our GPU and cores, so timed calls on either side exclude the other.
-        gate = self._this_machine if endpoint.on_this_machine else self._other_machines[endpoint.host]
-        # A call keeps its seat while it backs off, so an endpoint in trouble gets fewer requests.
-        async with self._line(call).seats, gate.alone() if call.prompt.timed else gate.shared():
-            self._refuse_if_abandoned(call)
+        machine = self._machines[_machine_of(call.model)]
+        # A call holds the semaphore while it backs off, so an endpoint in trouble gets fewer requests.
+        async with self._limits(call).semaphore, machine.hold(exclusive=call.prompt.timed):
+            self._refuse_abandoned(call)
             if call.prompt.once:
-                return await self._attempt(call)
+                return await self._try(call)
             if call.prompt.timed and call.model.name not in self._warm:
                 self._warm.add(call.model.name)
-                self._record.add_own(WARM_UP, warm_up := warm_up_for(call), await self._persist(warm_up))
-            return await self._persist(call)
+                self._record.add_own(WARM_UP, warm_up := warm_up_for(call), await self._with_retries(warm_up))
+            return await self._with_retries(call)
 
-    def _line(self, call: Call) -> _Line:
-        endpoint = _endpoint_of(call)
-        if endpoint.base_url not in self._lines:
-            self._lines[endpoint.base_url] = _Line(endpoint.concurrency)
-        return self._lines[endpoint.base_url]
+    def _limits(self, call: Call) -> _Limits:
+        endpoint = _endpoint_of(call.model)
+        if endpoint.base_url not in self._limits_by_url:
+            self._limits_by_url[endpoint.base_url] = _Limits(endpoint.concurrency)
+        return self._limits_by_url[endpoint.base_url]
 
-    async def _persist(self, call: Call) -> Reply:
-        """A failure or an empty reply is returned only when the endpoint has just shown that it answers other calls."""
-        pauses, strikes = iter(OUTAGE_PAUSES_S), 0
+    def _refuse_duplicate(self, model: Model, check: Details) -> None:
+        """Refuses two ids for one model, since llama-server serves its file under any id that it is asked for."""
+        url = urlsplit((endpoint := _endpoint_of(model)).base_url)
+        served = _machine_of(model), url.port, url.path.removesuffix("/v1"), check.digest or check.served_by
+        if check.served_by and _endpoint_of(other := self._served.setdefault(served, model)).model != endpoint.model:
+            raise InputError(
+                f"{' and '.join(sorted([other.name, model.name]))} are one model: {endpoint.base_url} serves "
+                f"{check.served_by} for both. Start a server for each file, and give each its `base_url`. "
+                "To compare settings of one model, give both the same `model`, and each a `name`."
+            )
+
+    def _refuse_abandoned(self, call: Call) -> None:
+        if call.key in self.abandoned:
+            raise OperatorError(f"{call.key} is no longer needed.")
+
+    async def _with_retries(self, call: Call) -> Reply:
+        """Returns a failure or an empty reply only if the endpoint has just answered a check."""
+        pauses, spent = iter(OUTAGE_PAUSES_S), 0
         while True:
             try:
-                reply = await self._attempt(call)
-            except PassingFault as fault:
-                if fault.busy:
-                    self._set_aside(call, fault.reply)
-                    await self._back_off(call, fault, pauses)
+                reply = await self._try(call)
+            except TransientError as error:
+                if error.busy:
+                    self._set_aside(call, error.reply)
+                    await self._back_off(call, error, pauses)
                     continue
-                reply, strikes = fault.reply, strikes + fault.strikes
+                reply, spent = error.reply, spent + error.retry_cost
             else:
                 if reply.text:
                     return reply
-                strikes = _MOST_STRIKES
-            stands = False
+                spent = _RETRY_BUDGET
+            is_final = False
             try:
-                if strikes > 1 and (await self._confirm_health(checks_for(call.model)[0], pauses))[1]:
-                    strikes = 0  # it was an outage, and is over
-                stands = strikes >= _MOST_STRIKES
+                if spent > 1 and (await self._confirm_health(checks_for(call.model)[0], pauses))[1]:
+                    spent = 0  # it was an outage, and is over
+                is_final = spent >= _RETRY_BUDGET
             finally:
-                if not stands:  # it was billed, also if the run stops here
+                if not is_final:  # it was billed, even if the run stops here
                     self._set_aside(call, reply)
-            if stands:
+            if is_final:
                 return reply
-            await asyncio.sleep(STRIKE_PAUSE_S * strikes)
+            await asyncio.sleep(STRIKE_PAUSE_S * spent)
 
     async def _confirm_health(self, check: Call, pauses: Iterator[float]) -> tuple[Reply, bool]:
         """Waits until the endpoint answers. Returns its reply, and whether that took more than one try."""
         waited = False
         while True:
             try:
-                reply = await self._attempt(check)
-            except PassingFault as fault:
-                self._set_aside(check, fault.reply)
-                await self._back_off(check, fault, pauses)
+                reply = await self._try(check)
+            except TransientError as error:
+                self._set_aside(check, error.reply)
+                await self._back_off(check, error, pauses)
                 waited = True
                 continue
             self._set_aside(check, reply)
@@ -124,21 +132,20 @@ class Endpoints:
                 raise _outage(check, reply.failure)
             return reply, waited
 
-    async def _attempt(self, call: Call) -> Reply:
+    async def _try(self, call: Call) -> Reply:
         """Under a rate limit one call keeps asking, ever more slowly, and the others wait until it gets through."""
-        at_limit = self._line(call).at_limit
+        rate_limit = self._limits(call).rate_limit
         while True:
-            async with at_limit:
+            async with rate_limit:
                 pass
             try:
                 return await self._send(call)
             except RateLimited as limit:
-                self._set_aside(call, limit.reply)
-                if not at_limit.locked():
-                    async with at_limit:
-                        return await self._outwait(call, limit)
+                if not rate_limit.locked():
+                    async with rate_limit:
+                        return await self._wait_out(call, limit)
 
-    async def _outwait(self, call: Call, limit: RateLimited) -> Reply:
+    async def _wait_out(self, call: Call, limit: RateLimited) -> Reply:
         pauses = iter(OUTAGE_PAUSES_S + OUTAGE_PAUSES_S[-1:] * _FURTHER_PAUSES)
         deadline = time.monotonic() + _LONGEST_WAIT_S
         while time.monotonic() < deadline:
@@ -146,58 +153,54 @@ class Endpoints:
             try:
                 return await self._send(call)
             except RateLimited as again:
-                self._set_aside(call, (limit := again).reply)
-        raise _outage(call, str(limit))
+                limit = again
+        raise _outage(call, limit.cause)
 
     async def _send(self, call: Call) -> Reply:
-        line = self._line(call)
-        while True:
-            if outage := self._given_up.get(call.model.name):
-                raise outage
-            while (wait_s := line.closed_until - time.monotonic()) > 0:
+        while call.model.name not in self.outages:
+            while (wait_s := self._limits(call).not_before - time.monotonic()) > 0:
                 await asyncio.sleep(wait_s)
-            try:
-                return await self._billed(call)
-            except AskAgain as again:
-                self._set_aside(call, again.reply)
-
-    async def _billed(self, call: Call) -> Reply:
-        most_tokens = self._backend.most_tokens(call)
-        async with self._budget.reserving(call.model.name, most_tokens):
-            self._refuse_if_abandoned(call)
-            if self._backend.most_tokens(call) != most_tokens:  # the model got room to think while this call waited
-                raise AskAgain(Reply())
-            try:
-                reply = await self._backend.request(call)
-            except (PassingFault, AskAgain) as fault:
-                self._budget.charge(call.model.name, fault.reply)
-                raise
-            self._budget.charge(call.model.name, reply)
-            return reply
-
-    def _refuse_if_abandoned(self, call: Call) -> None:
-        if call.key in self.abandoned:
-            raise OperatorError(f"{call.key} is no longer needed.")
+            most_tokens = self._backend.most_tokens(call)
+            async with self._budget.reserving(call.model.name, most_tokens):
+                self._refuse_abandoned(call)
+                if self._backend.most_tokens(call) != most_tokens:  # it got a thinking budget while this call waited
+                    continue
+                try:
+                    reply = await self._backend.request(call)
+                except (TransientError, AskAgain) as error:
+                    self._budget.charge(call.model.name, error.reply)
+                    if isinstance(error, AskAgain | RateLimited):
+                        self._set_aside(call, error.reply)
+                    if isinstance(error, AskAgain):
+                        continue
+                    raise
+                self._budget.charge(call.model.name, reply)
+                return reply
+        raise self.outages[call.model.name]
 
     def _set_aside(self, call: Call, reply: Reply) -> None:
         self._record.add_own(CHECK if call.phase == CHECK else RETRY, call, reply)
 
-    async def _back_off(self, call: Call, fault: PassingFault, pauses: Iterator[float]) -> None:
-        if fault.retry_after_s > _LONGEST_WAIT_S:
-            raise _outage(call, f"{fault}; it asks to wait {fault.retry_after_s / 60:.0f} minutes")
+    async def _back_off(self, call: Call, error: TransientError, pauses: Iterator[float]) -> None:
+        if error.retry_after_s > _LONGEST_WAIT_S:
+            raise _outage(call, f"{error.cause}; it asks to wait {error.retry_after_s / 60:.0f} minutes")
         if (pause_s := next(pauses, None)) is None:
-            raise _outage(call, str(fault))
-        line = self._line(call)
-        line.closed_until = max(line.closed_until, time.monotonic() + fault.retry_after_s)
+            raise _outage(call, error.cause)
+        limits = self._limits(call)
+        limits.not_before = max(limits.not_before, time.monotonic() + error.retry_after_s)
         await asyncio.sleep(pause_s * random.uniform(0.75, 1.25))
 
 
-def _endpoint_of(call: Call) -> Endpoint:
-    assert isinstance(call.model.source, Endpoint)
-    return call.model.source
+def _endpoint_of(model: Model) -> Endpoint:
+    assert isinstance(model.source, Endpoint)
+    return model.source
+
+
+def _machine_of(model: Model) -> str:
+    """Returns the host, or "" for loopback: such a server may share the GPU and cores with the local models."""
+    return "" if (endpoint := _endpoint_of(model)).on_this_machine else endpoint.host
 
 
 def _outage(call: Call, cause: str) -> OperatorError:
-    return OperatorError(
-        f"{call.model.name} at {_endpoint_of(call).base_url} does not answer ({cause}). Check the server."
-    )
+    url = _endpoint_of(call.model).base_url
+    return OperatorError(f"{call.model.name} at {url} does not answer ({cause}). Check the server.")

@@ -1,4 +1,4 @@
-"""The calls that the engine makes for itself."""
+"""The calls that the scheduler makes for itself."""
 
 from dataclasses import replace
 
@@ -6,19 +6,20 @@ from appliance.core.calls import CHECK, WARM_UP, Call, Prompt, exchange
 from appliance.core.models import Generation, Model
 
 _FEW_TOKENS = 16
+_COUNT = exchange("Be brief.", "Count from one to twenty.")
 _OK = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"], "additionalProperties": False}
 
 
-def warm_up_for(timed: Call) -> Call:
-    """A timed call needs a warm model, also when a run resumes in the middle of a cycle."""
-    prompt = Prompt(exchange("Be brief.", "Count from one to twenty."), Generation(_FEW_TOKENS), timed=True)
-    return replace(timed, key=f"{WARM_UP}/{timed.model.name}", prompt=prompt)
+def warm_up_for(call: Call) -> Call:
+    """Returns a very short call to the same model, which is timed if `call` is."""
+    prompt = Prompt(_COUNT, Generation(_FEW_TOKENS), timed=call.prompt.timed)
+    return replace(call, key=f"{WARM_UP}/{call.model.name}", prompt=prompt)
 
 
 def checks_for(model: Model) -> list[Call]:
-    """Tiny calls that between them use every request field that the run will."""
+    """Returns tiny calls that together use every request field that the run will."""
     messages = exchange('Reply with JSON only: {"ok": true}', "Are you there?")
-    # A schema can keep a model from reasoning, so a contestant is also heard without one.
+    # A schema can keep a model from reasoning, so a contestant is also checked without one.
     as_contestant = [(model.generation, None), (model.generation, _OK), (Generation(), _OK)] if model.competes else []
     prompts: list[Prompt] = []
     for generation, form in (*as_contestant, (model.judging, _OK)):

@@ -1,6 +1,6 @@
 """Runs a method against made-up replies, to count its calls and loads without running a model.
 
-Of a large run it plays a sample, in which each call stands for several. The sample depends only on the settings, so a
+Of a large run it runs a sample, in which each call stands for several. The sample depends only on the settings, so a
 dry run and a run place their models alike.
 """
 
@@ -8,14 +8,15 @@ import json
 import random
 import re
 from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Self
 
 from appliance.core.asking import Asking, sampled
+from appliance.core.backend import Backend
 from appliance.core.calls import Call, Choice, Reply, Schema, Scored, Scoring
 from appliance.core.models import Model
-from appliance.core.observations import Host, LoadFacts, Readings, Serving
+from appliance.core.observations import LoadFacts
 from appliance.core.progress import Progress
 from appliance.core.workload import Wave, Workload
 from appliance.scheduler.record import Record
@@ -25,8 +26,8 @@ _CHARACTERS_PER_TOKEN = 4
 _STANDS_FOR = re.compile(r" <(\d+)>")  # a made-up text ends with the number of tokens that it stands for
 
 
-class Rehearsal(Progress):
-    """A backend that answers everything at once and never fails, and a progress that counts."""
+class Rehearsal(Progress, Backend):
+    """A backend that answers every call at once, and a progress listener that counts them."""
 
     def __init__(self) -> None:
         self.calls_by_phase: Counter[str] = Counter()
@@ -41,7 +42,7 @@ class Rehearsal(Progress):
 
     @property
     def loads(self) -> dict[str, int]:
-        """By model, if one load serves timed and batched calls."""
+        """Counts each model's loads, supposing that one load serves both timed and batched calls."""
         return {name: workload.loads for name, workload in self.workloads.items()}
 
     @property
@@ -63,20 +64,14 @@ class Rehearsal(Progress):
         if self._occupied:
             return None
         self._occupied = True
-        return self._residence()
+        return self._loaded()
 
     @asynccontextmanager
-    async def _residence(self) -> AsyncIterator[Self]:
+    async def _loaded(self) -> AsyncIterator[Self]:
         try:
             yield self
         finally:
             self._occupied = False
-
-    def prepare(self, workloads: Mapping[str, Workload]) -> dict[str, Serving]:
-        return {}
-
-    def describe(self) -> Host:
-        return Host()
 
     def suits(self, call: Call) -> bool:
         return True
@@ -91,47 +86,34 @@ class Rehearsal(Progress):
     async def request(self, call: Call) -> Reply:
         return made_up_reply(call)
 
-    async def read_ahead(self, model: Model) -> None: ...
 
-    def kept_reply(self, call: Call) -> Reply | None:
-        return None
-
-    def most_tokens(self, call: Call) -> tuple[int, int]:
-        return 0, 0
-
-    def sample(self) -> dict[str | None, Readings]:
-        return {}
-
-    async def aclose(self) -> None: ...
-
-
-class _Unkept(Record):
-    """Storing the replies would take longer than all the rest."""
+class _Discarding(Record):
+    """Drops the replies, since storing them would take most of a rehearsal's time."""
 
     def add_replies(self, answered: Sequence[tuple[Call, Reply]], load_id: int | None) -> None: ...
 
 
 def rehearse(method: Asking[Any], seed: int) -> Rehearsal:
     rehearsal = Rehearsal()
-    with _Unkept(None) as record:
+    with _Discarding(None) as record:
         run_method(sampled(method, rehearsal.weights), seed, record, rehearsal, rehearsal)
     return rehearsal
 
 
 def made_up_reply(call: Call) -> Reply:
-    chance, form = random.Random(call.seed), call.prompt.form
+    rng, form = random.Random(call.seed), call.prompt.form
     if isinstance(form, Scoring):
-        return Reply(scored=Scored(1, 1.0, 1, (chance.random(),)))
+        return Reply(scored=Scored(1, 1.0, 1, (rng.random(),)))
     if isinstance(form, Choice):
-        weights = [chance.random() for _ in form.options]
+        weights = [rng.random() for _ in form.options]
         return Reply(probabilities=tuple(weight / sum(weights) for weight in weights))
     return Reply(
-        text=json.dumps(example_of(form, chance)) if form else f"{_words(chance)} <{call.prompt.generation.max_tokens}>"
+        text=json.dumps(example_of(form, rng)) if form else f"{_words(rng)} <{call.prompt.generation.max_tokens}>"
     )
 
 
 def _tokens_of(call: Call) -> tuple[int, int]:
-    """Of its prompt and of its output, if every text reaches its limit."""
+    """Estimates the prompt and output tokens, supposing that every text reaches its limit."""
     texts, generation, form = [m.text for m in call.prompt.messages], call.prompt.generation, call.prompt.form
     stood_in = sum(int(tokens) for text in texts for tokens in _STANDS_FOR.findall(text))
     written = generation.max_tokens if form is None else _tokens_in(form) if isinstance(form, dict) else 0
@@ -139,7 +121,7 @@ def _tokens_of(call: Call) -> tuple[int, int]:
 
 
 def _wave_of(calls: Sequence[Call], weights: dict[str, int]) -> Wave:
-    """A timed call is a wave of its own, however many it stands for."""
+    # A timed call is a wave of its own, however many it stands for.
     tokens = [(1 if call.prompt.timed else weights.get(call.key, 1), *_tokens_of(call)) for call in calls]
     writers = [(weight, prompt, output) for weight, prompt, output in tokens if output]
     return Wave(
@@ -156,20 +138,20 @@ def _tokens_in(schema: Schema) -> int:
     return 2 * len(json.dumps(example_of(schema, random.Random(0)))) // _CHARACTERS_PER_TOKEN
 
 
-def _words(chance: random.Random) -> str:
-    return " ".join(f"word{chance.randrange(1000)}" for _ in range(8))
+def _words(rng: random.Random) -> str:
+    return " ".join(f"word{rng.randrange(1000)}" for _ in range(8))
 
 
-def example_of(schema: Schema, chance: random.Random) -> Any:
+def example_of(schema: Schema, rng: random.Random) -> Any:
     match schema:
         case {"enum": values}:
-            return chance.choice(values)
+            return rng.choice(values)
         case {"type": "object", "properties": properties}:
-            return {name: example_of(value, chance) for name, value in properties.items()}
+            return {name: example_of(value, rng) for name, value in properties.items()}
         case {"type": "array", "items": item, "minItems": count}:
-            return [example_of(item, chance) for _ in range(count)]
+            return [example_of(item, rng) for _ in range(count)]
         case {"minimum": low, "maximum": high}:
-            return chance.randint(low, high)
+            return rng.randint(low, high)
         case {"type": "boolean"}:
-            return chance.random() < 0.5
-    return _words(chance)
+            return rng.random() < 0.5
+    return _words(rng)

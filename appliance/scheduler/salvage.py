@@ -21,7 +21,7 @@ _COLUMNS = {
 
 
 def is_damaged(path: Path) -> bool:
-    """Reads all of it, since SQLite checks how its pages are linked, and not what they hold."""
+    """Reads every row, since SQLite checks how its pages are linked, and not what they hold."""
     if not path.exists() or not path.stat().st_size:
         return False
     try:
@@ -39,14 +39,14 @@ def is_damaged(path: Path) -> bool:
 
 
 def saved_notes(path: Path) -> Record:
-    """A record in memory, with the notes that are whole in a damaged one."""
+    """Returns a record in memory with the intact notes of a damaged one."""
     record = Record(None)
     record.add_notes(**_notes_among([row for table, _, row in _whole_rows(path) if table == "notes"]))
     return record
 
 
 def salvage(path: Path) -> None:
-    """Replaces the file. The run is then unfinished, since only a replay can tell what it lacks."""
+    """Replaces the file with its intact rows. The run is unfinished until a replay tells what it lacks."""
     with replacing(path) as scratch:
         notes = []
         with Record(scratch):
@@ -77,7 +77,7 @@ def _notes_among(rows: list[tuple[Any, ...]]) -> dict[str, Any]:
     spares_first = sorted(rows, key=lambda row: not row[0].startswith(SPARE))
     notes = {name.removeprefix(SPARE): json.loads(value) for name, value in spares_first}
     if not notes.keys() >= {"kind", "revision", "today", "settings"}:
-        notes = {}  # the run cannot be made out, and must be begun again
+        notes = {}  # the run cannot be identified, and must be started again
     return notes | {"salvaged": True}
 
 
@@ -88,7 +88,7 @@ def _whole_rows(path: Path) -> Iterator[tuple[str, int, tuple[Any, ...]]]:
 
 
 def _table_of(row: tuple[Any, ...]) -> str | None:
-    """By its shape, since a page does not name its table. None for a damaged row."""
+    """Tells a row's table by its shape, since a page does not name it. Returns None for a damaged row."""
     if any(isinstance(value, str) and "\0" in value for value in row):
         return None
     with suppress(ValueError, RecursionError):

@@ -1,8 +1,8 @@
-"""Decides when each call runs. Sees calls, never their meaning.
+"""Decides when each call runs.
 
 The record answers what it can. Calls to endpoints go out concurrently. Local calls wait for their model:
-one is loaded at a time, or one for each GPU, and fed until it has nothing ready. Models take turns by name,
-which needs fewer loads than taking the one with the most work: that returns to a juror for every few new calls.
+one is loaded at a time, or one for each GPU, and runs until it has no call ready. Models take turns by name,
+which needs fewer loads than always taking the one with the most work, which reloads a judge for every few calls.
 """
 
 import asyncio
@@ -20,10 +20,10 @@ from appliance.core.models import Model
 from appliance.core.progress import Progress
 from appliance.core.wording import without_home
 from appliance.scheduler.budget import Budget
-from appliance.scheduler.deaths import Deaths
+from appliance.scheduler.crash_isolation import CrashIsolation
 from appliance.scheduler.endpoints import Endpoints
-from appliance.scheduler.gate import Gate
 from appliance.scheduler.own_calls import warm_up_for
+from appliance.scheduler.read_write_lock import ReadWriteLock
 from appliance.scheduler.record import Record
 from appliance.scheduler.replay import ReplyCache
 from appliance.scheduler.stepper import Stepper
@@ -43,12 +43,11 @@ def run_method(
     max_cost_usd: float | None = None,
     outlasts_outages: bool = False,
 ) -> T:
-    """The endpoints among `models` are checked before anything else starts, unless the run outlasts outages."""
+    """Runs a method to its end. It first checks the endpoints among `models`, unless the run outlasts outages."""
     budget = Budget(max_cost_usd, record, models, progress)
+    scheduler = _Scheduler(method, seed, record, backend, progress, budget, outlasts_outages)
     try:
-        return _run_in_own_loop(
-            _Scheduler(method, seed, record, backend, progress, budget, outlasts_outages).run(models)
-        )
+        return _run_in_own_loop(scheduler.run([] if outlasts_outages else models))
     except BaseExceptionGroup as group:
         raise group.exceptions[0] from None
 
@@ -92,21 +91,20 @@ class _Scheduler(Generic[T]):
         self._cache = ReplyCache(record)
         self._tasks = asyncio.TaskGroup()
         self._changed = asyncio.Event()
-        self._this_machine = Gate()
-        self._endpoints = Endpoints(backend, record, budget, self._this_machine)
+        self._machine = ReadWriteLock()
+        self._endpoints = Endpoints(backend, record, budget, self._machine)
         self._ready: dict[str, OrderedDict[str, Call]] = {}  # local calls by model
-        self._deaths = Deaths(record)
+        self._crashes = CrashIsolation(record)
         self._phases: dict[str, str] = {}  # of each model that is loaded or loading
         self._phase: str | None = None  # of the latest reply
         self._last_loaded = ""
-        self._to_reload: set[str] = set()  # they go first, while their files are still in the page cache
+        self._to_reload: set[str] = set()  # these load first, while their files are still in the page cache
         self._outlasts_outages = outlasts_outages
 
     async def run(self, models: Sequence[Model]) -> T:
-        checked = [] if self._outlasts_outages else models
         try:
             async with aclosing(self._backend), self._tasks:
-                await asyncio.gather(*(self._tasks.create_task(self._endpoints.check(model)) for model in checked))
+                await asyncio.gather(*(self._tasks.create_task(self._endpoints.check(model)) for model in models))
                 sampling = self._tasks.create_task(self._keep_sampling())
                 self._advance({})
                 while not self._stepper.done or self._phases:
@@ -149,7 +147,7 @@ class _Scheduler(Generic[T]):
         self._changed.set()
 
     def _commit(self, answered: Sequence[tuple[Call, Reply]], load_id: int | None = None) -> None:
-        """The record has a reply before the method sees it."""
+        """Records the replies before the method sees them."""
         self._record.add_replies(answered, load_id)
         for call, _ in answered:
             if call.model.is_local:
@@ -169,7 +167,7 @@ class _Scheduler(Generic[T]):
             if call.key in self._endpoints.abandoned:
                 return
             reply = self._as_failure(outage)
-            self._endpoints.give_up(call.model, outage)
+            self._endpoints.outages.setdefault(call.model.name, outage)
         self._commit([(call, reply)])
 
     def _as_failure(self, outage: ApplianceError) -> Reply:
@@ -179,7 +177,7 @@ class _Scheduler(Generic[T]):
 
     def _fail_waiting(self, name: str, outage: ApplianceError) -> None:
         failure = self._as_failure(outage)
-        self._settle_deaths(name)
+        self._fail_crashed(name)
         self._commit([(call, failure) for call in self._ready[name].values()])
 
     def _load_what_fits(self) -> None:
@@ -196,7 +194,7 @@ class _Scheduler(Generic[T]):
             self._tasks.create_task(self._serve(first.model, loading))
 
     def _next_in_turn(self) -> Call | None:
-        """The first call of the model that is to be loaded next."""
+        """Returns the first call of the model that is to be loaded next."""
         waiting = [name for name, calls in self._ready.items() if calls and name not in self._phases]
         name = min(
             waiting, key=lambda name: (name not in self._to_reload, name <= self._last_loaded, name), default=None
@@ -204,69 +202,66 @@ class _Scheduler(Generic[T]):
         return None if name is None else next(iter(self._ready[name].values()))
 
     async def _serve(self, model: Model, loading: AbstractAsyncContextManager[LoadedModel]) -> None:
+        self._progress.loading(model)
         try:
-            await self._feed(model, loading)
+            await self._feed(model.name, loading)
         except ApplianceError as outage:
             self._fail_waiting(model.name, outage)
         del self._phases[model.name]
         self._changed.set()
 
-    async def _feed(self, model: Model, loading: AbstractAsyncContextManager[LoadedModel]) -> None:
-        """One load of one model."""
-        name, ready, gate = model.name, self._ready[model.name], self._this_machine
-        self._progress.loading(model)
+    async def _feed(self, name: str, loading: AbstractAsyncContextManager[LoadedModel]) -> None:
+        """Loads the model once, and runs its calls in waves until it has none or must be loaded again."""
+        ready, warm = self._ready[name], False
         wave: list[Call] = []
         try:
-            async with AsyncExitStack() as residence:
-                async with gate.shared():
-                    loaded = await residence.enter_async_context(loading)
-                warm = False
+            async with AsyncExitStack() as stack:
+                async with self._machine.hold(exclusive=False):
+                    loaded = await stack.enter_async_context(loading)
                 load_id = self._record.add_load(name, loaded.facts)
                 if loaded.facts.setback:
                     self._progress.note(f"{name} {loaded.facts.setback}.")
-                self._changed.set()  # now that its cards are known, another model may fit beside it
+                self._changed.set()  # now that its GPUs are known, another model may fit stack it
                 while wave := await self._next_wave(ready):
-                    if not loaded.suits(wave[0]):
+                    if not loaded.suits(first := wave[0]):
                         self._to_reload.add(name)
                         break
-                    timed = wave[0].prompt.timed
-                    async with gate.alone() if timed else gate.shared():
-                        if self._deaths.awaits_control(wave[0]):
-                            await self._deaths.examine(wave[0], ready, loaded, load_id)
-                            self._settle_deaths(name)
-                            continue
-                        if timed and not warm:
-                            warm = True
-                            async for replies in loaded.run([warm_up := warm_up_for(wave[0])]):
-                                self._record.add_own(WARM_UP, warm_up, replies[warm_up.key], load_id)
-                        await self._run_wave(loaded, wave, load_id)
+                    async with self._machine.hold(exclusive=first.prompt.timed):
+                        if self._crashes.awaits_control(first):
+                            await self._crashes.run_control(first, ready, loaded, load_id)
+                        else:
+                            if first.prompt.timed and not warm:
+                                warm = True
+                                async for replies in loaded.run([warm_up := warm_up_for(first)]):
+                                    self._record.add_own(WARM_UP, warm_up, replies[warm_up.key], load_id)
+                            await self._run_wave(loaded, wave, load_id)
+                        self._fail_crashed(name)
                 self._record.update_load(load_id, loaded.facts)
         except LoadAgain:
             self._to_reload.add(name)
-        except WorkerDied as death:
-            self._deaths.note(model, wave, ready, death)
+        except WorkerDied as crash:
+            self._crashes.note(name, wave, ready, crash)
 
     async def _next_wave(self, ready: dict[str, Call]) -> list[Call]:
-        # While no other model wants its place, it stays: an endpoint's reply may bring it more work.
+        # The model stays loaded while no other waits, since an endpoint's reply may bring it more calls.
         while not (ready or self._stepper.done or self._next_in_turn()):
             await self._next_change()
-        alone = (c for c in ready.values() if c.prompt.timed or c.prompt.once or self._deaths.suspects(c))
+        alone = (c for c in ready.values() if c.prompt.timed or c.prompt.once or c.key in self._crashes.suspects)
         return [call] if (call := next(alone, None)) else list(ready.values())
 
     async def _run_wave(self, loaded: LoadedModel, wave: list[Call], load_id: int) -> None:
         calls = {call.key: call for call in wave}
         name = wave[0].model.name
         self._phases[name] = wave[0].phase
-        with ExitStack() as beside:
+        with ExitStack() as stack:
             if not wave[0].prompt.timed and (following := self._next_in_turn()):
-                beside.callback(self._tasks.create_task(self._backend.read_ahead(following.model)).cancel)
+                stack.callback(self._tasks.create_task(self._backend.read_ahead(following.model)).cancel)
             async for replies in loaded.run(wave):
                 self._commit([(calls[key], reply) for key, reply in replies.items()], load_id)
         self._sample()
-        self._settle_deaths(name)
 
-    def _settle_deaths(self, name: str) -> None:
-        if failures := self._deaths.failures_of(name):
+    def _fail_crashed(self, name: str) -> None:
+        if failures := self._crashes.take_failures(name):
             self._commit(failures)
 
     async def _keep_sampling(self) -> None:

@@ -1,1 +1,1 @@
-"""Arrays in, values out."""
+"""Statistics on plain arrays and numbers."""

@@ -19,7 +19,7 @@ class Part:
 
 
 def half_width(parts: Sequence[Part], seed: int) -> float | None:
-    """Of a 95% interval; None without two questions.
+    """Bootstraps questions for half the interval of a weighted sum of means. Returns None without two questions.
 
     Plain percentiles are too narrow with few questions, so the draws give only each part's spread. That is
     widened for the questions that the part rests on, and taken times Student's t with Welch's degrees.

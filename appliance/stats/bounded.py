@@ -8,9 +8,9 @@ from appliance.stats.student import LEVEL
 
 
 def bounded_interval(values: Sequence[float], lowest: float, highest: float) -> tuple[float, float] | None:
-    """Student's t trusts the sample's spread, and a few grades that are all 100 have none.
+    """Returns an interval for the mean that holds even without spread, as for a few grades that are all 100.
 
-    So each end allows for one more value, at that end's limit (Gaffke's bound, with a beta distribution of the same
+    Each end allows for one more value, at that end's limit (Gaffke's bound, with a beta distribution of the same
     mean and variance in place of its simulation). For values at the limits alone, this is Clopper and Pearson's.
     """
     if not values:
@@ -20,7 +20,7 @@ def bounded_interval(values: Sequence[float], lowest: float, highest: float) -> 
 
 
 def unseen_share(count: int) -> float:
-    """How common an outcome can be that did not occur once in so many cases."""
+    """Returns the upper bound on the share of an outcome that never occurred in `count` cases."""
     return float(1 - (LEVEL / 2) ** (1 / count))
 
 

@@ -28,25 +28,25 @@ def standard_errors(covariance: Matrix) -> Matrix:
 
 
 def difference_errors(covariance: Matrix) -> Matrix:
-    """Of each difference between two strengths, which is not what the overlap of their intervals suggests."""
+    """Returns the standard error of the difference between each two strengths."""
     variances = np.diag(covariance)
     return np.asarray(np.sqrt((variances[:, None] + variances[None, :] - 2 * covariance).clip(0)))
 
 
-def win_chances(strengths: Matrix) -> Matrix:
+def win_probabilities(strengths: Matrix) -> Matrix:
     return 0.5 + 0.5 * np.tanh((strengths[:, None] - strengths[None, :]) / 2)
 
 
 def bradley_terry(wins: Matrix) -> Fit:
-    """The maximum-likelihood fit. It exists only where `groups(wins)` is a single group."""
+    """Returns the maximum-likelihood fit, which exists only where `groups(wins)` is a single group."""
     games, size = wins + wins.T, len(wins)
     strengths = np.zeros(size)
     for _ in range(_MOST_ITERATIONS):
-        chances = win_chances(strengths)
-        weights = games * chances * chances.T
+        expected = win_probabilities(strengths)
+        weights = games * expected * expected.T
         # Adding a constant pins the sum of the strengths, which the duels leave open.
         covariance = np.linalg.inv(np.diag(weights.sum(axis=1)) - weights + 1 / size) - 1 / size
-        step = covariance @ (wins - games * chances).sum(axis=1)
+        step = covariance @ (wins - games * expected).sum(axis=1)
         if (length := np.abs(step).max()) < _TOLERANCE:
             break
         strengths += step * min(1, _LONGEST_STEP / length)
@@ -55,7 +55,7 @@ def bradley_terry(wins: Matrix) -> Fit:
 
 
 def reach(wins: Matrix) -> NDArray[np.bool_]:
-    """Whether the row beat the column through some chain of wins."""
+    """Tells whether the row beat the column through some chain of wins."""
     reaches = (wins > 0) | np.eye(len(wins), dtype=bool)
     while not np.array_equal(further := reaches.astype(np.float32) @ reaches.astype(np.float32) > 0, reaches):
         reaches = further
@@ -63,24 +63,24 @@ def reach(wins: Matrix) -> NDArray[np.bool_]:
 
 
 def groups(wins: Matrix) -> list[NDArray[np.intp]]:
-    """Sets in which everyone reaches everyone. Between two of them, all duels went one way."""
+    """Returns the strongly connected components. Between two of them, all duels went one way."""
     reaches = reach(wins)
     leaders = (reaches & reaches.T).argmax(axis=1)
     return [np.flatnonzero(leaders == leader) for leader in np.unique(leaders)]
 
 
 def finite_fit(wins: Matrix) -> Fit:
-    """Where no finite estimate exists, each model also gets half a tie, spread over all the others."""
+    """Fits any table. Where no finite estimate exists, each model gets half a tie, spread over the others."""
     if len(groups(wins)) == 1:
         return bradley_terry(wins)
     return bradley_terry(wins + (1 - np.eye(len(wins))) * _PRIOR_GAMES / (2 * (len(wins) - 1)))
 
 
 def best_log_likelihood(wins: Matrix) -> float:
-    """The supremum: duels across a one-sided border are explained perfectly in the limit, and add nothing."""
+    """Returns the supremum. Duels between groups are explained perfectly in the limit, and add nothing."""
     total = 0.0
     for members in groups(wins):
         within = wins[np.ix_(members, members)]
-        chances = win_chances(bradley_terry(within).strengths)
-        total += float((within * np.log(np.where(within > 0, chances, 1))).sum())
+        expected = win_probabilities(bradley_terry(within).strengths)
+        total += float((within * np.log(np.where(within > 0, expected, 1))).sum())
     return total

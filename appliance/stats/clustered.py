@@ -1,6 +1,7 @@
-"""Method 2.0's statistics. Ties count half. Duels on one question share answers, so errors are clustered by it."""
+"""Method 2.0's statistics. Ties count half. Errors are clustered by question, whose duels share answers."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +14,7 @@ from appliance.stats.bradley_terry import (
     groups,
     reach,
     standard_errors,
-    win_chances,
+    win_probabilities,
 )
 from appliance.stats.duels import FEWEST_QUESTIONS, Duels, Indices, Standing
 from appliance.stats.student import LEVEL, critical_t
@@ -38,7 +39,7 @@ class _Estimate:
 def clustered_standing(duels: Duels) -> Standing:
     wins, overall = duels.wins(ties=True), _estimate(duels)
     reaches, parts = reach(wins), groups(wins)
-    # Until a pair's own group gives a proper estimate, the more cautious of the two errors stands.
+    # Until a pair's own group gives a proper estimate, the larger of the two errors is used.
     differences = overall.differences.copy()
     errors = np.maximum(difference_errors(overall.fisher), difference_errors(overall.clustered))
     questions, testable = overall.pair_questions, np.zeros(wins.shape, bool)
@@ -60,7 +61,7 @@ def clustered_standing(duels: Duels) -> Standing:
     if degenerate.any():
         ahead, behind = _questions_ahead(duels, degenerate)
         clear = degenerate & (ahead > behind) & (2 * special.bdtr(behind, ahead + behind, 0.5) <= LEVEL)
-        # Across a one-sided border, whoever is clearly above my clear better is clearly above me.
+        # Separation is transitive between groups with one-sided results.
         above = clear | (separated & (differences > 0) & (questions >= FEWEST_QUESTIONS))
         clear = degenerate & reach(above.astype(float))
         separated |= clear | clear.T
@@ -91,7 +92,7 @@ def _estimate(duels: Duels) -> _Estimate:
     fit = finite_fit(wins)
     if duels.question is None:
         return _Estimate(fit.strengths, fit.differences, fit.covariance, fit.covariance, (wins + wins.T).sum(axis=1))
-    residuals = duels.share - win_chances(fit.strengths)[duels.a, duels.b]
+    residuals = duels.share - win_probabilities(fit.strengths)[duels.a, duels.b]
     scores, present = _by_question(duels, residuals, -residuals), _by_question(duels, 1.0, 1.0)
     count = int((np.diff(present.indptr) > 0).sum())
     sandwich = fit.covariance @ (scores.T @ scores).toarray() @ fit.covariance * count / max(count - 1, 1)
@@ -100,7 +101,7 @@ def _estimate(duels: Duels) -> _Estimate:
 
 
 def _by_question(duels: Duels, for_a: Matrix | float, for_b: Matrix | float) -> "sparse.csr_array[np.float64]":
-    """Sums for each question and model."""
+    """Sums the amounts for each question and model."""
     assert duels.question is not None
     amounts = np.concatenate([np.broadcast_to(for_a, len(duels.a)), np.broadcast_to(for_b, len(duels.b))])
     places = (np.tile(duels.question, 2), np.concatenate([duels.a, duels.b]))
@@ -108,7 +109,7 @@ def _by_question(duels: Duels, for_a: Matrix | float, for_b: Matrix | float) -> 
 
 
 def _questions_ahead(duels: Duels, pairs: NDArray[np.bool_]) -> tuple[Indices, Indices]:
-    """For a sign test: on how many questions the row did better than the column, and worse.
+    """Counts, for a sign test, the questions on which the row did better than the column, and worse.
 
     Their own duels decide a question; where they did not meet on it, their shares of points do.
     """
@@ -116,14 +117,9 @@ def _questions_ahead(duels: Duels, pairs: NDArray[np.bool_]) -> tuple[Indices, I
     if duels.question is None:
         return decisive, decisive.T
     ahead, behind = np.zeros_like(decisive), np.zeros_like(decisive)
-    games, leads = (
-        _by_question(duels, 1.0, 1.0).tocsc(),
-        _by_question(duels, duels.share - 0.5, 0.5 - duels.share).tocsc(),
-    )
-    form = [
-        (games.indices[s:e], leads.data[s:e] / games.data[s:e])
-        for s, e in zip(games.indptr, games.indptr[1:], strict=False)
-    ]
+    games = _by_question(duels, 1.0, 1.0).tocsc()
+    leads = _by_question(duels, duels.share - 0.5, 0.5 - duels.share).tocsc()
+    form = [(games.indices[s:e], leads.data[s:e] / games.data[s:e]) for s, e in pairwise(games.indptr)]
     meeting = np.minimum(duels.a, duels.b) * duels.size + np.maximum(duels.a, duels.b)
     by_meeting = np.argsort(meeting, kind="stable")
     ordered = meeting[by_meeting]

@@ -15,14 +15,14 @@ Indices = NDArray[np.intp]
 
 @dataclass(frozen=True)
 class Duels:
-    size: int  # of the field
+    size: int  # the number of models
     a: Indices
     b: Indices
     share: Matrix  # of a: 1, 0, or 0.5 for a tie
     question: Indices | None = None  # None: the duels are independent
 
     def wins(self, *, ties: bool) -> Matrix:
-        """With `ties`, each counts half."""
+        """Returns the table of wins. With `ties`, a tie counts half for each side."""
         weight = 1.0 if ties else self.share != 0.5
 
         def table(rows: Indices, columns: Indices, amounts: Matrix) -> Matrix:
@@ -31,7 +31,7 @@ class Duels:
         return table(self.a, self.b, self.share * weight) + table(self.b, self.a, (1 - self.share) * weight)
 
     def among(self, members: Indices) -> "Duels":
-        """Numbered by their place in `members`."""
+        """Returns the duels between `members`, who are renumbered by their place in it."""
         place = np.full(self.size, -1)
         place[members] = np.arange(len(members))
         kept = (place[self.a] >= 0) & (place[self.b] >= 0)
@@ -53,6 +53,6 @@ class Standing:
     needed: Matrix  # questions that would decide an open pair; NaN where none can be named
 
     def brackets(self, order: Sequence[int]) -> list[int]:
-        """Numbers from 1. Similar neighbours chain into one bracket, whose ends may differ."""
+        """Numbers the brackets from 1. Neighbours that are not separated share one, even if its ends are."""
         gaps = self.separated[order[:-1], order[1:]]
         return [1, *(1 + np.cumsum(gaps)).tolist()][: len(order)]

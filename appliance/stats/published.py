@@ -47,7 +47,7 @@ def standing_as_published(duels: Duels) -> Standing:
 
 
 def _best_if_equal(wins: Matrix, i: int, j: int) -> float:
-    """Of equal strength, the two are one model, and their own duels are coin flips."""
+    """Returns the best log-likelihood if i and j are equally strong, which makes their own duels coin flips."""
     merged = wins.copy()
     merged[i] += merged[j]
     merged[:, i] += merged[:, j]

@@ -12,7 +12,7 @@ _RUN = regex.compile(rf"(?P<unspaced>[\w&&[{_UNSPACED}]]+)|[\w--[{_UNSPACED}]]+"
 
 
 def words(text: str) -> list[str]:
-    """Case-folded. In a script without spaces, each pair of neighbouring characters stands for a word."""
+    """Splits a text into case-folded words, or into character bigrams in a script without spaces."""
     found = []
     for run in _RUN.finditer(unicodedata.normalize("NFKC", text).casefold()):
         characters = regex.findall(r"\X", run[0]) if run["unspaced"] else []
@@ -21,6 +21,5 @@ def words(text: str) -> list[str]:
 
 
 def cosine(first: Counter[str], second: Counter[str]) -> float:
-    """0 when either has no words."""
     norms = math.sqrt(sum(n * n for n in first.values()) * sum(n * n for n in second.values()))
     return sum(count * second[word] for word, count in first.items()) / norms if norms else 0.0

@@ -8,13 +8,13 @@ K = TypeVar("K", bound=Hashable)
 
 
 def thinly_measured(cases: Mapping[K, int]) -> set[K]:
-    """Those with no case, or fewer than half as many as another. A lucky few would put them first."""
+    """Returns those with no case, or under half as many as another, whom a few lucky cases could put first."""
     most = max(cases.values(), default=0)
     return {name for name, count in cases.items() if not count or 2 * count < most}
 
 
 def order_keys(values: Mapping[K, Mapping[int, float]]) -> dict[K, tuple[bool, bool, float]]:
-    """To sort by, best first, from each one's value for each numbered case.
+    """Returns sort keys, best first, from each contestant's value for each numbered case.
 
     The cases that fail are often the hard ones, so means are compared over the cases that all have.
     """

@@ -8,7 +8,7 @@ LEVEL = 0.05
 
 
 def critical_t(counts: Matrix) -> Matrix:
-    """NaN for a count of one, from which no spread can be told."""
+    """Returns Student's t for each sample size, or NaN for a size of one."""
     from scipy.special import stdtrit  # it takes a fifth of a second to load, and many commands never get here
 
     distinct, places = np.unique(counts, return_inverse=True)

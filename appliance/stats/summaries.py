@@ -16,12 +16,11 @@ def peak(values: Iterable[float | None]) -> float | None:
 
 
 def percentile(values: Iterable[float | None], percent: float) -> float | None:
-    """Interpolates linearly between neighbouring values."""
     measured = [value for value in values if value is not None]
     return float(np.percentile(measured, percent)) if measured else None
 
 
 def total(values: Iterable[float | None]) -> float | None:
-    """A sum with a part missing, or of nothing, would pass for a measurement."""
+    """Returns None if a part is missing or there is none, since such a sum would pass for a measurement."""
     parts = list(values)
     return None if not parts or None in parts else sum(part or 0 for part in parts)

@@ -20,7 +20,7 @@ class Rating(NamedTuple):
 
 
 def rate(ratings: Sequence[Rating], places: Sequence[int]) -> list[Rating]:
-    """The ratings after one game. A lower place is better, and equal places are a draw.
+    """Returns the ratings after one game. A lower place is better, and equal places are a draw.
 
     TrueSkill compares neighbours only, so the order among tied players would matter. They are therefore
     ordered by rating, and those that are equal in that too share one result.
@@ -34,7 +34,7 @@ def rate(ratings: Sequence[Rating], places: Sequence[int]) -> list[Rating]:
 
 
 def _chain(ratings: list[Rating], places: list[int]) -> list[Rating]:
-    """Gaussians are held as precision, and precision times mean, so that evidence adds."""
+    """Passes messages between neighbours. Gaussians are held as precision and precision times mean, which add."""
     variances = [rating.sigma**2 + TAU**2 for rating in ratings]
     prior = [1 / (variance + BETA**2) for variance in variances]  # of each performance
     precision, weighted = prior.copy(), [each * rating.mu for each, rating in zip(prior, ratings, strict=True)]
@@ -71,7 +71,7 @@ def _chain(ratings: list[Rating], places: list[int]) -> list[Rating]:
 
 
 def _truncated(lead: float, margin: float, *, draw: bool) -> tuple[float, float]:
-    """How the outcome moves the mean of a standard normal difference, and by what share it cuts its variance."""
+    """Returns the paper's v and w: how the outcome shifts the difference's mean, and shrinks its variance."""
     if draw and lead > 0:
         v, w = _truncated(-lead, margin, draw=True)
         return -v, w

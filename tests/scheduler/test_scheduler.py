@@ -111,58 +111,58 @@ def test_endpoints_work_beside_local_models_within_their_limit_but_timed_calls_r
     assert {len(moment) for moment in backend.moments if any(call.prompt.timed for call in moment)} == {1}
 
 
-class Dying(Scripted):
-    def __init__(self, is_deadly):
+class Crashing(Scripted):
+    def __init__(self, crashes_on):
         super().__init__()
-        self.is_deadly = is_deadly
+        self.crashes_on = crashes_on
 
     async def run(self, calls):
         for number, call in enumerate(calls):
-            if self.is_deadly(call):
+            if self.crashes_on(call):
                 raise WorkerDied("Segmentation fault", {each.key for each in calls[number : number + 3]})
             yield {call.key: self.reply_to(call)}
 
 
 def test_a_worker_that_dies_once_changes_nothing():
-    battle, deaths = battle_of(field(3), questions=4), iter([True])
-    dying = Dying(lambda call: call.phase == "answer" and next(deaths, False))
-    assert outcome(play(battle, dying)) == outcome(play(battle))
+    battle, crashes = battle_of(field(3), questions=4), iter([True])
+    crashing = Crashing(lambda call: call.phase == "answer" and next(crashes, False))
+    assert outcome(play(battle, crashing)) == outcome(play(battle))
 
 
 def test_only_the_call_that_kills_its_worker_again_fails():
-    result = play(battle_of(field(3), questions=4), Dying(lambda call: call.key == "answer/q02/m1"))
+    result = play(battle_of(field(3), questions=4), Crashing(lambda call: call.key == "answer/q02/m1"))
     assert [(a["model"], a["question"]) for a in result["answers"] if a["text"] is None] == [("m1", "q02")]
 
 
 def test_a_worker_that_always_dies_stops_the_run_and_spoils_nothing():
     battle, record = battle_of(field(3), questions=4, speed=SpeedSettings(runs=0)), Record(None)
     with pytest.raises(OperatorError, match="m2 dies whatever"):
-        play(battle, Dying(lambda call: call.model.name == "m2" and call.phase in ("answer", "consistency")), record)
+        play(battle, Crashing(lambda call: call.model.name == "m2" and call.phase in ("answer", "consistency")), record)
     assert outcome(play(battle, record=record)) == outcome(play(battle))
 
 
-@pytest.mark.parametrize(("questions", "deadly"), [(1, [1]), (4, [1]), (4, [1, 2]), (6, [1, 2, 3]), (6, [4, 5, 6])])
-def test_questions_that_kill_the_worker_fail_with_their_repeats_and_the_run_ends(questions, deadly):
+@pytest.mark.parametrize(("questions", "crashing"), [(1, [1]), (4, [1]), (4, [1, 2]), (6, [1, 2, 3]), (6, [4, 5, 6])])
+def test_questions_that_kill_the_worker_fail_with_their_repeats_and_the_run_ends(questions, crashing):
     battle = battle_of(field(3), questions=tuple(f"Why {n}?" for n in range(1, questions + 1)))
-    texts = [f"Why {n}?" for n in deadly]
-    result = play(battle, Dying(lambda call: call.model.name == "m1" and call.prompt.messages[-1].text in texts))
+    texts = [f"Why {n}?" for n in crashing]
+    result = play(battle, Crashing(lambda call: call.model.name == "m1" and call.prompt.messages[-1].text in texts))
     failed = Counter((a["model"], a["question"]) for a in result["answers"] + result["repeats"] if a["text"] is None)
-    assert failed == {("m1", f"q{n:02}"): 4 if n <= 2 else 1 for n in deadly}
+    assert failed == {("m1", f"q{n:02}"): 4 if n <= 2 else 1 for n in crashing}
 
 
 def test_a_whole_phase_that_kills_the_worker_stops_the_run_only_once():
     battle, record = battle_of(field(3), questions=12), Record(None)
     with pytest.raises(OperatorError, match="answers a very short call"):
-        play(battle, Dying(lambda call: call.model.name == "m2" and call.phase == "attack"), record)
-    result = play(battle, Dying(lambda call: call.model.name == "m2" and call.phase == "attack"), record)
+        play(battle, Crashing(lambda call: call.model.name == "m2" and call.phase == "attack"), record)
+    result = play(battle, Crashing(lambda call: call.model.name == "m2" and call.phase == "attack"), record)
     assert {c["attacker"] for c in result["challenges"] if c["attack"] is None} == {"m2"}
 
 
-def test_a_worker_that_answers_nothing_stops_every_sitting_and_fails_no_call():
+def test_a_worker_that_answers_nothing_stops_every_attempt_and_fails_no_call():
     battle, record = battle_of(field(3), questions=1), Record(None)
     for _ in range(2):
         with pytest.raises(OperatorError, match="m2 dies whatever it is asked"):
-            play(battle, Dying(lambda call: call.model.name == "m2"), record)
+            play(battle, Crashing(lambda call: call.model.name == "m2"), record)
     assert not any(call.reply.failure for call in record.calls())
 
 

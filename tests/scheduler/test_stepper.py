@@ -79,15 +79,16 @@ def test_a_call_in_flight_is_recorded_and_a_queued_one_is_never_sent():
     single, other = remote("r", concurrency=1), remote("s", url="http://192.0.2.2/v1")
     branches = [asking(f"slow/{n}", f"next/{n}", model=single) for n in (1, 2)]
     branches.append(asking("quick/1", model=other, error=KeyError("stop")))
-    assert run(caught(together(branches)), Slow(), record := Record(None)) == ("stop", ["quick/1", "slow/1"])
+    record = Record(None)
+    assert run(caught(together(branches)), Slow(), record) == ("stop", ["quick/1", "slow/1"])
     assert [call.key for call in record.calls()] == ["quick/1", "slow/1"]
     record.finish(None)
     assert [call.phase for call in record.calls()] == ["quick", "replaced"]
 
 
 def test_a_model_is_not_loaded_for_abandoned_calls():
-    method = caught(together(asking("a", error=KeyError("stop")), asking("b", model=local("z"))))
-    assert run(method, backend := Scripted()) == ("stop", ["a"]) and backend.loads == {"m": 1}
+    method, backend = caught(together(asking("a", error=KeyError("stop")), asking("b", model=local("z")))), Scripted()
+    assert run(method, backend) == ("stop", ["a"]) and backend.loads == {"m": 1}
 
 
 def test_background_work_raises_in_all_that_await_it_early_or_late():

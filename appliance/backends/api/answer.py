@@ -1,20 +1,19 @@
 """Takes the answer out of a reply: without reasoning, and no longer than a local model's may be.
 
-A server has one limit for reasoning and answer together. Room for reasoning that a model leaves unused would go to
-its answer, so the answer is cut here.
+A server has one limit for both, so an unused thinking budget would go to the answer. The answer is therefore cut here.
 """
 
 from bisect import bisect_right
 from dataclasses import dataclass
 from itertools import accumulate
 
-from appliance.backends.api.dialect import Wording, is_trial
+from appliance.backends.api.params import Params, is_trial
 from appliance.backends.api.wire import Collected
 from appliance.core.calls import CHECK, Call
 from appliance.core.reasoning import split_reasoning
 
 _BYTES_PER_TOKEN = 4  # where the server's counts do not tell
-_TOKEN_BY_TOKEN = 0.8  # pieces of a stream for each token; markers and parts of a character come in no piece
+_TOKEN_BY_TOKEN = 0.8  # stream chunks per token; markers and partial characters have no chunk
 
 
 @dataclass(frozen=True)
@@ -26,39 +25,39 @@ class Answer:
 
 
 @dataclass
-class Habits:
+class ReasoningSeen:
     """What a model's replies have shown of its reasoning."""
 
-    separate: bool = False  # the server hands it over apart from the answer
+    separate: bool = False  # the server sends it apart from the answer
     inline: bool = False  # it stands before the answer, in one text
     unasked: bool = False
-    _room_was_tried: bool = False
-    _trying_room: bool = False
+    _budget_was_tried: bool = False
+    _trying_budget: bool = False
 
-    def needs_room(self, call: Call) -> bool:
-        return self.unasked or (self._trying_room and call.phase == CHECK)
+    def needs_budget(self, call: Call) -> bool:
+        return self.unasked or (self._trying_budget and call.phase == CHECK)
 
-    def learn(self, call: Call, wording: Wording, collected: Collected, answer: Answer) -> bool:
-        """Says whether the reply lacked room to think, which the next attempt gets."""
+    def learn(self, call: Call, params: Params, collected: Collected, answer: Answer) -> bool:
+        """Returns whether the reply needed a thinking budget, which the next try then gets."""
         self.separate |= collected.has_reasoning
         self.inline |= answer.inline
-        self._trying_room = False
-        if wording.asks_to_think:
+        self._trying_budget = False
+        if params.asks_to_think:
             return False
         if collected.has_reasoning or answer.inline or (answer.cut_off and not answer.text):
             self.unasked = True
-            return answer.cut_off and not wording.has_room
+            return answer.cut_off and not params.has_budget
         # Reasoning that the template opened looks like prose, until the model gets to its end.
         is_prose = "{" not in answer.text[: len("```json\n{")]
-        if call.phase == CHECK and answer.cut_off and is_prose and not self._room_was_tried:
-            self._room_was_tried = self._trying_room = True
-        return self._trying_room
+        if call.phase == CHECK and answer.cut_off and is_prose and not self._budget_was_tried:
+            self._budget_was_tried = self._trying_budget = True
+        return self._trying_budget
 
 
-def answer_in(collected: Collected, call: Call, wording: Wording, habits: Habits) -> Answer:
+def answer_in(collected: Collected, call: Call, params: Params, seen: ReasoningSeen) -> Answer:
     content, cut_off = "".join(collected.text), collected.ending == "cut off"
-    separate = collected.has_reasoning or (habits.separate and not habits.inline)
-    expected = not separate and wording.has_room and (wording.asks_to_think or habits.inline)
+    separate = collected.has_reasoning or (seen.separate and not seen.inline)
+    expected = not separate and params.has_budget and (params.asks_to_think or seen.inline)
     inline, text = split_reasoning(content, expected=expected or is_trial(call), separated=collected.has_reasoning)
     if expected and cut_off and text == content.strip():
         # The server's template opened the reasoning, and the limit came before its end.
@@ -66,8 +65,8 @@ def answer_in(collected: Collected, call: Call, wording: Wording, habits: Habits
     reasoning = "".join(collected.reasoning).strip() or inline
     if collected.ending == "refused":
         text = ""
-    if text and wording.has_room and call.prompt.form is None:  # half of a JSON object is of no use to anyone
-        unseen = collected.hides_reasoning or (habits.unasked and not reasoning)
+    if text and params.has_budget and call.prompt.form is None:  # half of a JSON object is of no use to anyone
+        unseen = collected.hides_reasoning or (seen.unasked and not reasoning)
         start = content.rindex(text)
         end = _end_of_limit(collected, start, call.prompt.generation.max_tokens, unseen)
         if end < start + len(text):
@@ -76,7 +75,7 @@ def answer_in(collected: Collected, call: Call, wording: Wording, habits: Habits
 
 
 def _end_of_limit(collected: Collected, start: int, limit: int, unseen: bool) -> int:
-    """Where in the text `limit` tokens after `start` end. The server's count is spread over what it streamed."""
+    """Returns the offset `limit` tokens after `start`, by spreading the server's count over what it streamed."""
     content = "".join(collected.text)
     pieces = collected.text if collected.reasoning_tokens else [*collected.reasoning, *collected.text]
     size = sum(len(piece.encode(errors="replace")) for piece in pieces)

@@ -1,21 +1,17 @@
-"""One model behind an endpoint: makes one attempt at a call, and says what came of it."""
+"""The client for one model behind an endpoint. It sends a call once, and leaves retries to the scheduler."""
 
-import asyncio
 import os
 from dataclasses import replace
 
-import httpx2
-
 from appliance.backends.api import servers
-from appliance.backends.api.answer import Answer, Habits, answer_in
+from appliance.backends.api.answer import Answer, ReasoningSeen, answer_in
 from appliance.backends.api.connection import http_client
-from appliance.backends.api.dialect import Dialect, Wording, is_trial
-from appliance.backends.api.faults import Fault, fault_within_reply
+from appliance.backends.api.faults import Fault
+from appliance.backends.api.params import Negotiator, Params, is_trial
 from appliance.backends.api.providers import OLLAMA_NATIVE, PROVIDERS, Fields
-from appliance.backends.api.transport import Exchange, Rejected, TooLarge
-from appliance.backends.api.truncation import USUAL_LEAST_CONTEXT, may_be_cut, padded
+from appliance.backends.api.transport import Exchange
 from appliance.backends.api.wire import WIRES, Collected
-from appliance.core.backend import AskAgain, PassingFault, RateLimited
+from appliance.core.backend import AskAgain, RateLimited, TransientError
 from appliance.core.calls import CHECK, Call, Details, Reply
 from appliance.core.errors import InputError, OperatorError
 from appliance.core.models import Endpoint, Generation
@@ -23,9 +19,9 @@ from appliance.core.models import Endpoint, Generation
 _BASE_BYTES, _BYTES_PER_TOKEN = 2**20, 2**10  # a reply's size limit; an event for one token is some 300 bytes
 _TEMPLATE_TOKENS = 600  # that a provider may add to a prompt, most of them to explain a schema
 _SHORTEST_SECRET = 8  # placeholders such as "none" are no secret, and occur in answers
-_EMPTY = Fault("passing", "the reply is empty", strikes=2)
+_EMPTY = Fault("transient", "the reply is empty", retry_cost=2)
 _IMAGE_TOKENS = 50_000  # a generous guess at the most that a provider counts for one
-_LONGEST_PROBE_S = 120.0  # long enough for a server to load its model
+_LONGEST_PING_S = 120.0  # long enough for a server to load its model
 
 
 def key_of(name: str, endpoint: Endpoint) -> str | None:
@@ -43,8 +39,8 @@ class EndpointClient:
         self._name = name
         self._endpoint = endpoint
         provider = PROVIDERS[endpoint.provider]
-        self._dialect = Dialect(provider)
-        self._habits = Habits(separate=provider.separates_reasoning)
+        self._negotiator = Negotiator(provider)
+        self._seen = ReasoningSeen(separate=provider.separates_reasoning)
         self._is_ollama = endpoint.provider == "ollama"
         self._has_answered = False
         self._context = endpoint.context
@@ -56,27 +52,29 @@ class EndpointClient:
         self._http = http_client(endpoint, provider.headers | ({header: scheme + self._key} if self._key else {}))
 
     def most_tokens(self, call: Call) -> tuple[int, int]:
-        return _most_prompt_tokens(call), self._wording(call).limit
+        return _most_prompt_tokens(call), self._params(call).limit
 
     async def request(self, call: Call) -> Reply:
-        if self._is_ollama and not self._has_answered:
-            await self._choose_ollama_route()
-        wording = self._wording(call)
-        exchange, fault = await self._exchange(call, wording)
-        answer = answer_in(exchange.collected, call, wording, self._habits)
-        reply = self._reply(call, wording, exchange, answer)
+        # Only Ollama's own API takes every sampler, and can be told not to cut a prompt.
+        may_switch = self._negotiator.provider is PROVIDERS["ollama"] and not self._has_answered
+        if may_switch and await servers.has_ollama_api(self._http, self._endpoint):
+            self._negotiator = Negotiator(OLLAMA_NATIVE)
+        params = self._params(call)
+        exchange, fault = await self._exchange(call, params)
+        answer = answer_in(exchange.collected, call, params, self._seen)
+        reply = self._reply(call, params, exchange, answer)
         if fault:
             is_rejection = fault.kind == "final" and (exchange.collected.error or not exchange.accepted)
-            if is_rejection and self._dialect.rejected(call, wording, fault.cause):
+            if is_rejection and self._negotiator.rejected(call, params, fault.cause):
                 raise AskAgain(self._failed(fault, reply))
-        elif await self._learn(call, wording, exchange.collected, answer):
+        elif await self._learn(call, params, exchange.collected, answer):
             raise AskAgain(reply)
         if not fault and call.phase == CHECK:
-            self._refuse_lost_samplers(call.prompt.generation, wording)
+            self._refuse_lost_samplers(call.prompt.generation, params)
             served_by = self._without_key(self._only_file or reply.details.served_by or "")
             reply = replace(reply, details=replace(reply.details, served_by=served_by, digest=self._digest))
         fault = fault or await self._truncation(call, reply)
-        if not fault and _is_empty(call, wording, exchange.collected, answer):
+        if not fault and _is_empty(call, params, exchange.collected, answer):
             fault = _EMPTY
         if call.prompt.once:
             reply = self._failed(fault, reply) if fault else reply
@@ -86,14 +84,14 @@ class EndpointClient:
     async def aclose(self) -> None:
         await self._http.aclose()
 
-    def _wording(self, call: Call) -> Wording:
-        return self._dialect.wording(call, thinks=self._habits.needs_room(call))
+    def _params(self, call: Call) -> Params:
+        return self._negotiator.params(call, thinks=self._seen.needs_budget(call))
 
-    def _steering(self) -> Fields:
-        """Where the model is to run."""
-        if self._dialect.provider is OLLAMA_NATIVE and self._endpoint.context:
+    def _routing(self) -> Fields:
+        """Returns the fields that set Ollama's context size, or choose OpenRouter's host."""
+        if self._negotiator.provider is OLLAMA_NATIVE and self._endpoint.context:
             return {"num_ctx": self._endpoint.context}
-        if not self._dialect.provider.picks_a_host:
+        if not self._negotiator.provider.picks_a_host:
             return {}
         # Otherwise OpenRouter drops the fields that a host lacks, takes any price, and spreads a run over quants.
         routing: Fields = {"require_parameters": True}
@@ -103,91 +101,71 @@ class EndpointClient:
             routing["order"] = [self._host]
         return {"provider": routing}
 
-    async def _exchange(self, call: Call, wording: Wording) -> tuple[Exchange, Fault | None]:
-        provider, endpoint = self._dialect.provider, self._endpoint
+    async def _exchange(self, call: Call, params: Params) -> tuple[Exchange, Fault | None]:
+        provider, endpoint = self._negotiator.provider, self._endpoint
         wire = WIRES[provider.wire]
         url = (servers.root_of(endpoint) if provider is OLLAMA_NATIVE else endpoint.base_url) + wire.path
         body = {"model": endpoint.model, "stream": True}
-        body |= wire.body(call.prompt.messages, wording.fields | self._steering())
-        exchange = Exchange(wire, _BASE_BYTES + _BYTES_PER_TOKEN * wording.limit)
-        timeout_s = min(endpoint.timeout_s, _LONGEST_PROBE_S) if call.prompt.once else endpoint.timeout_s
-        try:
-            # For the whole call: a read timeout would be kept alive by blank lines.
-            async with asyncio.timeout(timeout_s):
-                await exchange.post(self._http, url, body)
-        except Rejected as rejection:
-            is_per_call = exchange.status in provider.per_call_statuses and not is_trial(call)
-            return exchange, replace(rejection.fault, kind="final") if is_per_call else rejection.fault
-        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
-            return exchange, Fault("busy", f"no connection: {error or 'timed out'}")
-        except httpx2.HTTPError as error:
-            return exchange, Fault("passing", f"the connection broke: {error or type(error).__name__}")
-        except TimeoutError:
-            exchange.timed_out = True
-            return exchange, Fault("passing", f"no full reply in timeout_s = {timeout_s:g}", strikes=3)
-        except TooLarge as error:
-            return exchange, Fault("final", str(error))
-        except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
-            return exchange, Fault("passing", f"the reply is not in the provider's format: {error}")
-        return exchange, _fault_in(exchange.collected)
+        body |= wire.body(call.prompt.messages, params.fields | self._routing())
+        exchange = Exchange(wire, _BASE_BYTES + _BYTES_PER_TOKEN * params.limit)
+        timeout_s = min(endpoint.timeout_s, _LONGEST_PING_S) if call.prompt.once else endpoint.timeout_s
+        fault = await exchange.post(self._http, url, body, timeout_s)
+        if fault and exchange.status in provider.per_call_statuses and not is_trial(call):
+            fault = replace(fault, kind="final")
+        return exchange, fault
 
-    async def _choose_ollama_route(self) -> None:
-        """Only its own API takes every sampler, and can be told to cut no prompt."""
-        if self._dialect.provider is not OLLAMA_NATIVE and await servers.has_ollama_api(self._http, self._endpoint):
-            self._dialect = Dialect(OLLAMA_NATIVE)
-
-    async def _learn(self, call: Call, wording: Wording, collected: Collected, answer: Answer) -> bool:
-        """From a reply that arrived whole. Says whether the call must be asked again, in other words."""
+    async def _learn(self, call: Call, params: Params, collected: Collected, answer: Answer) -> bool:
+        """Learns from a complete reply, and returns whether the call must be repeated with other parameters."""
         if collected.is_ollama and not self._is_ollama and self._endpoint.provider == "openai-compatible":
-            self._is_ollama, self._dialect = True, Dialect(PROVIDERS["ollama"])
+            self._is_ollama, self._negotiator = True, Negotiator(PROVIDERS["ollama"])
             return True
-        if self._dialect.accepted(call, wording):
+        if self._negotiator.accepted(call, params):
             return True
         is_first, self._has_answered = not self._has_answered, True
         if is_first and self._is_ollama:
-            self._context = await servers.ollama_context(self._http, self._endpoint) or self._context
-            self._digest = await servers.ollama_digest(self._http, self._endpoint)
+            context, self._digest = await servers.ollama_model(self._http, self._endpoint)
+            self._context = context or self._context
         elif is_first and self._endpoint.provider == "openai-compatible":
             self._only_file = await servers.only_file_of_llama_server(self._http, self._endpoint)
         if call.phase == CHECK:
             self._host = self._host or collected.host
-        again = self._habits.learn(call, wording, collected, answer)
-        if is_first and answer.reasoning and not (wording.asks_to_think or call.prompt.generation.thinking):
-            return self._dialect.ask_for_least_thinking() or again
+        again = self._seen.learn(call, params, collected, answer)
+        if is_first and answer.reasoning and not (params.asks_to_think or call.prompt.generation.thinking):
+            return self._negotiator.ask_for_least_thinking() or again
         return again
 
-    def _refuse_lost_samplers(self, generation: Generation, wording: Wording) -> None:
-        if lost := [name for name in wording.not_sent if name in generation.extras]:
+    def _refuse_lost_samplers(self, generation: Generation, params: Params) -> None:
+        if lost := [name for name in params.not_sent if name in generation.extras]:
             raise InputError(
-                f"{self._name} takes no {' or '.join(lost)}{' while it thinks' if wording.asks_to_think else ''}. "
+                f"{self._name} takes no {' or '.join(lost)}{' while it thinks' if params.asks_to_think else ''}. "
                 f"Set {' and '.join(f'{name} = {getattr(Generation, name)}' for name in lost)} for this model, "
                 "or for all, so that they answer on equal terms."
             )
 
     async def _truncation(self, call: Call, reply: Reply) -> Fault | None:
-        """No verdict may rest on part of a text."""
+        """Detects a prompt that the server cut, since no verdict may rest on part of a text."""
         if reply.estimated or not reply.prompt_tokens:
             return None
         cut = Fault("too long", "the server cut it")
         if self._context and reply.prompt_tokens >= self._context - 1:
             return cut
-        context = self._context or USUAL_LEAST_CONTEXT
-        if not (self._is_ollama and may_be_cut(call, _most_prompt_tokens(call), reply.prompt_tokens, context)):
+        context = self._context or servers.USUAL_LEAST_CONTEXT
+        if not (self._is_ollama and servers.may_be_cut(call, _most_prompt_tokens(call), reply.prompt_tokens, context)):
             return None
-        exchange, fault = await self._exchange(longer := padded(call), self._wording(longer))
+        exchange, fault = await self._exchange(longer := servers.padded(call), self._params(longer))
         if fault:
             return None if fault.kind == "too long" else fault  # a server that says so cuts nothing
         return cut if exchange.collected.prompt_tokens == reply.prompt_tokens else None
 
-    def _reply(self, call: Call, wording: Wording, exchange: Exchange, answer: Answer) -> Reply:
+    def _reply(self, call: Call, params: Params, exchange: Exchange, answer: Answer) -> Reply:
         if not (exchange.accepted or exchange.timed_out):
             return Reply()
-        collected, routed = exchange.collected, self._dialect.provider.picks_a_host
+        collected, routed = exchange.collected, self._negotiator.provider.picks_a_host
         details = Details(
             served_by=self._without_key(collected.served_by)[:200],
             host=self._without_key(collected.host)[:200] or None if routed else None,
-            sent=wording.shown | self._steering(),
-            not_sent=tuple(wording.not_sent),
+            sent=params.shown | self._routing(),
+            not_sent=tuple(params.not_sent),
             refused=collected.ending == "refused",
             hidden_reasoning=collected.has_reasoning and not "".join(collected.reasoning).strip(),
             cache_write_tokens=collected.cache_write_tokens or 0,
@@ -198,7 +176,7 @@ class EndpointClient:
             reasoning=self._without_key(answer.reasoning),
             cut_off=answer.cut_off,
             prompt_tokens=_most_prompt_tokens(call) if collected.prompt_tokens is None else collected.prompt_tokens,
-            output_tokens=wording.limit if collected.output_tokens is None else collected.output_tokens,
+            output_tokens=params.limit if collected.output_tokens is None else collected.output_tokens,
             estimated=collected.prompt_tokens is None or collected.output_tokens is None,
             cached_tokens=collected.cached_tokens,
             latency_s=exchange.elapsed_s,
@@ -207,11 +185,11 @@ class EndpointClient:
         )
 
     def _failed(self, fault: Fault, arrived: Reply) -> Reply:
-        """With what was billed for it."""
+        """Returns the failure as a reply, with the tokens that were billed."""
         cause = fault.cause
         if fault.kind == "too long":
             context = f"the context of {self._context:,} tokens" if self._context else "the context"
-            remedy = ", which `context` can raise" if self._dialect.provider is OLLAMA_NATIVE else ""
+            remedy = ", which `context` can raise" if self._negotiator.provider is OLLAMA_NATIVE else ""
             cause = f"the prompt does not fit {context}{remedy} ({cause})"
         return Reply(
             failure=self._without_key(cause)[:400],
@@ -227,14 +205,10 @@ class EndpointClient:
         failed, variable = self._failed(fault, arrived), self._endpoint.api_key_env
         if fault.kind in ("final", "too long"):
             return failed
-        if fault.kind in ("limited", "busy", "passing"):
-            raise (RateLimited if fault.kind == "limited" else PassingFault)(
-                str(failed.failure),
-                busy=fault.kind != "passing",
-                retry_after_s=fault.retry_after_s,
-                reply=arrived if fault is _EMPTY else failed,
-                strikes=fault.strikes,
-            )
+        if fault.kind in ("limited", "busy", "transient"):
+            kind = RateLimited if fault.kind == "limited" else TransientError
+            reply, busy = arrived if fault is _EMPTY else failed, fault.kind != "transient"
+            raise kind(str(failed.failure), reply, busy, fault.retry_after_s, fault.retry_cost)
         remedy = {
             "key": f"Check the key in {variable}." if variable else "Name its key's variable in `api_key_env`.",
             "credit": "Add credit, or raise the account's spending limit.",
@@ -249,25 +223,16 @@ class EndpointClient:
 
 
 def _most_prompt_tokens(call: Call) -> int:
-    """No token is shorter than a byte."""
+    """Returns an upper bound: no token is shorter than a byte."""
     prompt_bytes = sum(len(message.text.encode(errors="replace")) for message in call.prompt.messages)
     template = _TEMPLATE_TOKENS if call.prompt.form else _TEMPLATE_TOKENS // 6
     images = sum(bool(message.image) for message in call.prompt.messages)
     return prompt_bytes + template + images * _IMAGE_TOKENS
 
 
-def _is_empty(call: Call, wording: Wording, collected: Collected, answer: Answer) -> bool:
-    """A refusal, or reasoning alone, is the model's own reply. But no working model gives them to a check."""
-    reasoned = collected.has_reasoning or answer.reasoning or (collected.output_tokens or 0) >= wording.limit
+def _is_empty(call: Call, params: Params, collected: Collected, answer: Answer) -> bool:
+    """A refusal or reasoning alone counts as a reply, except to a check, where no working model gives one."""
+    reasoned = collected.has_reasoning or answer.reasoning or (collected.output_tokens or 0) >= params.limit
     if answer.text or (answer.cut_off and reasoned):
         return False
     return call.phase == CHECK or not (reasoned or collected.ending == "refused")
-
-
-def _fault_in(collected: Collected) -> Fault | None:
-    if collected.error:
-        return fault_within_reply(collected.error)
-    if collected.ending in ("broken", "failed"):
-        cause = f"the reply ended with {collected.finish or 'no finish reason'}"
-        return Fault("final" if collected.ending == "failed" else "passing", cause)
-    return None

@@ -12,7 +12,7 @@ _CONNECT_TIMEOUT_S = 10
 
 class _Client(httpx2.AsyncClient):
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        """A proxy that refuses is a failure to connect, and a certificate's failure gets its remedy."""
+        """Raises proxy and certificate errors as connection errors that name the remedy."""
         try:
             return await super().send(request, **options)
         except httpx2.ProxyError as error:
@@ -24,7 +24,7 @@ class _Client(httpx2.AsyncClient):
 
 
 def http_client(endpoint: Endpoint, headers: dict[str, str]) -> httpx2.AsyncClient:
-    """It follows no redirect, and within the home network no proxy, so prompts and keys go where the file says."""
+    """Follows no redirect, and uses no proxy on the home network, so prompts and keys go where the file says."""
     with reading_environment():
         return _Client(
             headers={"Content-Type": "application/json", "Accept-Encoding": "identity", **headers},

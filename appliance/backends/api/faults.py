@@ -1,6 +1,6 @@
-"""Tells what an error means: wait, try again, give up this call, or fetch the operator.
+"""Classifies an endpoint's errors: wait, retry, fail the call, or stop for the operator.
 
-In a cause, the server's own words follow one of the phrases that report/redaction.py knows, which leaves them out.
+In a cause, the server's own words follow one of the phrases at which `public_failure` cuts it off.
 """
 
 import json
@@ -10,24 +10,23 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from appliance.backends.api.wire import Collected
 from appliance.core.network import retry_after_s
 
-Kind = Literal["limited", "busy", "passing", "final", "too long", "key", "credit", "address", "price"]
+Kind = Literal["limited", "busy", "transient", "final", "too long", "key", "credit", "address", "price"]
 
 _NO_CREDIT = re.compile(
-    r"insufficient_quota|credit_balance_exhausted|spend_limit|"
-    r"credit balance is too low|specified (workspace )?api usage limits",
-    re.IGNORECASE,
+    r"(?i)insufficient_quota|credit_balance_exhausted|spend_limit|"
+    r"credit balance is too low|specified (workspace )?api usage limits"
 )
-_BAD_KEY = re.compile(r"api_key_invalid|api key (is )?not valid|pass a valid api key|api key expired", re.IGNORECASE)
+_BAD_KEY = re.compile(r"(?i)api_key_invalid|api key (is )?not valid|pass a valid api key|api key expired")
 _TOO_LONG = re.compile(
-    r"exceed_context_size|context_length_exceeded|maximum context length|prompt is too long|"
-    r"(exceeds|longer than) the (available )?context",
-    re.IGNORECASE,
+    r"(?i)exceed_context_size|context_length_exceeded|maximum context length|prompt is too long|"
+    r"(exceeds|longer than) the (available )?context"
 )
-_NEVER_WITHIN_LIMIT = re.compile(r"request too large", re.IGNORECASE)  # for a whole minute's tokens
-_NO_HOST_FOR_FIELDS = re.compile(r"no endpoints found that can handle", re.IGNORECASE)
-_NO_HOST_FOR_PRICE = re.compile(r"no endpoints found.*price", re.IGNORECASE)
+# No host takes the request's fields, or it exceeds a whole minute's token limit.
+_NEVER_ACCEPTED = re.compile(r"(?i)no endpoints found that can handle|request too large")
+_NO_HOST_FOR_PRICE = re.compile(r"(?i)no endpoints found.*price")
 _STATUS_OF_TYPE = {"overloaded_error": 529, "rate_limit_error": 429, "exceed_context_size_error": 400}
 
 
@@ -36,7 +35,7 @@ class Fault:
     kind: Kind
     cause: str
     retry_after_s: float = 0
-    strikes: int = 1  # more for a fault that is worth fewer attempts
+    retry_cost: int = 1  # more for a fault that is worth fewer retries
 
 
 def fault_of_response(status: int, headers: Mapping[str, str], body: str) -> Fault:
@@ -47,13 +46,17 @@ def fault_of_response(status: int, headers: Mapping[str, str], body: str) -> Fau
     return _classify(status, error, _retry_after(headers, body), f"HTTP {status}")
 
 
-def fault_within_reply(error: Any) -> Fault:
-    """An error inside a 200 carries the status that it would have had, or none."""
-    status = 500
-    if isinstance(error, dict):
-        code = error.get("code")
-        status = code if isinstance(code, int) and code >= 400 else _STATUS_OF_TYPE.get(str(error.get("type")), 500)
-    return _classify(status, error, None, "an error within the reply")
+def fault_within_reply(collected: Collected) -> Fault | None:
+    if error := collected.error:
+        status = 500  # unless the error carries the status that it would have had outside a 200
+        if isinstance(error, dict):
+            code = error.get("code")
+            status = code if isinstance(code, int) and code >= 400 else _STATUS_OF_TYPE.get(str(error.get("type")), 500)
+        return _classify(status, error, None, "an error within the reply")
+    if collected.ending in ("broken", "failed"):
+        cause = f"the reply ended with {collected.finish or 'no finish reason'}"
+        return Fault("final" if collected.ending == "failed" else "transient", cause)
+    return None
 
 
 def _classify(status: int, error: Any, retry_after_s: float | None, source: str) -> Fault:
@@ -66,7 +69,7 @@ def _classify(status: int, error: Any, retry_after_s: float | None, source: str)
         kind = "key"
     elif _NO_HOST_FOR_PRICE.search(cause):
         kind = "price"
-    elif _NO_HOST_FOR_FIELDS.search(cause) or _NEVER_WITHIN_LIMIT.search(cause):
+    elif _NEVER_ACCEPTED.search(cause):
         kind = "final"
     elif status in (404, 405) or status < 400:
         kind = "address"
@@ -77,7 +80,7 @@ def _classify(status: int, error: Any, retry_after_s: float | None, source: str)
     elif status in (503, 529) or retry_after_s:
         kind = "busy"
     elif status in (408, 409, 425) or status >= 500:
-        kind = "passing"
+        kind = "transient"
     return Fault(kind, cause, retry_after_s or 0)
 
 
@@ -91,7 +94,7 @@ def _words_of(error: Any) -> str:
 
 
 def _retry_after(headers: Mapping[str, str], body: str) -> float | None:
-    """OpenAI states it more finely, and Gemini in the body."""
+    """Also reads OpenAI's header in milliseconds, and the delay in Gemini's body."""
     if re.fullmatch(r"\d+(\.\d+)?", milliseconds := headers.get("retry-after-ms", "")):
         return float(milliseconds) / 1000
     in_body = re.search(r'"retryDelay":\s*"(\d+(\.\d+)?)s"', body)

@@ -1,40 +1,44 @@
 """How the providers differ, as data.
 
-A ladder lists ways to say one thing, best first. When an endpoint rejects one rung, the next is tried, and the run
-keeps to what was accepted.
+`Fallbacks` lists the ways to send one setting, best first. A run keeps to the first that its endpoint accepts.
 """
 
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from appliance.core.models import ProviderName
+from appliance.core.models import SAMPLERS, ProviderName
 
 Fields = dict[str, Any]
-Ladder = tuple[Fields, ...]
+Fallbacks = tuple[Fields, ...]
 
-# Stand for the call's own values. So does the name of a sampler in angle brackets.
+# Placeholders for the call's own values, as is a sampler's name in angle brackets.
 SCHEMA, SEED, LIMIT, BUDGET, EFFORT = "<schema>", "<seed>", "<limit>", "<budget>", "<effort>"
 TOP_K_OR_MINUS_ONE = "<top_k or -1>"
 
-_NOTHING: Ladder = ({},)
-_JSON_OBJECT: Ladder = ({"response_format": {"type": "json_object"}}, {})
-_JSON_SCHEMA: Ladder = (
+_NOTHING: Fallbacks = ({},)
+_JSON_OBJECT: Fallbacks = ({"response_format": {"type": "json_object"}}, {})
+_JSON_SCHEMA: Fallbacks = (
     {"response_format": {"type": "json_schema", "json_schema": {"name": "reply", "strict": True, "schema": SCHEMA}}},
     *_JSON_OBJECT,
 )
-_PENALTY_WINDOW = 64  # tokens, as in the local engine
+_PENALTY_WINDOW = 64  # tokens, as for local models
+_ALL_BOUNDS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems")
 
 
-def _one_of(key: str, *values: object) -> Ladder:
+def _one_of(key: str, *values: object) -> Fallbacks:
     return (*({key: value} for value in values), {})
 
 
-def _samplers(*names: str) -> dict[str, Ladder]:
+def _samplers(*names: str) -> dict[str, Fallbacks]:
     return {name: _one_of(name, f"<{name}>") for name in names}
 
 
 def _adaptive(effort: str) -> Fields:
     return {"thinking": {"type": "adaptive"}, "output_config": {"effort": effort}}
+
+
+_OPENAI_SAMPLERS = _samplers("temperature", "top_p", "presence_penalty")
+_ALL_SAMPLERS = _samplers("temperature", *SAMPLERS)
 
 
 @dataclass(frozen=True)
@@ -44,23 +48,23 @@ class Provider:
     wire: Literal["chat", "messages", "ollama"] = "chat"
     headers: dict[str, str] = field(default_factory=dict)
     concurrency: int = 8
-    limit: Ladder = ({"max_tokens": LIMIT},)
-    structured: Ladder = _JSON_SCHEMA
+    limit: Fallbacks = ({"max_tokens": LIMIT},)
+    structured: Fallbacks = _JSON_SCHEMA
     schema_drops: tuple[str, ...] = ()  # keywords that it rejects; the prompt states the bounds as well
-    thinking_on: Ladder = _NOTHING
-    thinking_off: Ladder = _NOTHING  # later rungs ask for the least thinking
-    thinking_cap: Ladder = _NOTHING  # for a model that thinks, asked or not
+    thinking_on: Fallbacks = _NOTHING
+    thinking_off: Fallbacks = _NOTHING  # later fallbacks ask for the least thinking
+    thinking_cap: Fallbacks = _NOTHING  # for a model that thinks, asked or not
     least_thinking_budget: int = 1
     separates_reasoning: bool = False  # it never comes in the answer's text
-    samplers: dict[str, Ladder] = field(default_factory=dict)  # those that it has, temperature included
-    own_samplers_off: tuple[Ladder, ...] = ()  # those that a battle file cannot set
+    samplers: dict[str, Fallbacks] = field(default_factory=dict)  # those that it has, temperature included
+    own_samplers_off: tuple[Fallbacks, ...] = ()  # switches off samplers that a battle file cannot set
     neutral_by_default: bool = False  # so a sampler that is off need not be sent; some models reject the very field
     samples_while_thinking: bool = True
     takes_greedy: bool = True
-    seed: Ladder = ({"seed": SEED}, {})
-    usage: Ladder = ({"stream_options": {"include_usage": True}}, {})
-    uncached: Ladder = _NOTHING  # for timed calls
-    per_call_statuses: tuple[int, ...] = ()  # elsewhere the operator's problem, here about one prompt
+    seed: Fallbacks = ({"seed": SEED}, {})
+    usage: Fallbacks = ({"stream_options": {"include_usage": True}}, {})
+    uncached: Fallbacks = _NOTHING  # for timed calls
+    per_call_statuses: tuple[int, ...] = ()  # HTTP statuses that fail one call, and do not stop the run
     picks_a_host: bool = False  # among several, each with its own price and quant
 
 
@@ -73,7 +77,7 @@ PROVIDERS: dict[ProviderName, Provider] = {
         thinking_on=_one_of("reasoning_effort", EFFORT),
         thinking_off=_one_of("reasoning_effort", "none", "minimal", "low"),
         separates_reasoning=True,
-        samplers=_samplers("temperature", "top_p", "presence_penalty"),
+        samplers=_OPENAI_SAMPLERS,
         neutral_by_default=True,
         samples_while_thinking=False,
     ),
@@ -83,7 +87,7 @@ PROVIDERS: dict[ProviderName, Provider] = {
         wire="messages",
         headers={"anthropic-version": "2023-06-01"},
         structured=({"output_config": {"format": {"type": "json_schema", "schema": SCHEMA}}}, {}),
-        schema_drops=("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"),
+        schema_drops=_ALL_BOUNDS,
         thinking_on=(
             {"thinking": {"type": "enabled", "budget_tokens": BUDGET}},
             _adaptive(EFFORT),
@@ -106,7 +110,7 @@ PROVIDERS: dict[ProviderName, Provider] = {
         thinking_on=({"thinking": {"type": "enabled"}}, {}),
         thinking_off=({"thinking": {"type": "disabled"}}, {}),
         separates_reasoning=True,
-        samplers=_samplers("temperature", "top_p", "presence_penalty"),
+        samplers=_OPENAI_SAMPLERS,
         neutral_by_default=True,
         samples_while_thinking=False,  # they would be ignored in silence
         seed=_NOTHING,
@@ -120,21 +124,18 @@ PROVIDERS: dict[ProviderName, Provider] = {
         thinking_off=_one_of("reasoning_effort", "none", "minimal", "low"),
         least_thinking_budget=1024,
         separates_reasoning=True,
-        samplers=_samplers("temperature", "top_p", "presence_penalty"),
+        samplers=_OPENAI_SAMPLERS,
         takes_greedy=False,  # Gemini 3 may loop
         seed=_NOTHING,
     ),
     "openrouter": Provider(
         "https://openrouter.ai/api/v1",
         "OPENROUTER_API_KEY",
-        schema_drops=("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems"),
+        schema_drops=_ALL_BOUNDS,
         thinking_on=_one_of("reasoning", {"max_tokens": BUDGET}, {"effort": EFFORT}),
         thinking_off=_one_of("reasoning", {"effort": "none"}, {"effort": "low"}),
         least_thinking_budget=1024,
-        samplers={
-            **_samplers("temperature", "top_k", "top_p", "min_p", "presence_penalty"),
-            "repeat_penalty": _one_of("repetition_penalty", "<repeat_penalty>"),
-        },
+        samplers=_ALL_SAMPLERS | {"repeat_penalty": _one_of("repetition_penalty", "<repeat_penalty>")},
         usage=_NOTHING,  # always in the last chunk
         per_call_statuses=(403,),  # moderation
         picks_a_host=True,
@@ -145,7 +146,7 @@ PROVIDERS: dict[ProviderName, Provider] = {
         concurrency=2,
         thinking_on=_one_of("reasoning_effort", EFFORT),
         thinking_off=_one_of("reasoning_effort", "none", "low"),
-        samplers=_samplers("temperature", "top_p", "presence_penalty"),
+        samplers=_OPENAI_SAMPLERS,
         own_samplers_off=(_one_of("frequency_penalty", 0),),
     ),
     "openai-compatible": Provider(
@@ -155,7 +156,7 @@ PROVIDERS: dict[ProviderName, Provider] = {
         thinking_off=_one_of("chat_template_kwargs", {"enable_thinking": False}),
         thinking_cap=_one_of("thinking_budget_tokens", BUDGET),
         samplers={
-            **_samplers("temperature", "top_p", "min_p", "presence_penalty"),
+            **_ALL_SAMPLERS,
             "top_k": _one_of("top_k", "<top_k>", TOP_K_OR_MINUS_ONE),  # some servers write "off" as -1
             # llama.cpp's name and vLLM's. Each ignores the other's.
             "repeat_penalty": (
@@ -190,7 +191,7 @@ OLLAMA_NATIVE = replace(
     thinking_on=_one_of("think", EFFORT, True),
     thinking_off=_one_of("think", False, "low"),
     separates_reasoning=True,
-    samplers=_samplers("temperature", "top_k", "top_p", "min_p", "presence_penalty", "repeat_penalty"),
+    samplers=_ALL_SAMPLERS,
     own_samplers_off=(({"frequency_penalty": 0, "repeat_last_n": _PENALTY_WINDOW}, {}), _one_of("typical_p", 1)),
     usage=_NOTHING,
 )

@@ -1,26 +1,22 @@
-"""One streamed POST, bounded in size."""
+"""Sends one streamed POST, bounded in time and size."""
 
+import asyncio
 import json
 import time
 from collections.abc import AsyncIterator
 
 import httpx2
 
-from appliance.backends.api.faults import Fault, fault_of_response
+from appliance.backends.api.faults import Fault, fault_of_response, fault_within_reply
 from appliance.backends.api.wire import Collected, Json, Wire
 
 
-class TooLarge(Exception):
+class _TooLarge(Exception):
     pass
 
 
-class Rejected(Exception):
-    def __init__(self, fault: Fault) -> None:
-        self.fault = fault
-
-
 class Exchange:
-    """Keeps what has arrived, also when the rest never does."""
+    """One request and as much of its reply as has arrived."""
 
     def __init__(self, wire: Wire, most_bytes: int) -> None:
         self.collected = Collected()
@@ -39,14 +35,30 @@ class Exchange:
     def elapsed_s(self) -> float:
         return time.perf_counter() - self._started_at
 
-    async def post(self, http: httpx2.AsyncClient, url: str, body: Json) -> None:
+    async def post(self, http: httpx2.AsyncClient, url: str, body: Json, timeout_s: float) -> Fault | None:
+        try:
+            async with asyncio.timeout(timeout_s):  # blank lines would keep a read timeout from firing
+                return await self._stream(http, url, body)
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+            return Fault("busy", f"no connection: {error or 'timed out'}")
+        except httpx2.HTTPError as error:
+            return Fault("transient", f"the connection broke: {error or type(error).__name__}")
+        except TimeoutError:
+            self.timed_out = True
+            return Fault("transient", f"no full reply in timeout_s = {timeout_s:g}", retry_cost=3)
+        except _TooLarge as error:
+            return Fault("final", str(error))
+        except (ValueError, TypeError, AttributeError, LookupError, RecursionError) as error:
+            return Fault("transient", f"the reply is not in the provider's format: {error}")
+
+    async def _stream(self, http: httpx2.AsyncClient, url: str, body: Json) -> Fault | None:
         async with http.stream("POST", url, content=json.dumps(body)) as response:
             assert isinstance(response.stream, httpx2.AsyncByteStream)
             response.stream = _Bounded(response.stream, self._most_bytes)
             self.status = response.status_code
             if not response.is_success:
                 await response.aread()
-                raise Rejected(fault_of_response(response.status_code, response.headers, response.text))
+                return fault_of_response(response.status_code, response.headers, response.text)
             kind = response.headers.get("Content-Type", "")
             if "text/event-stream" in kind:
                 async for event in httpx2.EventSource(response, max_event_size=None):
@@ -60,6 +72,7 @@ class Exchange:
                 self._read_piece(rest.decode())
             else:
                 self._wire.read(self.collected, json.loads(await response.aread()))
+        return fault_within_reply(self.collected)
 
     def _read_piece(self, data: str) -> None:
         if data.strip() not in ("", "[DONE]"):
@@ -77,7 +90,7 @@ class _Bounded(httpx2.AsyncByteStream):
         received = 0
         async for chunk in self._stream:
             if (received := received + len(chunk)) > self._most_bytes:
-                raise TooLarge(f"the reply is larger than the limit of {self._most_bytes:,} bytes")
+                raise _TooLarge(f"the reply is larger than the limit of {self._most_bytes:,} bytes")
             yield chunk
 
     async def aclose(self) -> None:

@@ -22,7 +22,7 @@ _BESIDE_OLLAMA_OPTIONS = ("think", "format", "truncate", "shift")
 
 @dataclass
 class Collected:
-    """A reply as its events arrive."""
+    """A reply, collected from the events of its stream."""
 
     text: list[str] = field(default_factory=list)
     reasoning: list[str] = field(default_factory=list)
@@ -41,7 +41,7 @@ class Collected:
 
     @property
     def has_reasoning(self) -> bool:
-        """Apart from the text."""
+        """Tells whether the server reported reasoning apart from the text."""
         return bool(self.reasoning_tokens or self.hides_reasoning or "".join(self.reasoning).strip())
 
     @property
@@ -68,7 +68,13 @@ class Wire:
     path: str
     key_header: tuple[str, str]  # its name, and what stands before the key
     body: Callable[[Sequence[Message], Json], Json]  # from the messages and the settings
-    read: Callable[[Collected, Json], None]  # one event of a stream, or a whole reply
+    read_content: Callable[[Collected, Json], None]
+
+    def read(self, collected: Collected, event: Json) -> None:
+        """Reads one event of a stream, or a whole reply."""
+        collected.error = event.get("error") or collected.error
+        collected.served_by = str(event.get("model") or collected.served_by)
+        self.read_content(collected, event)
 
 
 def _typed(value: Any, kind: type) -> Any:
@@ -97,8 +103,6 @@ def _chat_body(messages: Sequence[Message], settings: Json) -> Json:
 
 
 def _read_chat(collected: Collected, chunk: Json) -> None:
-    collected.error = chunk.get("error") or collected.error
-    collected.served_by = str(chunk.get("model") or collected.served_by)
     collected.host = str(chunk.get("provider") or collected.host)
     collected.is_ollama |= chunk.get("system_fingerprint") == "fp_ollama"
     if (usage := chunk.get("usage")) and _count(usage, "prompt_tokens"):
@@ -136,7 +140,6 @@ def _messages_body(messages: Sequence[Message], settings: Json) -> Json:
 
 
 def _read_messages(collected: Collected, event: Json) -> None:
-    collected.error = event.get("error") or collected.error
     message, delta = event.get("message") or event, event.get("delta") or {}
     collected.served_by = str(message.get("model") or collected.served_by)
     collected.finish = str(delta.get("stop_reason") or message.get("stop_reason") or "") or collected.finish
@@ -166,8 +169,6 @@ def _ollama_body(messages: Sequence[Message], settings: Json) -> Json:
 
 
 def _read_ollama(collected: Collected, line: Json) -> None:
-    collected.error = line.get("error") or collected.error
-    collected.served_by = str(line.get("model") or collected.served_by)
     message = line.get("message") or {}
     collected.add_text(message.get("content"), message.get("thinking"))
     if line.get("done"):

@@ -1,6 +1,6 @@
-"""Words a call's settings as one endpoint accepts them, and learns that from its replies.
+"""Turns a call's settings into request parameters, and learns from an endpoint's replies which it accepts.
 
-A field that was once accepted is never given up, so an outage cannot change the terms of a run.
+A field that was once accepted is never given up, so an outage cannot change a run's settings.
 """
 
 import re
@@ -16,8 +16,8 @@ from appliance.backends.api.providers import (
     SCHEMA,
     SEED,
     TOP_K_OR_MINUS_ONE,
+    Fallbacks,
     Fields,
-    Ladder,
     Provider,
 )
 from appliance.core.calls import CHECK, Call
@@ -35,52 +35,50 @@ _ALSO_CALLED = {
 _SHARED_FIELD = "output_config"  # Anthropic's, for both the schema and the effort
 _EFFORTS = ((24_576, "high"), (8_192, "medium"), (0, "low"))  # from the budgets that Gemini gives these levels
 
-_Topic = tuple[bool, str]  # what a ladder says, with thinking on or off
+_Setting = tuple[bool, str]  # whether thinking is on, and the setting's name
 
 
 @dataclass(frozen=True)
 class _Choice:
-    topic: _Topic
-    ladder: Ladder
-    rung: int
+    setting: _Setting
+    fallbacks: Fallbacks
+    index: int
     shown: Fields  # with placeholders for the schema and the seed
 
     @property
     def signature(self) -> str:
-        return repr((self.topic, self.rung if self.topic[1] == "limit" else self.shown))
+        return repr((self.setting, self.index if self.setting[1] == "limit" else self.shown))
 
 
 @dataclass(frozen=True)
-class Wording:
-    """One request's settings."""
-
+class Params:
     fields: Fields
     shown: Fields  # for the record, whose request holds the schema and the seed already
     limit: int
     asks_to_think: bool
-    has_room: bool  # for thinking, which providers count towards the limit
+    has_budget: bool  # the limit includes a thinking budget
     not_sent: list[str]  # samplers that are left to the server
     choices: list[_Choice]
 
 
-class Dialect:
+class Negotiator:
     def __init__(self, provider: Provider) -> None:
         self.provider = provider
-        self._rungs: Counter[_Topic] = Counter()
+        self._indices: Counter[_Setting] = Counter()
         self._accepted: set[str] = set()
         self._searching = False  # for a field that was rejected and not named
-        self._held_back: list[_Topic] = []
+        self._held_back: list[_Setting] = []
 
-    def wording(self, call: Call, *, thinks: bool) -> Wording:
-        """`thinks` says that the model does so whatever it is asked."""
+    def params(self, call: Call, *, thinks: bool) -> Params:
+        """Builds the parameters. `thinks` says that the model reasons even when told not to."""
         generation, provider = call.prompt.generation, self.provider
         budget = max(generation.thinking_budget, provider.least_thinking_budget)
         held_back = self._held_back if is_trial(call) else []
         switch = provider.thinking_on if generation.thinking else provider.thinking_off
-        rung = self._rungs[generation.thinking, "thinking"]
-        asks_to_think = bool(switch[rung]) and (generation.thinking or rung > 0)
-        has_room = asks_to_think or thinks
-        limit = generation.max_tokens + (budget if has_room else 0)
+        index = self._indices[generation.thinking, "thinking"]
+        asks_to_think = bool(switch[index]) and (generation.thinking or index > 0)
+        has_budget = asks_to_think or thinks
+        limit = generation.max_tokens + (budget if has_budget else 0)
         values = {f"<{name}>": getattr(generation, name) for name in ("temperature", *SAMPLERS)} | {
             TOP_K_OR_MINUS_ONE: generation.top_k or -1,
             LIMIT: limit,
@@ -88,90 +86,90 @@ class Dialect:
             EFFORT: next(effort for least, effort in _EFFORTS if generation.thinking_budget >= least),
         }
         samplers = dict(self._samplers(generation, asks_to_think))
-        ladders = {
+        settings = {
             "limit": provider.limit,
             "thinking": switch,
             **samplers,
             **({"structured": provider.structured} if isinstance(call.prompt.form, dict) else {}),
-            **({"thinking cap": provider.thinking_cap} if has_room else {}),
-            **{f"own sampler {number}": ladder for number, ladder in enumerate(provider.own_samplers_off)},
+            **({"thinking cap": provider.thinking_cap} if has_budget else {}),
+            **{f"own sampler {number}": fallbacks for number, fallbacks in enumerate(provider.own_samplers_off)},
             "seed": provider.seed,
             "usage": provider.usage,
             **({"uncached": provider.uncached} if call.prompt.timed else {}),
         }
         choices, shown = [], Fields()
-        for name, ladder in ladders.items():
-            topic = generation.thinking, name
-            if topic not in held_back and (template := ladder[self._rungs[topic]]):
-                choices.append(_Choice(topic, ladder, self._rungs[topic], _filled(template, values)))
+        for name, fallbacks in settings.items():
+            setting = generation.thinking, name
+            if setting not in held_back and (template := fallbacks[self._indices[setting]]):
+                choices.append(_Choice(setting, fallbacks, self._indices[setting], _filled(template, values)))
                 shown = _merged(shown, choices[-1].shown)
         fields = _filled(shown, {SCHEMA: _without(call.prompt.form, provider.schema_drops), SEED: call.seed})
-        sent = {choice.topic[1] for choice in choices}
+        sent = {choice.setting[1] for choice in choices}
         not_sent = [name.removesuffix(" off") for name in samplers if name not in sent]
-        return Wording(fields, shown, limit, asks_to_think, has_room, not_sent, choices)
+        return Params(fields, shown, limit, asks_to_think, has_budget, not_sent, choices)
 
-    def rejected(self, call: Call, wording: Wording, complaint: str) -> bool:
-        """Says whether the call can be worded another way."""
+    def rejected(self, call: Call, params: Params, error: str) -> bool:
+        """Moves a suspect setting to its next fallback, and returns whether there is anything left to try."""
         suspects = [
             choice
-            for choice in wording.choices
-            if choice.signature not in self._accepted and choice.rung + 1 < len(choice.ladder)
+            for choice in params.choices
+            if choice.signature not in self._accepted and choice.index + 1 < len(choice.fallbacks)
         ]
-        if named := [choice for choice in suspects if _named_at(choice, complaint) is not None]:
-            self._step_down(min(named, key=lambda choice: _named_at(choice, complaint) or 0))
+        if named := [choice for choice in suspects if _named_at(choice, error) is not None]:
+            self._fall_back(min(named, key=lambda choice: _named_at(choice, error) or 0))
             return True
         if not is_trial(call):
             return False
         # Without a name, all untried fields are left out, and then put back one at a time.
-        optional = [choice for choice in suspects if not choice.ladder[-1]]
+        optional = [choice for choice in suspects if not choice.fallbacks[-1]]
         if not optional:
             self._searching, self._held_back = False, []
         elif self._searching:
-            self._step_down(optional[0])
+            self._fall_back(optional[0])
         else:
-            self._searching, self._held_back = True, [choice.topic for choice in optional]
+            self._searching, self._held_back = True, [choice.setting for choice in optional]
         return bool(optional)
 
-    def accepted(self, call: Call, wording: Wording) -> bool:
-        """Says whether the call is to be sent again, with a field that was held back."""
-        self._accepted.update(choice.signature for choice in wording.choices)
+    def accepted(self, call: Call, params: Params) -> bool:
+        """Notes the accepted fields, and returns whether to repeat the call with one that was held back."""
+        self._accepted.update(choice.signature for choice in params.choices)
         if is_trial(call):
             self._searching = bool(self._held_back)
             del self._held_back[:1]
         return is_trial(call) and self._searching
 
     def ask_for_least_thinking(self) -> bool:
-        """For a model that ignores "off". Says whether there is a way to."""
-        if possible := bool(self.provider.thinking_off[1]) and not self._rungs[False, "thinking"]:
-            self._rungs[False, "thinking"] = 1
+        """Switches a model that ignores "off" to its lowest effort, and returns whether that is possible."""
+        if possible := bool(self.provider.thinking_off[1]) and not self._indices[False, "thinking"]:
+            self._indices[False, "thinking"] = 1
         return possible
 
-    def _step_down(self, choice: _Choice) -> None:
-        # Several calls in flight may have been rejected for the same rung.
-        self._rungs[choice.topic] = max(self._rungs[choice.topic], choice.rung + 1)
+    def _fall_back(self, choice: _Choice) -> None:
+        # Several calls in flight may have been rejected for the same fallback.
+        self._indices[choice.setting] = max(self._indices[choice.setting], choice.index + 1)
 
-    def _samplers(self, generation: Generation, asks_to_think: bool) -> Iterator[tuple[str, Ladder]]:
-        """Those that the user set come first. A server may take a sampler and reject the value for "off"."""
+    def _samplers(self, generation: Generation, asks_to_think: bool) -> Iterator[tuple[str, Fallbacks]]:
+        """Yields the samplers that are set, then apart those that are off, since a server may reject only "off"."""
         provider = self.provider
-        ladders = dict(provider.samplers) if provider.samples_while_thinking or not asks_to_think else {}
+        settings = dict(provider.samplers) if provider.samples_while_thinking or not asks_to_think else {}
         if not (generation.temperature or provider.takes_greedy):
-            ladders.pop("temperature", None)
+            settings.pop("temperature", None)
         for name in (*(name for name in SAMPLERS if name in generation.extras), "temperature"):
-            yield name, ladders.get(name, ({},))
+            yield name, settings.get(name, ({},))
         for name in () if provider.neutral_by_default else SAMPLERS:
             if name not in generation.extras:
-                yield f"{name} off", ladders.get(name, ({},))
+                yield f"{name} off", settings.get(name, ({},))
 
 
 def is_trial(call: Call) -> bool:
-    """A tiny call, in which nothing but the settings can be at fault."""
+    """Tells whether the call is a check or a ping, so tiny that only its parameters can be at fault."""
     return call.phase == CHECK or call.prompt.once
 
 
-def _named_at(choice: _Choice, complaint: str) -> int | None:
+def _named_at(choice: _Choice, error: str) -> int | None:
     keys = [*(key for key in choice.shown if key != _SHARED_FIELD), *choice.shown.get(_SHARED_FIELD, ())]
     names = [name for key in keys for name in (key, *_ALSO_CALLED.get(key, ()))]
-    match = re.search(rf"\b({'|'.join(names)})\b", complaint, re.IGNORECASE)
+    match = re.search(rf"\b({'|'.join(names)})\b", error, re.IGNORECASE)
     return match.start() if match else None
 
 
