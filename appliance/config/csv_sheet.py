@@ -69,10 +69,8 @@ class CsvTable:
         width = len(self.headings)
         for row in rows:
             if (length := _lines_in(row)) > 1 and self._has_swallowed_rows(row):
-                problem = (
-                    f"a quote opens here and closes on line {line + length - 1}, so the rows between would be lost."
-                )
-                raise self._fault(line, f"{problem} {_QUOTE_REMEDY}")
+                problem = f"a quote opens here and closes on line {line + length - 1}"
+                raise self._fault(line, f"{problem}, so the rows between would be lost. {_QUOTE_REMEDY}")
             if any(cell.strip() for cell in row[width:]):
                 raise self._fault(line, f'it has too many cells. Put text with "{self.delimiter}" in quotes.')
             if len(row) <= min(self.places.values()) and "".join(row).strip():  # or it would pass for an empty row

@@ -34,7 +34,6 @@ class Layout:
         return next((name for name, others in self.columns.items() if plain in (name, *others)), None)
 
     def places(self, headings: Sequence[str], where: str) -> dict[str, int]:
-        """Returns the index of each column that is present."""
         found: dict[str, int] = {}
         for place, heading in enumerate(headings):
             if (name := self.column_of(heading)) and found.setdefault(name, place) != place:
@@ -55,7 +54,6 @@ class Layout:
         )
 
     def unusable(self, heading: str, where: str) -> InputError:
-        """Returns the error for an unknown column that is not empty and may not be ignored."""
         name = visible(heading)[:80]
         hint = did_you_mean(name, self.columns) or f" The columns are: {', '.join(self.columns)}."
         return InputError(

@@ -117,7 +117,6 @@ async def alike(
 
 
 async def sampled(method: Asking[Any], weights: dict[str, int]) -> None:
-    """Runs the method as a rehearsal, whose result means nothing."""
     await _suspend(Sampling(weights))
     await method
 

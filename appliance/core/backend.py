@@ -82,7 +82,7 @@ class Backend(Protocol):
         """
 
     def most_tokens(self, call: Call) -> tuple[int, int]:
-        """Returns the most prompt and output tokens that one request can be billed for."""
+        """Returns the most prompt and output tokens that a request can be billed for."""
         return 0, 0
 
     def sample(self) -> dict[str | None, Readings]:

@@ -12,8 +12,6 @@ from appliance.core.progress import Progress
 from appliance.core.wording import usd_text
 from appliance.scheduler.record import Record
 
-_UNANSWERED = "unanswered_usd"
-
 
 class Budget:
     def __init__(self, limit_usd: float | None, record: Record, models: Sequence[Model], progress: Progress) -> None:
@@ -27,7 +25,7 @@ class Budget:
                 f"A budget needs every price, and that of {self._unpriced[0]} is unknown. Add its `price`."
             )
         self._spent = 0.0
-        self._lost: float = record.note(_UNANSWERED) or 0.0
+        self._lost: float = record.note("unanswered_usd") or 0.0
         self._in_flight: list[float] = []
         self._released = asyncio.Event()
         self._queue = asyncio.Lock()  # or cheap calls would starve a costly one
@@ -69,4 +67,4 @@ class Budget:
             self._note_unanswered()
 
     def _note_unanswered(self) -> None:
-        self._record.add_notes(**{_UNANSWERED: self._lost + sum(self._in_flight)})
+        self._record.add_notes(unanswered_usd=self._lost + sum(self._in_flight))

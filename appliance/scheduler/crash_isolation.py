@@ -54,7 +54,7 @@ class CrashIsolation:
         return call.key in self._streaks[call.model.name].culprits
 
     async def run_control(self, call: Call, ready: dict[str, Call], loaded: LoadedModel, load_id: int) -> None:
-        """Runs a control in place of a call that crashed, and raises if the machine may be at fault."""
+        """Runs a control in place of `call`, and raises if the machine may be at fault."""
         name, stops = call.model.name, self._record.note("stopped_by_deaths") or []
         streak = self._streaks[name]
         if not streak.control_crashed and name not in stops and (control := self._safest(call, ready)):

@@ -40,7 +40,7 @@ class Endpoints:
         self._record = record
         self._budget = budget
         self._machines = defaultdict(ReadWriteLock, {"": this_machine})
-        self._limits_by_url: dict[str, _Limits] = {}
+        self._by_url: dict[str, _Limits] = {}
         self._warm: set[str] = set()
         self._checks: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._checked: set[str] = set()
@@ -68,10 +68,8 @@ class Endpoints:
             return await self._with_retries(call)
 
     def _limits(self, call: Call) -> _Limits:
-        endpoint = _endpoint_of(call.model)
-        if endpoint.base_url not in self._limits_by_url:
-            self._limits_by_url[endpoint.base_url] = _Limits(endpoint.concurrency)
-        return self._limits_by_url[endpoint.base_url]
+        url = (endpoint := _endpoint_of(call.model)).base_url
+        return self._by_url.get(url) or self._by_url.setdefault(url, _Limits(endpoint.concurrency))
 
     def _refuse_duplicate(self, model: Model, check: Details) -> None:
         """Refuses two ids for one model, since llama-server serves its file under any id that it is asked for."""

@@ -146,7 +146,6 @@ class Record:
         self._write("REPLACE INTO spare_notes VALUES (?, ?)", *spares)
 
     def call_under(self, key: str) -> tuple[str, Reply] | None:
-        """Returns the stored request and its reply."""
         if key not in self._keys:
             return None
         request, reply = self._database.execute("SELECT request, reply FROM calls WHERE key = ?", (key,)).fetchone()
@@ -164,7 +163,7 @@ class Record:
             yield row, upgraded_request(request)
 
     def add_replies(self, answered: Sequence[tuple[Call, Reply]], load_id: int | None) -> None:
-        """Stores the replies. One that a key already has answered another request, and is set aside."""
+        """Sets aside any reply that these keys have, since it answered another request."""
         rows = [(c.key, c.model.name, time.time(), load_id, _json(reply), stored_request(c)) for c, reply in answered]
         if outdated := [call.key for call, _ in answered if call.key in self._keys]:
             self._set_aside(REPLACED, outdated)
@@ -194,7 +193,6 @@ class Record:
         self._write("INSERT INTO samples VALUES (?, ?, ?, ?)", (time.time(), model, phase, _json(readings)))
 
     def calls(self, *models: str) -> list[RecordedCall]:
-        """Returns the calls to these models, or all calls."""
         where = f"WHERE model IN ({','.join('?' * len(models))})" if models else ""
         query = f"SELECT key, model, finished_at, load_id, reply FROM calls {where} ORDER BY rowid"
         rows = self._database.execute(query, models)

@@ -88,7 +88,7 @@ class Rehearsal(Progress, Backend):
 
 
 class _Discarding(Record):
-    """Drops the replies, since storing them would take most of a rehearsal's time."""
+    """Drops the replies, whose storing would take most of the time."""
 
     def add_replies(self, answered: Sequence[tuple[Call, Reply]], load_id: int | None) -> None: ...
 

@@ -25,7 +25,7 @@ class ReplyCache:
         self._record = record
 
     def reply_to(self, call: Call) -> Reply | None:
-        """Returns the recorded reply, after copying it to the call's key if it was found under another."""
+        """Copies a reply that it finds under another key to the call's own."""
         if (reply := _reply_under_own_key(self._record, call)) is not None:
             return reply
         # A timed call and a ping measure the moment at which they are made.

@@ -49,9 +49,7 @@ def salvage(path: Path) -> None:
     """Replaces the file with its intact rows. The run is unfinished until a replay tells what it lacks."""
     with replacing(path) as scratch:
         notes = []
-        with Record(scratch):
-            pass  # it makes the tables
-        with closing(sqlite3.connect(scratch)) as database, database:
+        with Record(scratch), closing(sqlite3.connect(scratch)) as database, database:  # Record makes the tables
             for table, rowid, row in _whole_rows(path):
                 if table == "notes":
                     notes.append(row)

@@ -6,7 +6,7 @@ which needs fewer loads than always taking the one with the most work, which rel
 """
 
 import asyncio
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Coroutine, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, aclosing, suppress
@@ -93,7 +93,7 @@ class _Scheduler(Generic[T]):
         self._changed = asyncio.Event()
         self._machine = ReadWriteLock()
         self._endpoints = Endpoints(backend, record, budget, self._machine)
-        self._ready: dict[str, OrderedDict[str, Call]] = {}  # local calls by model
+        self._ready: dict[str, OrderedDict[str, Call]] = defaultdict(OrderedDict)  # local calls by model
         self._crashes = CrashIsolation(record)
         self._phases: dict[str, str] = {}  # of each model that is loaded or loading
         self._phase: str | None = None  # of the latest reply
@@ -131,15 +131,14 @@ class _Scheduler(Generic[T]):
     def _abandon(self, call: Call) -> None:
         """Withdraws a call that is still queued. One in flight finishes and is recorded."""
         self._endpoints.abandoned.add(call.key)
-        if call.model.name in self._ready:
-            self._ready[call.model.name].pop(call.key, None)
+        self._ready[call.model.name].pop(call.key, None)
 
     def _advance(self, replies: dict[str, Reply]) -> None:
         for call in (calls := self._stepper.advance(replies)):
             if not call.model.is_local:
                 self._tasks.create_task(self._request(call))
             else:
-                self._ready.setdefault(call.model.name, OrderedDict())[call.key] = call
+                self._ready[call.model.name][call.key] = call
         # Timed calls come first, so that a model whose batched calls want another placement changes it once.
         for call in reversed(calls):
             if call.model.is_local and call.prompt.timed:
@@ -194,7 +193,7 @@ class _Scheduler(Generic[T]):
             self._tasks.create_task(self._serve(first.model, loading))
 
     def _next_in_turn(self) -> Call | None:
-        """Returns the first call of the model that is to be loaded next."""
+        """Returns the first call of the model to load next."""
         waiting = [name for name, calls in self._ready.items() if calls and name not in self._phases]
         name = min(
             waiting, key=lambda name: (name not in self._to_reload, name <= self._last_loaded, name), default=None

@@ -2,7 +2,7 @@
 
 import random
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -19,7 +19,7 @@ class _Branch:
     parent: "_Branch | None" = None
     weight: int = 1  # the number of branches that it stands for in a rehearsal
     joiners: "list[_Branch] | None" = None  # of a Later only: the branches that await its result
-    children: "list[_Branch] | tuple[()]" = ()
+    children: Sequence["_Branch"] = ()
     running_children: int = 0
     call: Call | None = None  # whose reply it awaits
     result: Any = None

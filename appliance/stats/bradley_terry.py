@@ -28,7 +28,6 @@ def standard_errors(covariance: Matrix) -> Matrix:
 
 
 def difference_errors(covariance: Matrix) -> Matrix:
-    """Returns the standard error of the difference between each two strengths."""
     variances = np.diag(covariance)
     return np.asarray(np.sqrt((variances[:, None] + variances[None, :] - 2 * covariance).clip(0)))
 

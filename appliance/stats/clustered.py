@@ -101,7 +101,6 @@ def _estimate(duels: Duels) -> _Estimate:
 
 
 def _by_question(duels: Duels, for_a: Matrix | float, for_b: Matrix | float) -> "sparse.csr_array[np.float64]":
-    """Sums the amounts for each question and model."""
     assert duels.question is not None
     amounts = np.concatenate([np.broadcast_to(for_a, len(duels.a)), np.broadcast_to(for_b, len(duels.b))])
     places = (np.tile(duels.question, 2), np.concatenate([duels.a, duels.b]))

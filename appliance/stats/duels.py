@@ -22,7 +22,7 @@ class Duels:
     question: Indices | None = None  # None: the duels are independent
 
     def wins(self, *, ties: bool) -> Matrix:
-        """Returns the table of wins. With `ties`, a tie counts half for each side."""
+        """With `ties`, a tie counts as half a win for each side."""
         weight = 1.0 if ties else self.share != 0.5
 
         def table(rows: Indices, columns: Indices, amounts: Matrix) -> Matrix:

@@ -49,10 +49,8 @@ def _chain(ratings: list[Rating], places: list[int]) -> list[Rating]:
             spread = math.sqrt(var_a + var_b)
             v, w = _truncated((mean_a - mean_b) / spread, _DRAW_MARGIN / spread, draw=places[a] == places[b])
             before = weighted[a]
-            precision[a], precision[b] = (
-                1 / (var_a - w * (var_a / spread) ** 2),
-                1 / (var_b - w * (var_b / spread) ** 2),
-            )
+            precision[a] = 1 / (var_a - w * (var_a / spread) ** 2)
+            precision[b] = 1 / (var_b - w * (var_b / spread) ** 2)
             weighted[a] = precision[a] * (mean_a + v * var_a / spread)
             weighted[b] = precision[b] * (mean_b - v * var_b / spread)
             messages[a] = (

@@ -1,4 +1,4 @@
-"""The client for one model behind an endpoint. It sends a call once, and leaves retries to the scheduler."""
+"""The client for one model behind an endpoint. It leaves retries to the scheduler."""
 
 import os
 from dataclasses import replace
@@ -88,7 +88,6 @@ class EndpointClient:
         return self._negotiator.params(call, thinks=self._seen.needs_budget(call))
 
     def _routing(self) -> Fields:
-        """Returns the fields that set Ollama's context size, or choose OpenRouter's host."""
         if self._negotiator.provider is OLLAMA_NATIVE and self._endpoint.context:
             return {"num_ctx": self._endpoint.context}
         if not self._negotiator.provider.picks_a_host:
@@ -168,7 +167,7 @@ class EndpointClient:
             not_sent=tuple(params.not_sent),
             refused=collected.ending == "refused",
             hidden_reasoning=collected.has_reasoning and not "".join(collected.reasoning).strip(),
-            cache_write_tokens=collected.cache_write_tokens or 0,
+            cache_write_tokens=collected.cache_write_tokens,
             billed_usd=collected.billed_usd or None if routed else None,
         )
         return Reply(
@@ -185,7 +184,6 @@ class EndpointClient:
         )
 
     def _failed(self, fault: Fault, arrived: Reply) -> Reply:
-        """Returns the failure as a reply, with the tokens that were billed."""
         cause = fault.cause
         if fault.kind == "too long":
             context = f"the context of {self._context:,} tokens" if self._context else "the context"

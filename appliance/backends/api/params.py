@@ -9,17 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from appliance.backends.api.providers import (
-    BUDGET,
-    EFFORT,
-    LIMIT,
-    SCHEMA,
-    SEED,
-    TOP_K_OR_MINUS_ONE,
-    Fallbacks,
-    Fields,
-    Provider,
-)
+from appliance.backends.api.providers import Fallbacks, Fields, Provider
 from appliance.core.calls import CHECK, Call
 from appliance.core.models import SAMPLERS, Generation
 
@@ -70,7 +60,7 @@ class Negotiator:
         self._held_back: list[_Setting] = []
 
     def params(self, call: Call, *, thinks: bool) -> Params:
-        """Builds the parameters. `thinks` says that the model reasons even when told not to."""
+        """`thinks` says that the model reasons even when told not to."""
         generation, provider = call.prompt.generation, self.provider
         budget = max(generation.thinking_budget, provider.least_thinking_budget)
         held_back = self._held_back if is_trial(call) else []
@@ -80,10 +70,10 @@ class Negotiator:
         has_budget = asks_to_think or thinks
         limit = generation.max_tokens + (budget if has_budget else 0)
         values = {f"<{name}>": getattr(generation, name) for name in ("temperature", *SAMPLERS)} | {
-            TOP_K_OR_MINUS_ONE: generation.top_k or -1,
-            LIMIT: limit,
-            BUDGET: budget,
-            EFFORT: next(effort for least, effort in _EFFORTS if generation.thinking_budget >= least),
+            "<top_k or -1>": generation.top_k or -1,
+            "<limit>": limit,
+            "<budget>": budget,
+            "<effort>": next(effort for least, effort in _EFFORTS if generation.thinking_budget >= least),
         }
         samplers = dict(self._samplers(generation, asks_to_think))
         settings = {
@@ -103,7 +93,7 @@ class Negotiator:
             if setting not in held_back and (template := fallbacks[self._indices[setting]]):
                 choices.append(_Choice(setting, fallbacks, self._indices[setting], _filled(template, values)))
                 shown = _merged(shown, choices[-1].shown)
-        fields = _filled(shown, {SCHEMA: _without(call.prompt.form, provider.schema_drops), SEED: call.seed})
+        fields = _filled(shown, {"<schema>": _without(call.prompt.form, provider.schema_drops), "<seed>": call.seed})
         sent = {choice.setting[1] for choice in choices}
         not_sent = [name.removesuffix(" off") for name in samplers if name not in sent]
         return Params(fields, shown, limit, asks_to_think, has_budget, not_sent, choices)
@@ -115,8 +105,8 @@ class Negotiator:
             for choice in params.choices
             if choice.signature not in self._accepted and choice.index + 1 < len(choice.fallbacks)
         ]
-        if named := [choice for choice in suspects if _named_at(choice, error) is not None]:
-            self._fall_back(min(named, key=lambda choice: _named_at(choice, error) or 0))
+        if named := {match.start(): choice for choice in reversed(suspects) if (match := _mention(choice, error))}:
+            self._fall_back(named[min(named)])
             return True
         if not is_trial(call):
             return False
@@ -149,7 +139,7 @@ class Negotiator:
         self._indices[choice.setting] = max(self._indices[choice.setting], choice.index + 1)
 
     def _samplers(self, generation: Generation, asks_to_think: bool) -> Iterator[tuple[str, Fallbacks]]:
-        """Yields the samplers that are set, then apart those that are off, since a server may reject only "off"."""
+        """Yields the samplers that are set first. "Off" is a setting of its own, which a server may reject."""
         provider = self.provider
         settings = dict(provider.samplers) if provider.samples_while_thinking or not asks_to_think else {}
         if not (generation.temperature or provider.takes_greedy):
@@ -166,11 +156,10 @@ def is_trial(call: Call) -> bool:
     return call.phase == CHECK or call.prompt.once
 
 
-def _named_at(choice: _Choice, error: str) -> int | None:
+def _mention(choice: _Choice, error: str) -> re.Match[str] | None:
     keys = [*(key for key in choice.shown if key != _SHARED_FIELD), *choice.shown.get(_SHARED_FIELD, ())]
     names = [name for key in keys for name in (key, *_ALSO_CALLED.get(key, ()))]
-    match = re.search(rf"\b({'|'.join(names)})\b", error, re.IGNORECASE)
-    return match.start() if match else None
+    return re.search(rf"\b({'|'.join(names)})\b", error, re.IGNORECASE)
 
 
 def _filled(template: Any, values: Fields) -> Any:

@@ -1,6 +1,7 @@
 """How the providers differ, as data.
 
 `Fallbacks` lists the ways to send one setting, best first. A run keeps to the first that its endpoint accepts.
+A name in angle brackets stands for the call's own value.
 """
 
 from dataclasses import dataclass, field, replace
@@ -11,16 +12,9 @@ from appliance.core.models import SAMPLERS, ProviderName
 Fields = dict[str, Any]
 Fallbacks = tuple[Fields, ...]
 
-# Placeholders for the call's own values, as is a sampler's name in angle brackets.
-SCHEMA, SEED, LIMIT, BUDGET, EFFORT = "<schema>", "<seed>", "<limit>", "<budget>", "<effort>"
-TOP_K_OR_MINUS_ONE = "<top_k or -1>"
-
 _NOTHING: Fallbacks = ({},)
-_JSON_OBJECT: Fallbacks = ({"response_format": {"type": "json_object"}}, {})
-_JSON_SCHEMA: Fallbacks = (
-    {"response_format": {"type": "json_schema", "json_schema": {"name": "reply", "strict": True, "schema": SCHEMA}}},
-    *_JSON_OBJECT,
-)
+_JSON_OBJECT = {"type": "json_object"}
+_JSON_SCHEMA = {"type": "json_schema", "json_schema": {"name": "reply", "strict": True, "schema": "<schema>"}}
 _PENALTY_WINDOW = 64  # tokens, as for local models
 _ALL_BOUNDS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems")
 
@@ -37,31 +31,33 @@ def _adaptive(effort: str) -> Fields:
     return {"thinking": {"type": "adaptive"}, "output_config": {"effort": effort}}
 
 
-_OPENAI_SAMPLERS = _samplers("temperature", "top_p", "presence_penalty")
+_USUAL_SAMPLERS = _samplers("temperature", "top_p", "presence_penalty")
 _ALL_SAMPLERS = _samplers("temperature", *SAMPLERS)
 
 
 @dataclass(frozen=True)
 class Provider:
+    """The defaults describe OpenAI's chat completions, which most providers follow."""
+
     base_url: str = ""
     key_env: str | None = None
     wire: Literal["chat", "messages", "ollama"] = "chat"
     headers: dict[str, str] = field(default_factory=dict)
     concurrency: int = 8
-    limit: Fallbacks = ({"max_tokens": LIMIT},)
-    structured: Fallbacks = _JSON_SCHEMA
+    limit: Fallbacks = ({"max_tokens": "<limit>"},)
+    structured: Fallbacks = _one_of("response_format", _JSON_SCHEMA, _JSON_OBJECT)
     schema_drops: tuple[str, ...] = ()  # keywords that it rejects; the prompt states the bounds as well
-    thinking_on: Fallbacks = _NOTHING
-    thinking_off: Fallbacks = _NOTHING  # later fallbacks ask for the least thinking
+    thinking_on: Fallbacks = _one_of("reasoning_effort", "<effort>")
+    thinking_off: Fallbacks = _one_of("reasoning_effort", "none", "minimal", "low")  # off, or else the least
     thinking_cap: Fallbacks = _NOTHING  # for a model that thinks, asked or not
     least_thinking_budget: int = 1
     separates_reasoning: bool = False  # it never comes in the answer's text
-    samplers: dict[str, Fallbacks] = field(default_factory=dict)  # those that it has, temperature included
+    samplers: dict[str, Fallbacks] = field(default_factory=_USUAL_SAMPLERS.copy)
     own_samplers_off: tuple[Fallbacks, ...] = ()  # switches off samplers that a battle file cannot set
     neutral_by_default: bool = False  # so a sampler that is off need not be sent; some models reject the very field
     samples_while_thinking: bool = True
     takes_greedy: bool = True
-    seed: Fallbacks = ({"seed": SEED}, {})
+    seed: Fallbacks = ({"seed": "<seed>"}, {})
     usage: Fallbacks = ({"stream_options": {"include_usage": True}}, {})
     uncached: Fallbacks = _NOTHING  # for timed calls
     per_call_statuses: tuple[int, ...] = ()  # HTTP statuses that fail one call, and do not stop the run
@@ -72,12 +68,9 @@ PROVIDERS: dict[ProviderName, Provider] = {
     "openai": Provider(
         "https://api.openai.com/v1",
         "OPENAI_API_KEY",
-        limit=({"max_completion_tokens": LIMIT},),
+        limit=({"max_completion_tokens": "<limit>"},),
         schema_drops=("minLength", "maxLength"),
-        thinking_on=_one_of("reasoning_effort", EFFORT),
-        thinking_off=_one_of("reasoning_effort", "none", "minimal", "low"),
         separates_reasoning=True,
-        samplers=_OPENAI_SAMPLERS,
         neutral_by_default=True,
         samples_while_thinking=False,
     ),
@@ -86,11 +79,11 @@ PROVIDERS: dict[ProviderName, Provider] = {
         "ANTHROPIC_API_KEY",
         wire="messages",
         headers={"anthropic-version": "2023-06-01"},
-        structured=({"output_config": {"format": {"type": "json_schema", "schema": SCHEMA}}}, {}),
+        structured=({"output_config": {"format": {"type": "json_schema", "schema": "<schema>"}}}, {}),
         schema_drops=_ALL_BOUNDS,
         thinking_on=(
-            {"thinking": {"type": "enabled", "budget_tokens": BUDGET}},
-            _adaptive(EFFORT),
+            {"thinking": {"type": "enabled", "budget_tokens": "<budget>"}},
+            _adaptive("<effort>"),
             {"thinking": {"type": "adaptive"}},
             {},
         ),
@@ -106,11 +99,10 @@ PROVIDERS: dict[ProviderName, Provider] = {
     "deepseek": Provider(
         "https://api.deepseek.com",
         "DEEPSEEK_API_KEY",
-        structured=_JSON_OBJECT,
+        structured=_one_of("response_format", _JSON_OBJECT),
         thinking_on=({"thinking": {"type": "enabled"}}, {}),
         thinking_off=({"thinking": {"type": "disabled"}}, {}),
         separates_reasoning=True,
-        samplers=_OPENAI_SAMPLERS,
         neutral_by_default=True,
         samples_while_thinking=False,  # they would be ignored in silence
         seed=_NOTHING,
@@ -120,11 +112,9 @@ PROVIDERS: dict[ProviderName, Provider] = {
         "GEMINI_API_KEY",
         concurrency=4,
         schema_drops=("minLength", "maxLength"),
-        thinking_on=_one_of("reasoning_effort", EFFORT, "low"),  # some models have no "medium"
-        thinking_off=_one_of("reasoning_effort", "none", "minimal", "low"),
+        thinking_on=_one_of("reasoning_effort", "<effort>", "low"),  # some models have no "medium"
         least_thinking_budget=1024,
         separates_reasoning=True,
-        samplers=_OPENAI_SAMPLERS,
         takes_greedy=False,  # Gemini 3 may loop
         seed=_NOTHING,
     ),
@@ -132,7 +122,7 @@ PROVIDERS: dict[ProviderName, Provider] = {
         "https://openrouter.ai/api/v1",
         "OPENROUTER_API_KEY",
         schema_drops=_ALL_BOUNDS,
-        thinking_on=_one_of("reasoning", {"max_tokens": BUDGET}, {"effort": EFFORT}),
+        thinking_on=_one_of("reasoning", {"max_tokens": "<budget>"}, {"effort": "<effort>"}),
         thinking_off=_one_of("reasoning", {"effort": "none"}, {"effort": "low"}),
         least_thinking_budget=1024,
         samplers=_ALL_SAMPLERS | {"repeat_penalty": _one_of("repetition_penalty", "<repeat_penalty>")},
@@ -144,20 +134,18 @@ PROVIDERS: dict[ProviderName, Provider] = {
     "ollama": Provider(
         "http://localhost:11434/v1",
         concurrency=2,
-        thinking_on=_one_of("reasoning_effort", EFFORT),
         thinking_off=_one_of("reasoning_effort", "none", "low"),
-        samplers=_OPENAI_SAMPLERS,
         own_samplers_off=(_one_of("frequency_penalty", 0),),
     ),
     "openai-compatible": Provider(
         concurrency=4,
-        limit=({"max_tokens": LIMIT}, {"max_completion_tokens": LIMIT}),
+        limit=({"max_tokens": "<limit>"}, {"max_completion_tokens": "<limit>"}),
         thinking_on=_one_of("chat_template_kwargs", {"enable_thinking": True}),
         thinking_off=_one_of("chat_template_kwargs", {"enable_thinking": False}),
-        thinking_cap=_one_of("thinking_budget_tokens", BUDGET),
+        thinking_cap=_one_of("thinking_budget_tokens", "<budget>"),
         samplers={
             **_ALL_SAMPLERS,
-            "top_k": _one_of("top_k", "<top_k>", TOP_K_OR_MINUS_ONE),  # some servers write "off" as -1
+            "top_k": _one_of("top_k", "<top_k>", "<top_k or -1>"),  # some servers write "off" as -1
             # llama.cpp's name and vLLM's. Each ignores the other's.
             "repeat_penalty": (
                 {"repeat_penalty": "<repeat_penalty>", "repetition_penalty": "<repeat_penalty>"},
@@ -186,9 +174,9 @@ PROVIDERS: dict[ProviderName, Provider] = {
 OLLAMA_NATIVE = replace(
     PROVIDERS["ollama"],
     wire="ollama",
-    limit=({"num_predict": LIMIT, "truncate": False, "shift": False},),
-    structured=_one_of("format", SCHEMA, "json"),
-    thinking_on=_one_of("think", EFFORT, True),
+    limit=({"num_predict": "<limit>", "truncate": False, "shift": False},),
+    structured=_one_of("format", "<schema>", "json"),
+    thinking_on=_one_of("think", "<effort>", True),
     thinking_off=_one_of("think", False, "low"),
     separates_reasoning=True,
     samplers=_ALL_SAMPLERS,

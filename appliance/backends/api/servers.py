@@ -26,7 +26,7 @@ def root_of(endpoint: Endpoint) -> str:
 
 
 async def has_ollama_api(http: httpx2.AsyncClient, endpoint: Endpoint) -> bool:
-    """Tells whether Ollama's own API answers, since a proxy may forward /v1 alone."""
+    """A proxy may forward /v1 alone."""
     return bool(await _get(http, f"{root_of(endpoint)}/api/version", lambda body: body["version"]))
 
 

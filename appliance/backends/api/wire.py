@@ -17,7 +17,6 @@ _ENDINGS: dict[str, Ending] = {
     **dict.fromkeys(("error", "insufficient_system_resource", "aborted", "abort"), "broken"),
     "schema_enforcement_failed": "failed",
 }
-_BESIDE_OLLAMA_OPTIONS = ("think", "format", "truncate", "shift")
 
 
 @dataclass
@@ -161,11 +160,9 @@ def _ollama_body(messages: Sequence[Message], settings: Json) -> Json:
         | ({"images": [encoded(message.image)[1]]} if message.image else {})
         for message in messages
     ]
-    return {
-        "messages": listed,
-        **{key: value for key, value in settings.items() if key in _BESIDE_OLLAMA_OPTIONS},
-        "options": {key: value for key, value in settings.items() if key not in _BESIDE_OLLAMA_OPTIONS},
-    }
+    options = dict(settings)
+    beside: Json = {key: options.pop(key) for key in ("think", "format", "truncate", "shift") if key in options}
+    return {"messages": listed, **beside, "options": options}
 
 
 def _read_ollama(collected: Collected, line: Json) -> None:
