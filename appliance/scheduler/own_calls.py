@@ -11,7 +11,6 @@ _OK = {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": 
 
 
 def warm_up_for(call: Call) -> Call:
-    """Returns a very short call to the same model, which is timed if `call` is."""
     prompt = Prompt(_COUNT, Generation(_FEW_TOKENS), timed=call.prompt.timed)
     return replace(call, key=f"{WARM_UP}/{call.model.name}", prompt=prompt)
 

@@ -9,7 +9,6 @@ import random
 import re
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from typing import Any, Self
 
 from appliance.core.asking import Asking, sampled
@@ -60,18 +59,15 @@ class Rehearsal(Progress, Backend):
         self.workloads[model.name].loads += 1
         self._timing = None
 
-    def load(self, model: Model, *, timed: bool) -> AbstractAsyncContextManager[Self] | None:
-        if self._occupied:
-            return None
-        self._occupied = True
-        return self._loaded()
+    def load(self, model: Model, *, timed: bool) -> Self | None:
+        was_free, self._occupied = not self._occupied, True
+        return self if was_free else None
 
-    @asynccontextmanager
-    async def _loaded(self) -> AsyncIterator[Self]:
-        try:
-            yield self
-        finally:
-            self._occupied = False
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._occupied = False
 
     def suits(self, call: Call) -> bool:
         return True

@@ -99,7 +99,7 @@ class Stepper(Generic[T]):
         return [call for call in calls if call.key not in self._abandoned]
 
     def close(self) -> None:
-        """Closes the branches that never started, which would otherwise warn that nobody awaited them."""
+        """Closes the branches that never started, or Python would warn about them."""
         for branch, _ in self._runnable:
             branch.coroutine.close()
 

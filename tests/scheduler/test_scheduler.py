@@ -1,14 +1,16 @@
 import asyncio
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
 from appliance.core.backend import WorkerDied
 from appliance.core.errors import OperatorError
+from appliance.core.seeds import derive_seed
 from appliance.core.settings import FidelitySettings, SpeedSettings
 from appliance.evals.battle.play import play_battle
 from appliance.scheduler.record import Record
-from appliance.scheduler.rehearsal import Rehearsal, rehearse
+from appliance.scheduler.rehearsal import Rehearsal, made_up_reply, rehearse
 from appliance.scheduler.scheduler import run_method
 from tests.support.scripted import Killed, Scripted, battle_of, field, local, outcome, passes_audit, play, remote
 
@@ -17,15 +19,27 @@ def keys(backend):
     return [call.key for call in backend.asked if call.phase != "warm-up"]
 
 
+def request_of(call):
+    is_greedy = not (call.prompt.generation.temperature or call.prompt.timed)
+    return repr((call.model.name, call.prompt, None if is_greedy else call.key))
+
+
+def deterministic(call):
+    """Equal greedy requests get equal replies, as from a real model."""
+    return made_up_reply(replace(call, seed=derive_seed(0, request_of(call))))
+
+
 def test_a_kill_after_any_recorded_call_resumes_without_repeating_one():
-    battle, clean = battle_of([*field(2), remote("r")], questions=2), Scripted()
+    battle, clean = battle_of([*field(2), remote("r")], questions=2), Scripted(deterministic)
     expected = outcome(play(battle, clean))
+    requests = {call.key: request_of(call) for call in clean.asked if call.phase != "warm-up"}
     for recorded in range(len(clean.asked)):
-        record, before, after = Record(None), Scripted(kill_after=recorded), Scripted()
+        record, before, after = Record(None), Scripted(deterministic, kill_after=recorded), Scripted(deterministic)
         with pytest.raises(Killed):
             play(battle, before, record)
         assert outcome(play(battle, after, record)) == expected
-        assert sorted(keys(before) + keys(after)) == sorted(keys(clean))
+        asked = keys(before) + keys(after)
+        assert len(asked) == len(set(asked)) and {requests[key] for key in asked} == set(requests.values())
 
 
 def test_a_broken_speed_cycle_goes_on_from_a_new_warm_up():

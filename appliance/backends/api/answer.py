@@ -26,8 +26,6 @@ class Answer:
 
 @dataclass
 class ReasoningSeen:
-    """What a model's replies have shown of its reasoning."""
-
     separate: bool = False  # the server sends it apart from the answer
     inline: bool = False  # it stands before the answer, in one text
     unasked: bool = False

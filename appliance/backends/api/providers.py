@@ -100,8 +100,8 @@ PROVIDERS: dict[ProviderName, Provider] = {
         "https://api.deepseek.com",
         "DEEPSEEK_API_KEY",
         structured=_one_of("response_format", _JSON_OBJECT),
-        thinking_on=({"thinking": {"type": "enabled"}}, {}),
-        thinking_off=({"thinking": {"type": "disabled"}}, {}),
+        thinking_on=_one_of("thinking", {"type": "enabled"}),
+        thinking_off=_one_of("thinking", {"type": "disabled"}),
         separates_reasoning=True,
         neutral_by_default=True,
         samples_while_thinking=False,  # they would be ignored in silence

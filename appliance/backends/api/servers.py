@@ -64,7 +64,6 @@ def may_be_cut(call: Call, most_tokens: int, counted_tokens: int, context: int) 
 
 
 def padded(call: Call) -> Call:
-    """Returns the call with a longer first turn, and a reply of one token."""
     messages = list(call.prompt.messages)
     first = next(number for number, message in enumerate(messages) if message.role != "system")
     messages[first] = replace(messages[first], text=messages[first].text + _PADDING)
