@@ -12,7 +12,7 @@ import numpy as np
 
 from appliance.core.settings import Method
 from appliance.evals.battle.score import Ranking, rank
-from appliance.stats.student import critical_t
+from appliance.stats.intervals import critical_t
 from benchmarks.simulation import Simulation, World
 
 _METHODS: tuple[Method, ...] = ("1.0", "2.0")

@@ -102,7 +102,7 @@ def server():
 def short_pauses(monkeypatch):
     """Before an endpoint is asked again: a thousandth of the real ones."""
     monkeypatch.setattr(endpoints, "OUTAGE_PAUSES_S", tuple(pause_s / 1000 for pause_s in endpoints.OUTAGE_PAUSES_S))
-    monkeypatch.setattr(endpoints, "STRIKE_PAUSE_S", 0)
+    monkeypatch.setattr(endpoints, "RETRY_PAUSE_S", 0)
 
 
 @pytest.fixture

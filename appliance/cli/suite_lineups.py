@@ -10,9 +10,8 @@ from appliance.config.battle_file import FidelityTable, RunFile, SpeedTable
 from appliance.config.model_table import GenerationTable, ModelTable
 from appliance.config.resolution import ResolvedConfig
 from appliance.config.task_file import category_of, read_tasks
-from appliance.core.documents import did_you_mean, read_table, under
+from appliance.core.documents import MAX_QUESTIONS, did_you_mean, read_table, under
 from appliance.core.errors import ApplianceError, InputError
-from appliance.core.fields import MAX_QUESTIONS
 from appliance.core.settings import Settings
 from appliance.core.suites import Arena, Council, Cycle, Grading, Ping, Scenario, Task, Vision
 from appliance.core.wording import without_home

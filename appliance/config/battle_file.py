@@ -6,8 +6,7 @@ from pydantic import Discriminator, Field, Tag, field_validator
 
 from appliance.config.model_table import GenerationTable, ModelTable
 from appliance.config.suite_tables import ArenaTable, CouncilTable, GradeTable, VisionTable
-from appliance.core.documents import Table
-from appliance.core.fields import MAX_MODELS, MAX_QUESTIONS, Name, Text, Tokens
+from appliance.core.documents import MAX_MODELS, MAX_QUESTIONS, Name, Table, Text, Tokens
 from appliance.core.models import Generation
 from appliance.core.settings import Battle, FidelitySettings, Method, SpeedSettings
 

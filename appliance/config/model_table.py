@@ -8,8 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, TypeAdapter, field_validator, model_validator
 
-from appliance.core.documents import Table
-from appliance.core.fields import AnyCase, Name, OneOrMany, Text, Tokens
+from appliance.core.documents import AnyCase, Name, OneOrMany, Table, Text, Tokens
 from appliance.core.models import JUDGING, FileRole, Generation, ProviderName, is_on_home_network
 from appliance.core.runtime import Runtime
 

@@ -4,8 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
-from appliance.core.documents import Table
-from appliance.core.fields import MAX_MODELS, Name, OneOrMany, Text
+from appliance.core.documents import MAX_MODELS, Name, OneOrMany, Table, Text
 from appliance.core.suites import LARGEST_PANEL, Arena
 
 

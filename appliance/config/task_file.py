@@ -8,11 +8,10 @@ from typing import Annotated
 
 from pydantic import Field
 
-from appliance.config.sheet_layout import Layout, visible
-from appliance.config.sheets import Row, read_rows
-from appliance.core.documents import Table, validate
+from appliance.config.columns import Layout, visible
+from appliance.config.rows import Row, read_rows
+from appliance.core.documents import Name, Table, Text, validate
 from appliance.core.errors import InputError
-from appliance.core.fields import Name, Text
 from appliance.core.suites import Task
 
 TASK_TABLE = Layout(

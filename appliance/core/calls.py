@@ -1,13 +1,14 @@
-"""What a method asks, and what comes back."""
+"""What a method asks, what comes back, and what that costs."""
 
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cache
 from typing import Any, Literal, Self
 
-from appliance.core.models import Generation, Model
+from appliance.core.models import Generation, Model, Price
 
 Schema = dict[str, Any]
+_CACHE_WRITE_SURCHARGE = 0.25  # of the input price, at OpenAI and Anthropic
 
 
 @dataclass(frozen=True)
@@ -150,3 +151,16 @@ def _defaults(kind: Any) -> list[tuple[str, object]]:
         if each.compare
     }
     return list((defaults | dict.fromkeys(always, MISSING)).items())
+
+
+def cost_usd(price: Price | None, reply: Reply) -> float | None:
+    """Returns None for an unknown price. Cached tokens count in full, since each model has its own discount."""
+    if price is None:
+        return None
+    if reply.details.reused:
+        return 0.0
+    if reply.details.billed_usd is not None:
+        return reply.details.billed_usd
+    prompt_tokens = reply.prompt_tokens or 0
+    written = prompt_tokens if reply.estimated else reply.details.cache_write_tokens
+    return price.of(prompt_tokens, reply.output_tokens or 0) + _CACHE_WRITE_SURCHARGE * price.of(written, 0)

@@ -7,12 +7,22 @@ import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TextIO, TypeVar, get_args
+from typing import Annotated, Any, TextIO, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from appliance.core.errors import InputError
+
+MAX_MODELS = 64
+MAX_QUESTIONS = 1000
+
+Text = Annotated[str, Field(min_length=1, max_length=100_000)]
+Name = Annotated[str, Field(min_length=1, max_length=200)]
+Tokens = Annotated[int, Field(ge=1, le=1_000_000)]
+AnyCase = BeforeValidator(lambda value: value.strip().casefold() if isinstance(value, str) else value)
+OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)
+
 
 MAX_DOCUMENT_BYTES = 8 * 2**20
 

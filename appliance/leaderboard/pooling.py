@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from appliance.evals.common.digest import GRADED_ANSWER, Digest, Marked, Pinged, Timed
-from appliance.stats.standings import order_keys
-from appliance.stats.summaries import mean, percentile
+from appliance.stats.summaries import mean, order_keys, percentile
 
 Row = dict[str, Any]
 E = TypeVar("E")

@@ -14,7 +14,8 @@ from appliance.core.errors import ApplianceError
 from appliance.core.run_folder import DIGEST, RECORD, RESULT
 from appliance.core.wording import printable
 from appliance.evals.common.digest import GRADED_ANSWER, Digest, parse_digest
-from appliance.scheduler.record import Record, looks_whole
+from appliance.scheduler.record import Record
+from appliance.scheduler.sqlite_pages import looks_whole
 
 
 @dataclass(frozen=True)

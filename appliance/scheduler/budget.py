@@ -4,8 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 
-from appliance.core.billing import cost_usd
-from appliance.core.calls import Reply
+from appliance.core.calls import Reply, cost_usd
 from appliance.core.errors import InputError, OverBudget
 from appliance.core.models import Endpoint, Model
 from appliance.core.progress import Progress

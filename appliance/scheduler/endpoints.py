@@ -17,7 +17,7 @@ from appliance.scheduler.read_write_lock import ReadWriteLock
 from appliance.scheduler.record import Record
 
 OUTAGE_PAUSES_S: tuple[float, ...] = (0.25, 0.5, 1, 2, 4, 8, 16)
-STRIKE_PAUSE_S = 0.1
+RETRY_PAUSE_S = 0.1
 _RETRY_BUDGET = 8  # of one call, while its endpoint answers others
 _LONGEST_WAIT_S = 600
 _FURTHER_PAUSES = 8  # repeats of the longest pause at a rate limit, to outlast a window of two minutes
@@ -112,7 +112,7 @@ class Endpoints:
                     self._set_aside(call, reply)
             if is_final:
                 return reply
-            await asyncio.sleep(STRIKE_PAUSE_S * spent)
+            await asyncio.sleep(RETRY_PAUSE_S * spent)
 
     async def _confirm_health(self, check: Call, pauses: Iterator[float]) -> tuple[Reply, bool]:
         """Waits until the endpoint answers. Returns its reply, and whether that took more than one try."""

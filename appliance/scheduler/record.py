@@ -1,7 +1,6 @@
 """The record is a SQLite file with everything that a run observed. A run has no other state."""
 
 import json
-import os
 import sqlite3
 import time
 from collections.abc import Collection, Iterator, Sequence
@@ -259,11 +258,3 @@ _adapter = cache(TypeAdapter[Any])
 def _parsed(kind: type[T], value: object) -> T:
     parsed: T = _adapter(kind).validate_python(value)  # type: ignore[arg-type]
     return parsed
-
-
-def looks_whole(path: Path) -> bool:
-    """Tells whether the file is a database of the length that its header states, far faster than opening it."""
-    with path.open("rb", buffering=0) as file:
-        header, size = file.read(32), file.seek(0, os.SEEK_END)
-    page_bytes, pages = int.from_bytes(header[16:18]), int.from_bytes(header[28:])
-    return header.startswith(b"SQLite format 3\0") and size >= page_bytes * pages

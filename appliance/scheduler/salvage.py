@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from appliance.core.files import replacing
-from appliance.scheduler.record import SPARE, DamagedRecord, Record, looks_whole
-from appliance.scheduler.sqlite_pages import log_of, readable_rows, reading_address
+from appliance.scheduler.record import SPARE, DamagedRecord, Record
+from appliance.scheduler.sqlite_pages import log_of, looks_whole, readable_rows, reading_address
 
 _COLUMNS = {
     "notes": "name, value",

@@ -120,3 +120,11 @@ def _varint(data: bytes, at: int) -> tuple[int, int]:
 
 def _number(data: mmap.mmap | bytes, at: int, size: int = 4) -> int:
     return int.from_bytes(data[at : at + size])
+
+
+def looks_whole(path: Path) -> bool:
+    """Tells whether the file is a database of the length that its header states, far faster than opening it."""
+    with path.open("rb", buffering=0) as file:
+        header, size = file.read(32), file.seek(0, os.SEEK_END)
+    page_bytes, pages = int.from_bytes(header[16:18]), int.from_bytes(header[28:])
+    return header.startswith(b"SQLite format 3\0") and size >= page_bytes * pages

@@ -17,7 +17,7 @@ from appliance.stats.bradley_terry import (
     win_probabilities,
 )
 from appliance.stats.duels import FEWEST_QUESTIONS, Duels, Indices, Standing
-from appliance.stats.student import LEVEL, critical_t
+from appliance.stats.intervals import LEVEL, critical_t
 
 _Z_POWER = 0.8416  # an 80% chance of deciding a pair, if its gap is as measured
 _VANISHING = 1e-6

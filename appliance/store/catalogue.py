@@ -6,10 +6,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from appliance.core.documents import Table, did_you_mean, read_toml, validate
+from appliance.core.documents import OneOrMany, Table, did_you_mean, read_toml, validate
 from appliance.core.errors import InputError
 from appliance.core.families import stated_family
-from appliance.core.fields import OneOrMany
 from appliance.store.home import home
 from appliance.store.lock import REPOSITORY_PATTERN
 

@@ -10,8 +10,7 @@ from pathlib import Path
 import pytest
 
 from appliance.core.asking import Unusable, ask, tell, together
-from appliance.core.billing import cost_usd
-from appliance.core.calls import Call, Choice, Image, Message, Prompt, Reply, Scoring, exchange
+from appliance.core.calls import Call, Choice, Image, Message, Prompt, Reply, Scoring, cost_usd, exchange
 from appliance.core.models import Generation, Price
 from appliance.core.seeds import derive_seed
 from appliance.scheduler.record import Record, stored_request

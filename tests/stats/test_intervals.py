@@ -8,8 +8,7 @@ from scipy import stats
 
 from appliance.evals.battle.score import rank
 from appliance.evals.battle.transcript import Challenge, Duel, Question, Transcript
-from appliance.stats.bounded import bounded_interval
-from appliance.stats.proportions import paired_interval, wilson_interval
+from appliance.stats.intervals import bounded_interval, paired_interval, wilson_interval
 from tests.support.scripted import battle_of, field
 
 

@@ -17,7 +17,7 @@ import httpx2
 import pytest
 from huggingface_hub import close_session, constants
 
-from appliance.backends.api.connection import http_client
+from appliance.backends.api.transport import http_client
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.models import Endpoint
 from appliance.core.network import trust_store

@@ -5,11 +5,10 @@ from dataclasses import replace
 
 from appliance.backends.api import servers
 from appliance.backends.api.answer import Answer, ReasoningSeen, answer_in
-from appliance.backends.api.connection import http_client
 from appliance.backends.api.faults import Fault
 from appliance.backends.api.params import Negotiator, Params, is_trial
 from appliance.backends.api.providers import OLLAMA_NATIVE, PROVIDERS, Fields
-from appliance.backends.api.transport import Exchange
+from appliance.backends.api.transport import Exchange, http_client
 from appliance.backends.api.wire import WIRES, Collected
 from appliance.core.backend import AskAgain, RateLimited, TransientError
 from appliance.core.calls import CHECK, Call, Details, Reply

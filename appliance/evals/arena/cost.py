@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-from appliance.core.billing import cost_usd
+from appliance.core.calls import cost_usd
 from appliance.core.models import Endpoint
 from appliance.core.suites import Arena
 from appliance.evals.common.cost import total_usd

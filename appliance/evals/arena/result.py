@@ -16,9 +16,8 @@ from appliance.evals.common.measurements import Row
 from appliance.evals.common.result import Result, RunMetadata, common_result, extended
 from appliance.evals.judging.answers import SAME_FAMILY, about_answers, count_answers
 from appliance.scheduler.record import Record
-from appliance.stats.proportions import share
-from appliance.stats.standings import thinly_measured
-from appliance.stats.summaries import mean
+from appliance.stats.intervals import share
+from appliance.stats.summaries import mean, thinly_measured
 
 _LIMITS = (
     "A few rounds are an anecdote: `appliance leaderboard` rates contestants over all runs.",

@@ -6,8 +6,7 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
-from appliance.core.documents import Table, read_table
-from appliance.core.fields import MAX_QUESTIONS, Name, OneOrMany, Text
+from appliance.core.documents import MAX_QUESTIONS, Name, OneOrMany, Table, Text, read_table
 from appliance.core.suites import Scenario
 
 MAX_TURNS = 50

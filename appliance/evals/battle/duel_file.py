@@ -11,8 +11,8 @@ from typing import NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from appliance.config.sheet_layout import ROW_FILTERS, Cells, Layout, letters, visible
-from appliance.config.sheets import all_rows, read_batches
+from appliance.config.columns import ROW_FILTERS, Cells, Layout, letters, visible
+from appliance.config.rows import all_rows, read_batches
 from appliance.core.errors import InputError
 
 MAX_BYTES = 2**30

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from appliance.config.battle_file import BattleFile
-from appliance.config.sheets import is_table
+from appliance.config.rows import is_table
 from appliance.config.task_file import TASK_TABLE, read_entries
-from appliance.core.documents import read_text, under
+from appliance.core.documents import MAX_QUESTIONS, read_text, under
 from appliance.core.errors import InputError
-from appliance.core.fields import MAX_QUESTIONS
 
 
 def questions_of(file: BattleFile, path: Path) -> int | tuple[str, ...]:

@@ -9,12 +9,10 @@ import numpy as np
 from appliance.core.settings import Battle
 from appliance.evals.battle.consistency import similarities
 from appliance.evals.battle.transcript import SHARE_OF_A, Duel, Transcript
-from appliance.stats.bootstrap import Part, half_width
-from appliance.stats.bounded import unseen_share
 from appliance.stats.duels import Duels
+from appliance.stats.intervals import Part, half_width, unseen_share
 from appliance.stats.ranking import Pair, Strength, pairs_in, standing_of, strengths_in
-from appliance.stats.standings import thinly_measured
-from appliance.stats.summaries import mean
+from appliance.stats.summaries import mean, thinly_measured
 
 _WEIGHTS = {"peer": 0.55, "challenge": 0.35, "consistency": 0.10}
 _RANGES = {"peer": (0.1, 1.0), "challenge": (0.0, 1.0)}  # of the parts that grow with the questions

@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from appliance.core.billing import cost_usd
-from appliance.core.calls import phase_of
+from appliance.core.calls import cost_usd, phase_of
 from appliance.core.models import Endpoint, Model
 from appliance.core.observations import RecordedCall
 from appliance.stats.summaries import total

@@ -12,7 +12,7 @@ from appliance.core.settings import Settings
 from appliance.evals.common.measurements import Measurements, Row
 from appliance.evals.fidelity.method import FRAMED, MOST_PERPLEXITY, PHASE, REFERENCE_PHASE
 from appliance.render.tables import figure
-from appliance.stats.student import critical_t
+from appliance.stats.intervals import critical_t
 
 FEWEST_TEXTS = 5  # for an interval
 _Q8_0_BITS, _UNQUANTIZED_BITS = 8, 15

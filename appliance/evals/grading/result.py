@@ -11,9 +11,8 @@ from appliance.evals.common.result import Result, RunMetadata, common_result, ex
 from appliance.evals.grading.method import CLASSES, Graded, Mark
 from appliance.evals.judging.answers import SAME_FAMILY, about_answers, count_answers
 from appliance.scheduler.record import Record
-from appliance.stats.bounded import bounded_interval
-from appliance.stats.standings import order_keys, thinly_measured
-from appliance.stats.summaries import mean
+from appliance.stats.intervals import bounded_interval
+from appliance.stats.summaries import mean, order_keys, thinly_measured
 
 _LIMITS = (
     "A value is a judge's opinion of an answer, and holds for these prompts and this judge.",

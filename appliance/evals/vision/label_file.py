@@ -6,8 +6,8 @@ from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path, PurePosixPath
 
-from appliance.config.sheet_layout import ROW_FILTERS, Layout, letters
-from appliance.config.sheets import read_rows
+from appliance.config.columns import ROW_FILTERS, Layout, letters
+from appliance.config.rows import read_rows
 from appliance.core.errors import InputError
 from appliance.core.images import UnusableImage, usable_image
 from appliance.core.suites import LabelledImage

@@ -10,8 +10,8 @@ from appliance.evals.common.measurements import Row
 from appliance.evals.common.result import Result, RunMetadata, common_result, extended
 from appliance.evals.vision.method import TRIAL_IMAGES, Findings, vote
 from appliance.scheduler.record import Record
-from appliance.stats.proportions import paired_interval, share, wilson_interval
-from appliance.stats.standings import order_keys, thinly_measured
+from appliance.stats.intervals import paired_interval, share, wilson_interval
+from appliance.stats.summaries import order_keys, thinly_measured
 
 _MOST_NAMED = 10
 _LIMITS = (

@@ -16,7 +16,7 @@ from appliance import evals
 from appliance.backends.llama.grammar import grammar_for
 from appliance.backends.llama.sampling import Grammar
 from appliance.core.calls import Reply
-from appliance.core.fields import MAX_MODELS, MAX_QUESTIONS
+from appliance.core.documents import MAX_MODELS, MAX_QUESTIONS
 from appliance.evals.judging.forms import Form, object_schema, schema_of
 from appliance.scheduler.own_calls import checks_for
 from tests.conftest import ROOT

@@ -19,7 +19,7 @@ from appliance.evals.vision.example_images import DEFECTS, plate
 from appliance.evals.vision.label_file import read_labelled_images
 from appliance.evals.vision.method import vote
 from appliance.evals.vision.result import detection
-from appliance.stats.proportions import paired_interval, wilson_interval
+from appliance.stats.intervals import paired_interval, wilson_interval
 from tests.support.chat import completion, is_own, stream
 from tests.support.cli import appliance, appliance_json, write_battle
 from tests.support.scripted import Scripted, play, remote

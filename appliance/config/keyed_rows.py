@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from appliance.config.sheet_layout import BATCH_ROWS, Batch, Layout
+from appliance.config.columns import BATCH_ROWS, Batch, Layout
 from appliance.core.documents import did_you_mean, lines_of_entries, open_text, parse_toml, read_text
 from appliance.core.errors import InputError
 

@@ -8,7 +8,7 @@ from itertools import islice
 from operator import itemgetter
 from pathlib import Path
 
-from appliance.config.sheet_layout import BATCH_ROWS, INVISIBLE, Batch, Layout, letters
+from appliance.config.columns import BATCH_ROWS, INVISIBLE, Batch, Layout, letters
 from appliance.core.documents import open_text
 from appliance.core.errors import InputError
 

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from appliance.config.csv_sheet import find_table
-from appliance.config.keyed_sheet import json_batches, toml_batches
-from appliance.config.sheet_layout import Batch, Cells, Layout
+from appliance.config.columns import Batch, Cells, Layout
+from appliance.config.csv_rows import find_table
+from appliance.config.keyed_rows import json_batches, toml_batches
 from appliance.core.documents import open_text
 from appliance.core.errors import InputError
 
