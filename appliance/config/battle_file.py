@@ -8,9 +8,8 @@ from typing import Annotated, Literal, Self, TypeVar
 from pydantic import Discriminator, Field, Tag, field_validator
 
 from appliance.config.model_table import GenerationTable, ModelTable
-from appliance.core.documents import Table, did_you_mean, read_table, validate
+from appliance.core.documents import MAX_MODELS, Name, Table, Text, Tokens, did_you_mean, read_table, validate
 from appliance.core.errors import InputError
-from appliance.core.fields import MAX_MODELS, Name, Text, Tokens
 from appliance.core.models import Generation
 from appliance.core.settings import FidelitySettings, Settings, SpeedSettings
 

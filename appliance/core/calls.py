@@ -1,13 +1,14 @@
-"""What a method asks, and what comes back."""
+"""What a method asks, what comes back, and what that costs."""
 
 from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, field, fields, replace
 from functools import cache
 from typing import Any, Literal, Self
 
-from appliance.core.models import Generation, Model
+from appliance.core.models import Generation, Model, Price
 
 Schema = dict[str, Any]
+_CACHE_WRITE_SURCHARGE = 0.25  # of the input price, at OpenAI and Anthropic
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Message:
 
 @dataclass(frozen=True)
 class Choice:
-    """Generate nothing: prefill the reply with `lead`, and report the probability of each option coming next."""
+    """Asks for the probability of each option coming next, in a reply that is prefilled with `lead`."""
 
     lead: str
     options: tuple[str, ...]
@@ -33,7 +34,7 @@ class Choice:
 
 @dataclass(frozen=True)
 class Scoring:
-    """Generate nothing. With a `text`, store the next-token distributions over it. Without, compare with those."""
+    """Asks to store the next-token distributions over `text`, or without one to compare with those stored."""
 
     distribution: str  # its name in the store
     text: str | None = None
@@ -53,7 +54,7 @@ class Prompt:
     shared_prefix: str = field(default="", compare=False)
 
     def with_system(self) -> Self:
-        """With the user's system prompt at the start of the one system message, since many templates take no second."""
+        """Puts the user's system prompt at the start of the system message, since many templates take only one."""
         if not (system := self.generation.system):
             return self
         own = [message.text for message in self.messages if message.role == "system"]
@@ -77,7 +78,7 @@ class Call:
         return phase_of(self.key)
 
 
-# The scheduler's own calls, attempts that were no good, and replies to requests that the method no longer makes.
+# The scheduler's own calls, rejected tries, and replies to requests that the method no longer makes.
 # They cost money, and count for nothing else.
 CHECK, WARM_UP, RETRY, REPLACED = OWN_PHASES = ("check", "warm-up", "retry", "replaced")
 
@@ -98,7 +99,7 @@ class Scored:
 
 @dataclass(frozen=True)
 class Details:
-    """The backend's account of a call."""
+    """What the backend reports about a call."""
 
     # Of an endpoint:
     served_by: str | None = None  # the model id in its reply
@@ -136,12 +137,30 @@ class Reply:
 
 
 def recorded_fields(value: Any) -> dict[str, object]:
-    """A dataclass as it is stored or hashed. Defaults are left out, so a new field changes no earlier request."""
+    """Returns a dataclass's fields to store or hash, without defaults, so a new field changes no earlier request."""
     return {name: each for name, default in _defaults(value.__class__) if (each := getattr(value, name)) != default}
 
 
 @cache
 def _defaults(kind: Any) -> list[tuple[str, object]]:
     # These defaults are choices and not neutral values, and a later release may choose others.
-    always = ("max_tokens", "temperature", "thinking", "thinking_budget") if kind is Generation else ()
-    return [(each.name, MISSING if each.name in always else each.default) for each in fields(kind) if each.compare]
+    always = ("max_tokens", "temperature", "thinking", "thinking_budget") if issubclass(kind, Generation) else ()
+    defaults = {
+        each.name: each.default if each.default_factory is MISSING else each.default_factory()
+        for each in fields(kind)
+        if each.compare
+    }
+    return list((defaults | dict.fromkeys(always, MISSING)).items())
+
+
+def cost_usd(price: Price | None, reply: Reply) -> float | None:
+    """Returns None for an unknown price. Cached tokens count in full, since each model has its own discount."""
+    if price is None:
+        return None
+    if reply.details.reused:
+        return 0.0
+    if reply.details.billed_usd is not None:
+        return reply.details.billed_usd
+    prompt_tokens = reply.prompt_tokens or 0
+    written = prompt_tokens if reply.estimated else reply.details.cache_write_tokens
+    return price.of(prompt_tokens, reply.output_tokens or 0) + _CACHE_WRITE_SURCHARGE * price.of(written, 0)

@@ -6,8 +6,7 @@ from appliance.backends.llama.estimate import Pace
 from appliance.backends.machine import Assumed, Survey
 from appliance.backends.planning import Plan, Planner
 from appliance.config.resolution import Config
-from appliance.core.billing import cost_usd
-from appliance.core.calls import Reply
+from appliance.core.calls import Reply, cost_usd
 from appliance.core.models import Endpoint, Model
 from appliance.core.settings import Settings
 from appliance.core.workload import Workload

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from appliance.core.billing import cost_usd
+from appliance.core.calls import cost_usd
 from appliance.core.models import Endpoint
 from appliance.core.observations import Observations
 from appliance.evals.arena.blind_spots import chances_in

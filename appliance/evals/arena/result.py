@@ -14,9 +14,8 @@ from appliance.evals.common.councils import Council
 from appliance.evals.common.digest import Evidence, Game, Player, Remark, hash_of, pool_of
 from appliance.evals.common.result import Result, Run, common_result
 from appliance.evals.judging.answers import SAME_FAMILY, AnswerCounts, about_answers, count_answers, jury_rule
-from appliance.stats.proportions import share
-from appliance.stats.standings import thinly_measured
-from appliance.stats.summaries import mean
+from appliance.stats.intervals import share
+from appliance.stats.summaries import mean, thinly_measured
 
 _LIMITS = (
     "A few rounds are an anecdote: `appliance leaderboard` rates contestants over all runs.",

@@ -8,8 +8,7 @@ from pydantic import Field, field_validator
 
 from appliance.config.battle_file import RunInput, chosen
 from appliance.config.resolution import Config, untimed
-from appliance.core.documents import Table, under
-from appliance.core.fields import Name, OneOrMany, Text
+from appliance.core.documents import Name, OneOrMany, Table, Text, under
 from appliance.core.settings import CHARACTERS_PER_TOKEN, PROMPT_TOKENS
 from appliance.evals.arena.scenario_file import Scenario, read_scenarios
 from appliance.evals.common.councils import Contest, ContestFile

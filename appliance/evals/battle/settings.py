@@ -9,11 +9,10 @@ from pydantic import Discriminator, Field, Tag, field_validator
 
 from appliance.config.battle_file import RunFile, RunInput
 from appliance.config.resolution import Config
-from appliance.config.sheets import is_table
+from appliance.config.rows import is_table
 from appliance.config.task_file import TASK_TABLE, read_entries
-from appliance.core.documents import read_text, under
+from appliance.core.documents import MAX_MODELS, MAX_QUESTIONS, Name, Text, read_text, under
 from appliance.core.errors import InputError
-from appliance.core.fields import MAX_MODELS, MAX_QUESTIONS, Name, Text
 from appliance.core.settings import PROMPT_TOKENS, Settings, files_of_one_model
 from appliance.evals.battle.versions import VERSIONS, Method, Version
 

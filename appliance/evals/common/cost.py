@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from appliance.core.billing import cost_usd
+from appliance.core.calls import cost_usd
 from appliance.core.grouping import grouped
 from appliance.core.models import Model
 from appliance.core.observations import RecordedCall

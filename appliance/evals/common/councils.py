@@ -9,9 +9,8 @@ from pydantic import Field
 
 from appliance.config.battle_file import RunFile
 from appliance.config.model_table import GenerationTable
-from appliance.core.documents import Table
+from appliance.core.documents import MAX_MODELS, Name, Table
 from appliance.core.errors import InputError
-from appliance.core.fields import MAX_MODELS, Name
 from appliance.core.models import Generation, Model
 from appliance.core.settings import Settings
 from appliance.evals.common.digest import hash_of

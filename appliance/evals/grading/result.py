@@ -25,9 +25,8 @@ from appliance.evals.judging.answers import (
     jury_rule,
 )
 from appliance.render.figures import figure
-from appliance.stats.bounded import bounded_interval
-from appliance.stats.standings import order_keys, thinly_measured
-from appliance.stats.summaries import mean
+from appliance.stats.intervals import bounded_interval
+from appliance.stats.summaries import mean, order_keys, thinly_measured
 
 _LIMITS = (
     "A value is a judge's opinion of an answer, and holds for these prompts and this judge.",

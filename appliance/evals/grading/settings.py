@@ -9,9 +9,8 @@ from pydantic import Field
 from appliance.config.battle_file import RunFile, RunInput, chosen
 from appliance.config.resolution import Config, untimed
 from appliance.config.task_file import Task, category_of, read_tasks
-from appliance.core.documents import Table, under
+from appliance.core.documents import MAX_QUESTIONS, Name, OneOrMany, Table, Text, under
 from appliance.core.errors import InputError
-from appliance.core.fields import MAX_QUESTIONS, Name, OneOrMany, Text
 from appliance.core.grouping import grouped
 from appliance.core.settings import CHARACTERS_PER_TOKEN, PROMPT_TOKENS, Settings
 

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from appliance.config.sheet_layout import ROW_FILTERS, Layout, letters
-from appliance.config.sheets import read_rows
+from appliance.config.columns import ROW_FILTERS, Layout, letters
+from appliance.config.rows import read_rows
 from appliance.core.calls import Image
 from appliance.core.errors import InputError
 from appliance.core.images import UnusableImage, usable_image

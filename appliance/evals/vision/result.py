@@ -9,8 +9,8 @@ from appliance.evals.common.result import Result, Run, common_result
 from appliance.evals.judging.answers import about_thin_evidence
 from appliance.evals.vision.method import TRIAL_IMAGES, Findings, vote
 from appliance.evals.vision.settings import Vision
-from appliance.stats.proportions import paired_interval, share, wilson_interval
-from appliance.stats.standings import order_keys, thinly_measured
+from appliance.stats.intervals import paired_interval, share, wilson_interval
+from appliance.stats.summaries import order_keys, thinly_measured
 
 _MOST_NAMED = 10
 _LIMITS = (

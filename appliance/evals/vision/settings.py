@@ -5,9 +5,8 @@ from pathlib import Path
 
 from appliance.config.battle_file import RunInput
 from appliance.config.resolution import Config, untimed
-from appliance.core.documents import Table, under
+from appliance.core.documents import Table, Text, under
 from appliance.core.errors import InputError
-from appliance.core.fields import Text
 from appliance.core.settings import Settings
 from appliance.evals.common.councils import Contest, ContestFile
 from appliance.evals.vision.example_images import EXAMPLE_INSPECTION, example_images

@@ -19,7 +19,7 @@ from appliance.evals.vision.label_file import LabelledImage, read_labelled_image
 from appliance.evals.vision.method import vote
 from appliance.evals.vision.result import detection
 from appliance.evals.vision.settings import Vision
-from appliance.stats.proportions import paired_interval, wilson_interval
+from appliance.stats.intervals import paired_interval, wilson_interval
 from tests.support.chat import completion, is_own, stream
 from tests.support.cli import appliance, appliance_json, write_battle
 from tests.support.scripted import Scripted, play, remote
