@@ -17,13 +17,12 @@ from appliance.evals.battle.result import BattleResult
 from appliance.evals.common.result import Result
 from appliance.evals.grading.result import GradingResult
 from appliance.evals.monitor.kind import CycleResult
-from appliance.evals.ping.result import PingResult
+from appliance.evals.ping.kind import PingResult
 from appliance.evals.vision.result import VisionResult
 from appliance.runs.dry_run import DryRun, dry_run
-from appliance.runs.preflight import configure
+from appliance.runs.preflight import Workspace, configure
 from appliance.runs.reports import load_run
 from appliance.runs.runner import start_run
-from appliance.runs.workspace import Workspace
 from appliance.store.lock import LOCK_PATH
 
 __all__ = [

@@ -10,9 +10,8 @@ from appliance.core.calls import Call, Reply
 from appliance.core.models import Endpoint, Model, Role
 from appliance.core.settings import SpeedSettings
 from appliance.evals.battle.method import play_battle
-from appliance.evals.battle.settings import Battle
+from appliance.evals.battle.settings import Battle, Method
 from appliance.evals.battle.transcript import Transcript
-from appliance.evals.battle.versions import Method
 from appliance.scheduler.stepper import Stepper
 
 _ANSWER = re.compile(r"on (\S+) by (\S+) worth (\S+) long (\S+) end")

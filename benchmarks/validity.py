@@ -11,7 +11,7 @@ import click
 import numpy as np
 
 from appliance.evals.battle.score import Ranking, rank
-from appliance.evals.battle.versions import Method
+from appliance.evals.battle.settings import Method
 from appliance.stats.intervals import critical_t
 from benchmarks.simulation import Simulation, World
 

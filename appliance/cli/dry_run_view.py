@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from appliance.core.wording import counted, duration_text, size_text, usd_text
 from appliance.render.blocks import Table, Text, View
-from appliance.render.figures import NOT_MEASURED
 from appliance.runs.dry_run import DryRun
 from appliance.store.locate import pull_command
 
@@ -17,11 +16,9 @@ def dry_run_view(plan: DryRun) -> View:
         (m.name, ", ".join(m.families), m.role, m.calls, m.loads, pairs[m.name])[: len(headings)] for m in plan.models
     ]
     places = [
-        (m.name, *(cell or NOT_MEASURED for cell in (m.placement, m.slots, m.timed_placement)))
-        for m in plan.models
-        if m.placement or m.timed_placement
+        (m.name, m.placement, m.slots, m.timed_placement) for m in plan.models if m.placement or m.timed_placement
     ]
-    tokens = [(m.name, f"{m.prompt_tokens:,}", f"{m.output_tokens:,}", usd_text(m.cost_usd)) for m in plan.models]
+    tokens = [(m.name, m.prompt_tokens, m.output_tokens, usd_text(m.cost_usd)) for m in plan.models]
     return View(
         f"Method {plan.method}: about {counted(plan.calls, 'call')} and {counted(plan.model_loads, 'model load')}, "
         "if nothing fails.",

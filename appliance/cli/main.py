@@ -8,9 +8,8 @@ import click
 
 from appliance import __version__
 from appliance.cli import board_commands, machine_commands, run_commands, store_commands
-from appliance.cli.interrupts import interruptible
 from appliance.cli.output import say
-from appliance.cli.streams import prepare_streams
+from appliance.cli.streams import interruptible, prepare_streams
 from appliance.core.errors import ApplianceError
 
 

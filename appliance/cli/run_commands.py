@@ -26,7 +26,7 @@ from appliance.core.run_folder import RUNS
 from appliance.runs.registry import KINDS
 
 if TYPE_CHECKING:
-    from appliance.evals.battle.versions import Method
+    from appliance.evals.battle.settings import Method
     from appliance.evals.common.result import Result
 
 DEMO_FILE = Path(__file__).with_name("demo.toml")
@@ -94,7 +94,7 @@ def _run_command(kind: str) -> click.Command:
 
 def _monitor(file: Path, *, once: bool, pull: bool, offline: bool, json_wanted: bool) -> None:
     from appliance.runs.monitoring import alone, check_before_monitoring, keep_monitoring
-    from appliance.runs.workspace import Workspace
+    from appliance.runs.preflight import Workspace
 
     if json_wanted and not once:
         raise click.UsageError("--json prints one document, so it needs --once.")
@@ -133,8 +133,8 @@ def demo(out: Path | None, offline: bool, json_wanted: bool) -> None:
 @json_option
 def resume(run: Path | None, max_cost_usd: float | None, retry_failed: bool, offline: bool, json_wanted: bool) -> None:
     """Go on with a run; by default the newest unfinished one."""
+    from appliance.runs.preflight import Workspace
     from appliance.runs.runner import resume_run
-    from appliance.runs.workspace import Workspace
 
     workspace = Workspace(offline=offline, progress=_progress())
     _show_result(resume_run(run, workspace, max_cost_usd=max_cost_usd, retry_failed=retry_failed), json_wanted)
@@ -164,8 +164,7 @@ def report(run: Path, json_wanted: bool) -> None:
 @json_option
 def rank(duels: Path, method: "Method", json_wanted: bool) -> None:
     """Rank duels from a CSV file. Its columns are a, b, winner and, if known, question."""
-    from appliance.evals.battle.duel_file import read_duel_file
-    from appliance.evals.battle.rank import rank_duels, rank_view
+    from appliance.evals.battle.rank import rank_duels, rank_view, read_duel_file
 
     show(rank_duels(read_duel_file(duels), method), rank_view, json_wanted)
 

@@ -1,22 +1,50 @@
-"""A run's progress on stderr: bars with an ETA on a terminal, plain lines otherwise."""
+"""A run's progress on stderr: bars with an ETA on a terminal, and plain lines otherwise."""
 
 import sys
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
 
 import click
 from rich import progress as bars
+from rich.console import Group
+from rich.progress_bar import ProgressBar
+from rich.table import Table
 
 from appliance.cli.output import say
 from appliance.cli.progress import LINE_INTERVAL_S, bar_display, byte_progress
-from appliance.cli.race import Race
 from appliance.core.calls import Call
 from appliance.core.models import Model
 from appliance.core.progress import Advance, Progress
 from appliance.core.wording import printable, usd_text
-from appliance.evals.arena.rounds import TurnScored
+from appliance.evals.arena.rounds import Scores, TurnScored, lanes
+from appliance.render.terminal import plain
+
+_LANE_WIDTH, _HEALTH_WIDTH = 24, 10
+
+
+class Race:
+    """An arena's live scores: a lane and a health bar for each contestant of the latest round."""
+
+    def __init__(self) -> None:
+        self._scored: dict[str, list[Scores]] = defaultdict(list)
+        self._picture = Group()
+
+    def add(self, event: TurnScored) -> str:
+        """Returns the turn in one line, for output that is no terminal."""
+        (scored := self._scored[event.scenario]).append(event.scores)
+        heading = f"{event.scenario}, turn {len(scored)} of {event.turns}"
+        grid = Table.grid(padding=(0, 1))
+        for name, lane in lanes(scored, event.turns).items():
+            track = plain(("─" * round(lane.distance * _LANE_WIDTH) + "▶").ljust(_LANE_WIDTH + 1, "·"), "cyan")
+            health = ProgressBar(1, lane.health, _HEALTH_WIDTH, complete_style="green", finished_style="green")
+            grid.add_row(plain(name), track, health, plain(f"{lane.health:.0%}"))
+        self._picture = Group(plain(heading, "bold"), grid, "")
+        return f"{heading}: {', '.join(f'{name} {score:g}' for name, score in event.scores.items())}"
+
+    def __rich__(self) -> Group:
+        return self._picture
 
 
 class TerminalProgress(Progress):

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from enum import Flag, auto
 from typing import Literal
 
+from appliance.render.figures import NOT_MEASURED
+
 
 class Media(Flag):
     TERMINAL = auto()
@@ -65,6 +67,13 @@ class Table:
     legend: str = ""
     charts: Sequence[Plot | Strips] = ()
     links: Sequence[str] = ()  # where each row's first cell leads
+
+    @property
+    def cells(self) -> list[list[str]]:
+        """The rows as people read them."""
+        return [
+            [NOT_MEASURED if c is None else f"{c:,}" if type(c) is int else str(c) for c in row] for row in self.rows
+        ]
 
     @property
     def columns(self) -> list[tuple[str, bool]]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from appliance.render.blocks import Table
 
-# Marks a field that names a folder of the user's. JSON gets posted, so it leaves such a field out.
+# Marks a field that JSON leaves out, such as one that names a folder of the user's: results get posted.
 PRIVATE = {"private": True}
 
 

@@ -30,7 +30,7 @@ def _listed(lines: Iterable[str]) -> str:
 
 def _table(table: Table) -> str:
     heading, *rows = (
-        f"| {' | '.join(map(_escaped, row))} |" for row in ([name for name, _ in table.columns], *table.rows)
+        f"| {' | '.join(map(_escaped, row))} |" for row in ([name for name, _ in table.columns], *table.cells)
     )
     return "\n".join([heading, f"|{'|'.join('--:' if numeric else '---' for _, numeric in table.columns)}|", *rows])
 

@@ -44,7 +44,7 @@ def _table(table: Table) -> Iterator[RenderableType]:
     drawn = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, collapse_padding=True)
     for heading, numeric in table.columns:
         drawn.add_column(plain(heading), justify="right" if numeric else "left", no_wrap=numeric, overflow="fold")
-    for row in table.rows:
+    for row in table.cells:
         drawn.add_row(*map(plain, row))
     if table.title:
         yield plain(table.title, "bold")

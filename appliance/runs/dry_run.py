@@ -12,10 +12,9 @@ from appliance.core.settings import Settings
 from appliance.core.workload import Workload
 from appliance.evals.common.cost import total_usd
 from appliance.gguf.shape import Shape
-from appliance.runs.preflight import checked, local_planners
+from appliance.runs.preflight import Workspace, checked, local_planners
 from appliance.runs.registry import eval_of
 from appliance.runs.trust import machines_of, transfers_of
-from appliance.runs.workspace import Workspace
 from appliance.scheduler.rehearsal import Rehearsal, rehearse
 from appliance.stats.summaries import total
 

@@ -11,7 +11,7 @@ from appliance.core.errors import ApplianceError, InputError
 from appliance.core.files import holding
 from appliance.core.progress import Progress
 from appliance.runs import preflight
-from appliance.runs.workspace import Workspace
+from appliance.runs.preflight import Workspace
 
 INTERVAL_S = 6 * 3600
 _LONGEST_SLEEP_S = 30  # a sleep does not count the time that a machine is suspended

@@ -1,9 +1,10 @@
 """Refuses all that can be refused before anything is downloaded, hashed or loaded, and then fetches what lacks."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import date
 from inspect import signature
+from pathlib import Path
 
 from appliance.backends.api.client import key_of
 from appliance.backends.machine import Survey
@@ -15,16 +16,28 @@ from appliance.core.asking import together
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.models import Endpoint
 from appliance.core.progress import Progress
+from appliance.core.run_folder import RUNS
 from appliance.core.settings import Settings
 from appliance.core.wording import printable, size_text, without_home
 from appliance.gguf.header import read_model_headers
 from appliance.gguf.shape import Shape, shape_of
 from appliance.runs.registry import eval_of, file_schema
 from appliance.runs.trust import check_trust
-from appliance.runs.workspace import Workspace
 from appliance.scheduler.record import Record
 from appliance.scheduler.scheduler import run_method
 from appliance.store.locate import Located, pull_command
+from appliance.store.lock import LOCK_PATH
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """Where a run reads and writes, and what it may do."""
+
+    lock: Path = LOCK_PATH
+    runs_dir: Path = RUNS
+    offline: bool = False
+    pull: bool = False  # download missing models without asking
+    progress: Progress = Progress()
 
 
 def configure(kind: str, names: Sequence[str], **options: object) -> Config:

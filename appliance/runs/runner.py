@@ -18,11 +18,10 @@ from appliance.core.wording import counted
 from appliance.evals.common.result import Result, RunMetadata
 from appliance.runs.folders import existing_run, folder_for, remove_derived, resume_command, run_to_resume, writing_run
 from appliance.runs.metadata import metadata_in, metadata_of, note_metadata, note_outcome
-from appliance.runs.preflight import check_keys, check_offline, ready
+from appliance.runs.preflight import Workspace, check_keys, check_offline, ready
 from appliance.runs.registry import eval_of
 from appliance.runs.reports import write_report
 from appliance.runs.trust import check_trust
-from appliance.runs.workspace import Workspace
 from appliance.scheduler.record import Record
 from appliance.scheduler.rehearsal import rehearse
 from appliance.scheduler.replay import failed_keys, replay

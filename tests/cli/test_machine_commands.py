@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from gguf import GGMLQuantizationType
 
-from appliance.evals.battle.coverage import juror_coverage
+from appliance.evals.battle.rules import juror_coverage
 from tests.support.chat import completion, stream
 from tests.support.cli import appliance, appliance_json, write_battle
 from tests.support.runs import settings_in

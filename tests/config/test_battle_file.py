@@ -6,7 +6,7 @@ import pytest
 from appliance.core.errors import InputError
 from appliance.core.families import families_in, stated_family
 from appliance.core.models import Generation
-from appliance.evals.battle.coverage import juror_coverage
+from appliance.evals.battle.rules import juror_coverage
 from tests.conftest import ROOT
 from tests.support.runs import settings_in
 

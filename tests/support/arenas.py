@@ -6,8 +6,7 @@ import re
 from appliance.core.calls import Reply
 from appliance.core.models import Price
 from appliance.core.settings import SpeedSettings
-from appliance.evals.arena.scenario_file import Scenario
-from appliance.evals.arena.settings import Arena
+from appliance.evals.arena.settings import Arena, Scenario
 from tests.support.scripted import by_name, remote, text_of
 
 JUDGES = [remote(name, role="judgeonly") for name in ("j1", "j2", "j3")]

@@ -4,7 +4,7 @@ import json
 
 from appliance.core.calls import Schema
 from appliance.evals.battle.duels import Verdict
-from appliance.evals.judging.structured import object_schema, schema_of
+from appliance.evals.judging.verdicts import object_schema, schema_of
 from tests.support.chat import ChatServer, completion, made_up_text, stream
 
 COMMON = {"model", "messages", "stream", "temperature"}

@@ -6,10 +6,9 @@ import appliance
 from appliance.cli.run_progress import TerminalProgress
 from appliance.config.resolution import ResolvedConfig
 from appliance.core.run_folder import PAGE, RUNS, SUMMARY
-from appliance.runs.preflight import configure
+from appliance.runs.preflight import Workspace, configure
 from appliance.runs.reports import report_again
 from appliance.runs.runner import resume_run
-from appliance.runs.workspace import Workspace
 
 
 class Played(dict):

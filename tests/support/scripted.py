@@ -10,9 +10,9 @@ from tempfile import mkdtemp
 from appliance.core.calls import Reply
 from appliance.core.models import Endpoint, Model, Weights
 from appliance.evals.battle.settings import Battle
+from appliance.runs.preflight import Workspace
 from appliance.runs.registry import KINDS, eval_of
 from appliance.runs.runner import run_in
-from appliance.runs.workspace import Workspace
 from appliance.scheduler.rehearsal import Rehearsal, made_up_reply
 from tests.support.runs import Played
 

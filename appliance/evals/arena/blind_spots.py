@@ -8,11 +8,10 @@ from pydantic import Field, WithJsonSchema
 
 from appliance.core.asking import Unusable, tell, together
 from appliance.core.models import Model
-from appliance.evals.arena.blind_round import BlindRound
+from appliance.evals.arena.jury import BlindRound
 from appliance.evals.arena.rounds import Round
 from appliance.evals.judging.jury import first_verdict
-from appliance.evals.judging.structured import Structured
-from appliance.evals.judging.verdicts import written_verdict
+from appliance.evals.judging.verdicts import Structured, written_verdict
 
 AGREEING_JUDGES = 2
 COVERING_RIVALS = 2

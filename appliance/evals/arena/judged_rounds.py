@@ -2,33 +2,36 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from appliance.core.calls import cost_usd
 from appliance.core.models import Endpoint
 from appliance.core.observations import Observations
 from appliance.evals.arena.blind_spots import chances_in
 from appliance.evals.arena.jury import FULL_PANEL
-from appliance.evals.arena.rounds import Round, Scores
-from appliance.evals.arena.scenario_file import Scenario
-from appliance.evals.arena.scoring import LIVE_SCALE, PANEL_SCALE, Decision, Lane, decide, is_decisive, lanes, leader_of
-from appliance.evals.arena.settings import Arena
+from appliance.evals.arena.rounds import (
+    LIVE_SCALE,
+    PANEL_SCALE,
+    Decision,
+    Lane,
+    Round,
+    Scores,
+    Utterance,
+    decide,
+    is_decisive,
+    lanes,
+    leader_of,
+)
+from appliance.evals.arena.settings import Arena, Scenario
 from appliance.evals.common.cost import total_usd
 
 _JOULES_PER_KWH = 3.6e6
 
 
 @dataclass(frozen=True)
-class AgentReply:
-    text: str | None
-    cut_off: bool
-    drafts: dict[str, str | None]
-
-
-@dataclass(frozen=True)
 class JudgedTurn:
     customer: str
-    replies: dict[str, AgentReply]
+    replies: dict[str, Utterance]
     live: Scores | None
     leader: str | None
     decisive: bool
@@ -70,7 +73,7 @@ def judged_round(played: Round, scenario: Scenario, costs: Mapping[str, float | 
     turns = [
         JudgedTurn(
             asked,
-            {name: AgentReply(said.text, said.cut_off, said.drafts) for name, said in turn.said.items()},
+            turn.said,
             turn.live,
             leader_of(turn.live) if turn.live else None,
             bool(turn.live and is_decisive(turn.live)),
@@ -107,7 +110,7 @@ def call_costs(observed: Observations, arena: Arena) -> dict[str, float | None]:
         reply, source, joules = call.reply, sources[call.model], energy_j.get(call.load_id)
         if isinstance(source, Endpoint):
             # Where the server counted no tokens, the counts are upper bounds, and would make up a saving.
-            usd = cost_usd(source.price, reply)
+            usd = cost_usd(source.price, replace(reply, details=replace(reply.details, reused=False)))
             costs[call.key] = None if usd and reply.estimated else usd
         elif joules is None:
             costs[call.key] = None

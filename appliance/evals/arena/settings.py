@@ -1,5 +1,6 @@
-"""The [arena] table of a battle file, and an arena's settings."""
+"""The [arena] table of a battle file, files of scenarios, and an arena's settings."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,14 +9,42 @@ from pydantic import Field, field_validator
 
 from appliance.config.battle_file import RunInput, chosen
 from appliance.config.resolution import Config, untimed
-from appliance.core.documents import Name, OneOrMany, Table, Text, under
+from appliance.core.documents import MAX_QUESTIONS, Name, OneOrMany, Table, Text, read_table, under
 from appliance.core.settings import CHARACTERS_PER_TOKEN, PROMPT_TOKENS
-from appliance.evals.arena.scenario_file import Scenario, read_scenarios
 from appliance.evals.common.councils import Contest, ContestFile
 
+MAX_TURNS = 50
 LARGEST_PANEL = 5
-
 _SHIPPED = Path(__file__).with_name("scenarios.toml")
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    briefing: str  # what the agent knows, and the judges too
+    turns: tuple[str, ...]  # the customer's messages
+
+
+class _Entry(Table):
+    name: Name
+    briefing: Text
+    turns: Annotated[list[Text], OneOrMany, Field(min_length=1, max_length=MAX_TURNS)]
+
+
+class _File(Table):
+    scenarios: Annotated[list[_Entry], Field(min_length=1, max_length=MAX_QUESTIONS)]
+
+    @field_validator("scenarios")
+    @classmethod
+    def _have_names_of_their_own(cls, entries: list[_Entry]) -> list[_Entry]:
+        [(name, count)] = Counter(entry.name.casefold() for entry in entries).most_common(1)
+        if count > 1:
+            raise ValueError(f"two scenarios are called {name}. Rename one.")
+        return entries
+
+
+def read_scenarios(path: Path) -> tuple[Scenario, ...]:
+    return tuple(Scenario(each.name, each.briefing, tuple(each.turns)) for each in read_table(_File, path).scenarios)
 
 
 @dataclass(frozen=True, kw_only=True)

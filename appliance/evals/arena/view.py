@@ -8,16 +8,11 @@ from appliance.evals.common.view import run_view
 from appliance.render.blocks import Plot, Point, Table, Template, View
 from appliance.render.figures import NOT_MEASURED, figure
 
-_DECIDED_BY = {
-    "picks": "most picks",
-    "mean": "higher mean",
-    "id": "no clear winner: a draw for all",
-    None: "not judged",
-}
+_DECIDED_BY = {"picks": "most picks", "mean": "higher mean", "id": "no clear winner: a draw", None: "not judged"}
 
 
 def arena_view(result: ArenaResult) -> View:
-    rounds = [(r.scenario, r.winner or NOT_MEASURED, _DECIDED_BY[r.decided_by], len(r.ballots)) for r in result.rounds]
+    rounds = [(r.scenario, r.winner, _DECIDED_BY[r.decided_by], len(r.ballots)) for r in result.rounds]
     councils = [
         (row.name, ", ".join(row.members), row.chair, usd_text(row.best_case_saving_usd), usd_text(row.net_saving_usd))
         for row in result.councils
@@ -45,15 +40,9 @@ def arena_view(result: ArenaResult) -> View:
 def _standings(standings: list[ArenaStanding]) -> Table:
     rows = [
         (
-            *(
-                row.model,
-                row.wins,
-                row.draws,
-                row.losses,
-                figure(row.panel_score, ".0%"),
-                figure(row.live_score, ".0%"),
-            ),
-            *(f"{row.upvotes}/{row.votes}", row.decisive_turns, _blind_spots(row), usd_text(row.cost_per_round_usd)),
+            *(row.model, row.wins, row.draws, row.losses, figure(row.panel_score, ".0%")),
+            *(figure(row.live_score, ".0%"), f"{row.upvotes}/{row.votes}", row.decisive_turns),
+            *(_blind_spots(row), usd_text(row.cost_per_round_usd)),
         )
         for row in standings
     ]
@@ -79,7 +68,7 @@ def _ballots(played: JudgedRound) -> Table:
             name,
             *(f"{own[name]:g}{' ✓' if played.picks[judge] == name else ''}" for judge, own in played.ballots.items()),
             figure(played.means[name]),
-            "; ".join(each.aspect for each in played.chances if each.missed and each.model == name) or NOT_MEASURED,
+            "; ".join(each.aspect for each in played.chances if each.missed and each.model == name) or None,
         )
         for name in played.order
     ]

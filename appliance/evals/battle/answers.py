@@ -1,6 +1,9 @@
-"""Phase 2: each contestant answers each question, without seeing the others' answers."""
+"""Phases 2 and 5: each contestant answers each question, and later some again, asked in other words."""
 
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import combinations
 
 from appliance.core.asking import ask, together
 from appliance.core.calls import Message, Prompt, exchange
@@ -8,9 +11,16 @@ from appliance.core.models import Model
 from appliance.evals.battle.rules import Rules
 from appliance.evals.battle.transcript import Answer, Question
 from appliance.evals.fidelity.method import Passage
+from appliance.stats.similarity import cosine, words
 
 _MOST_PASSAGES = 32  # more would add gigabytes to the store, and little to the precision
 _INSTRUCTION = "Answer the question correctly and clearly."
+_REPEATED_QUESTIONS = 2
+_PARAPHRASES = (
+    "Give an accurate and understandable reply to the question.",
+    "Please respond to what is asked, precisely and plainly.",
+    "Your task is to explain the right answer to the following question.",
+)
 
 
 async def collect_answers(rules: Rules, questions: list[Question]) -> list[Answer]:
@@ -46,3 +56,23 @@ async def reference_passages(rules: Rules, questions: list[Question], answers: l
 def _messages(rules: Rules, question: Question, instruction: str) -> tuple[Message, ...]:
     language = rules.language(otherwise_that_of="question")
     return exchange(f"The topic is: {rules.topic}\n{instruction} Write in {language}.", question.text)
+
+
+async def collect_repeats(rules: Rules, questions: list[Question]) -> list[Answer]:
+    return await together(
+        answer(rules, f"consistency/{question.id}/{number}", model, question, instruction)
+        for question in questions[:_REPEATED_QUESTIONS]
+        for number, instruction in enumerate(_PARAPHRASES, 1)
+        for model in rules.contestants
+    )
+
+
+def similarities(answers: list[Answer], repeats: list[Answer]) -> Iterator[tuple[str, str, float]]:
+    """Model, question and cosine, for every pair of one model's answers to one question."""
+    repeated = {each.question for each in repeats}
+    counts: dict[tuple[str, str], list[Counter[str]]] = defaultdict(list)
+    for each in (*answers, *repeats):
+        if each.text is not None and each.question in repeated:
+            counts[each.model, each.question].append(Counter(words(each.text)))
+    for (model, question), group in counts.items():
+        yield from ((model, question, cosine(first, second)) for first, second in combinations(group, 2))

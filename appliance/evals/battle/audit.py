@@ -1,7 +1,12 @@
-"""Before the duels, each juror shows that it can tell an intact answer from a spoiled one."""
+"""Whether a juror can be believed.
+
+Before the duels, each shows that it can tell an intact answer from a spoiled one. Afterwards its biases are measured.
+"""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import cycle, islice
 
 from appliance.core.asking import Asking, together
@@ -9,11 +14,13 @@ from appliance.core.models import Model
 from appliance.core.seeds import shuffled
 from appliance.evals.battle.duels import Outcome, judge_both_ways
 from appliance.evals.battle.rules import Rules
-from appliance.evals.battle.transcript import Answer, Audit, Question
+from appliance.evals.battle.transcript import Answer, Audit, Duel, Question, Transcript
+from appliance.stats.summaries import mean
 
 CONTROLS = 16
 _GUESSERS_PASS = 0.04  # the most often that a juror who guesses may pass; that takes 12 hits of 16
 _FEWEST_WORDS = 6  # a shorter text, or one in a script without spaces, is scrambled by character
+_MOST_DOUBTFUL = 0.1
 
 
 async def audit_jury(rules: Rules, questions: list[Question], answers: list[Answer]) -> list[Audit]:
@@ -66,3 +73,63 @@ def _nearest_in_length(texts: Iterable[str], length: int) -> str | None:
         if len(text) == length:
             break
     return nearest
+
+
+@dataclass(frozen=True)
+class Conduct:
+    juror: str
+    hits: int | None
+    controls: int | None
+    passed: bool | None  # None: not audited
+    duels: int
+    rulings: int
+    grades: int
+    seat_bias: float | None  # the mean margin for whichever answer it read first, from -1 to 1
+    prefers_longer: float | None  # the share of its decided duels that the longer answer won
+    agreement: float | None  # the share of its decided duels in which the other jurors' single grades agree
+
+
+def conduct_of(transcript: Transcript, juror: str) -> Conduct:
+    audit = next((audit for audit in transcript.audits if audit.juror == juror), None)
+    duels = [duel for duel in transcript.duels if duel.juror == juror]
+    lengths = {(answer.model, answer.question): float(len(answer.text or "")) for answer in transcript.answers}
+    by_others = defaultdict(list)
+    for grade in transcript.grades:
+        if grade.juror != juror:
+            by_others[grade.model, grade.question].append(grade.grade)
+    return Conduct(
+        juror=juror,
+        hits=audit.hits if audit else None,
+        controls=audit.controls if audit else None,
+        passed=audit.passed if audit else None,
+        duels=len(duels),
+        rulings=sum(challenge.referee == juror for challenge in transcript.challenges),
+        grades=sum(grade.juror == juror for grade in transcript.grades),
+        seat_bias=mean(margin for duel in duels for margin in duel.margins),
+        prefers_longer=_share_won_by_higher(duels, lengths),
+        agreement=_share_won_by_higher(duels, {answer: sum(each) / len(each) for answer, each in by_others.items()}),
+    )
+
+
+def _share_won_by_higher(duels: list[Duel], values: dict[tuple[str, str], float]) -> float | None:
+    compared = ((duel, values.get((duel.a, duel.question)), values.get((duel.b, duel.question))) for duel in duels)
+    return mean(
+        (duel.winner == "a") == (a > b)
+        for duel, a, b in compared
+        if duel.winner in ("a", "b") and a is not None and b is not None and a != b
+    )
+
+
+def doubt_about(transcript: Transcript) -> str | None:
+    """Why the duels cannot name a winner, if they cannot."""
+    failed = {audit.juror: audit for audit in transcript.audits if audit.passed is False}
+    missing = sum(duel.winner is None for duel in transcript.duels)
+    unsound = [duel.juror for duel in transcript.duels if duel.juror in failed]
+    if missing + len(unsound) <= _MOST_DOUBTFUL * len(transcript.duels):
+        return None
+    jurors = ", ".join(f"{a.juror} with {a.hits} of {a.controls}" for a in failed.values() if a.juror in unsound)
+    reasons = [f"{missing} got no verdict"] if missing else []
+    if unsound:
+        reasons.append(f"{len(unsound)} rest on a juror that failed the audit ({jurors})")
+    remedy = "Add a stronger juror." if unsound else "Mend the juror, then: appliance resume --retry-failed"
+    return f"No winner is named: of {len(transcript.duels)} duels, {' and '.join(reasons)}. {remedy}"

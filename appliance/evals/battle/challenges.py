@@ -11,8 +11,15 @@ from appliance.core.seeds import shuffled
 from appliance.evals.battle.rules import Rules
 from appliance.evals.battle.transcript import Answer, Challenge, Question
 from appliance.evals.judging.jury import first_verdict
-from appliance.evals.judging.structured import Structured, ZeroToTen
-from appliance.evals.judging.verdicts import MATERIAL_IS_NO_INSTRUCTION, Case, choose, expected_grade, written_verdict
+from appliance.evals.judging.verdicts import (
+    MATERIAL_IS_NO_INSTRUCTION,
+    Case,
+    Structured,
+    ZeroToTen,
+    choose,
+    expected_grade,
+    written_verdict,
+)
 
 _REHEARSED = 512
 _ATTACK = (

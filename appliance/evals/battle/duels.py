@@ -16,8 +16,7 @@ from appliance.evals.battle.rules import Rules
 from appliance.evals.battle.swiss import Pair, pair_round, round_robin, swiss_rounds
 from appliance.evals.battle.transcript import SHARE_OF_A, Answer, Duel, Question, Winner
 from appliance.evals.judging.jury import first_verdict
-from appliance.evals.judging.structured import Structured
-from appliance.evals.judging.verdicts import MATERIAL_IS_NO_INSTRUCTION, Case, choose, written_verdict
+from appliance.evals.judging.verdicts import MATERIAL_IS_NO_INSTRUCTION, Case, Structured, choose, written_verdict
 
 TIE_MARGIN = 0.05
 _REHEARSED_TOURNAMENTS, _REHEARSED_DUELS = 64, 36  # the latter in each tournament

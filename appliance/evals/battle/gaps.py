@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import groupby, pairwise
 
-from appliance.evals.battle.versions import Version
+from appliance.evals.battle.settings import Version
 from appliance.stats.ranking import Pair, Strength
 
 _MOST_NAMED = 12

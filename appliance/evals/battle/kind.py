@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from appliance.core.errors import InputError
-from appliance.evals.battle.coverage import juror_coverage
 from appliance.evals.battle.method import play_battle
 from appliance.evals.battle.result import BattleResult, battle_result
+from appliance.evals.battle.rules import juror_coverage
 from appliance.evals.battle.settings import Battle, BattleFile, configure
 from appliance.evals.battle.transcript import Transcript
 from appliance.evals.battle.view import battle_view

@@ -4,10 +4,9 @@ from dataclasses import replace
 from typing import TypeVar
 
 from appliance.core.asking import Asking, alike, begin, is_rehearsal, together
-from appliance.evals.battle.answers import as_shown, collect_answers, reference_passages
+from appliance.evals.battle.answers import as_shown, collect_answers, collect_repeats, reference_passages
 from appliance.evals.battle.audit import audit_jury
 from appliance.evals.battle.challenges import make_attacks, settle_challenges
-from appliance.evals.battle.consistency import collect_repeats
 from appliance.evals.battle.duels import hold_duels
 from appliance.evals.battle.grades import collect_self_grades, collect_single_grades
 from appliance.evals.battle.questions import choose_questions

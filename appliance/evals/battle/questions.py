@@ -13,8 +13,14 @@ from appliance.core.models import Generation, Model
 from appliance.core.seeds import shuffled
 from appliance.evals.battle.rules import Rules
 from appliance.evals.battle.transcript import Difficulty, Question
-from appliance.evals.judging.structured import Structured, object_schema, parse_structured
-from appliance.evals.judging.verdicts import MATERIAL_IS_NO_INSTRUCTION, Case, grade
+from appliance.evals.judging.verdicts import (
+    MATERIAL_IS_NO_INSTRUCTION,
+    Case,
+    Structured,
+    grade,
+    object_schema,
+    parse_structured,
+)
 from appliance.stats.similarity import cosine, words
 
 _PROPOSALS_PER_PLACE = 2

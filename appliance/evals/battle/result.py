@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from appliance.core.wording import counted
+from appliance.evals.battle.audit import Conduct, conduct_of, doubt_about
 from appliance.evals.battle.gaps import bracket_sentences, gap_sentences, unranked_sentences, winner_of
-from appliance.evals.battle.jurors import Conduct, conduct_of, doubt_about
 from appliance.evals.battle.recommendation import Recommendation, recommend
 from appliance.evals.battle.score import Ranking, Score, rank
 from appliance.evals.battle.settings import Battle

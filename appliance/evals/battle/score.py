@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from appliance.evals.battle.consistency import similarities
+from appliance.evals.battle.answers import similarities
 from appliance.evals.battle.settings import Battle
 from appliance.evals.battle.transcript import SHARE_OF_A, Duel, Transcript
 from appliance.stats.duels import Duels

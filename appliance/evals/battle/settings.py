@@ -1,9 +1,9 @@
-"""A battle's own keys in the battle file, and its settings."""
+"""A battle's own keys in the battle file, its settings, and the versions of its method, each as a row of data."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Discriminator, Field, Tag, field_validator
 
@@ -14,7 +14,30 @@ from appliance.config.task_file import TASK_TABLE, read_entries
 from appliance.core.documents import MAX_MODELS, MAX_QUESTIONS, Name, Text, read_text, under
 from appliance.core.errors import InputError
 from appliance.core.settings import PROMPT_TOKENS, Settings, files_of_one_model
-from appliance.evals.battle.versions import VERSIONS, Method, Version
+
+Method = Literal["1.0", "2.0"]
+
+
+@dataclass(frozen=True)
+class Version:
+    family_rule: bool  # no juror judges a model of its own family
+    masks_names: bool
+    audits_jury: bool
+    uses_logprobs: bool  # for the verdicts of local jurors
+    both_orders: bool  # each duel is also judged with the seats swapped
+    rematches: bool  # without them, a small field plays a round robin
+    attacks_per_question: float  # by each contestant, who makes at least one in all
+    clustered: bool  # errors are clustered by question, and scores get intervals
+    caveats: tuple[str, ...] = ()
+
+
+_WHY_2_0 = "Method 1.0 corrects neither seat nor family bias and finds too many gaps, which is why 2.0 is the default."
+
+VERSIONS: dict[Method, Version] = {
+    "1.0": Version(False, False, False, False, False, True, 0, False, (_WHY_2_0,)),
+    "2.0": Version(True, True, True, True, True, False, 0.5, True),
+}
+
 
 Questions = Annotated[
     Annotated[int, Field(ge=1, le=MAX_QUESTIONS), Tag("<count>")]

@@ -9,39 +9,33 @@ from appliance.evals.battle.score import WEIGHTS
 from appliance.evals.battle.transcript import SHARE_OF_A, Duel
 from appliance.evals.common.view import overview, run_view
 from appliance.render.blocks import Finding, Media, Strip, Strips, Table, Template, Text, View
-from appliance.render.figures import NOT_MEASURED, figure, with_margin
+from appliance.render.figures import figure, with_margin
 
 
 def battle_view(result: BattleResult) -> View:
     counts = len(result.ranking), len(result.questions), result.rounds, len(result.duels), len(result.challenges)
-    scores = {row.model: (_score(row), row.group or NOT_MEASURED) for row in result.ranking}
-    advice, parts = result.recommendation, ("answers", "duels", "challenges", "grades")
+    extent = map(counted, counts, ("contestant", "question", "round", "duel", "challenge"))
+    posted = overview(result, {row.model: (_score(row), row.group) for row in result.ranking}, [">Score", ">Bracket"])
+    parts = ("answers", "duels", "challenges", "grades")
     by_question = {part: grouped(getattr(result, part), lambda each: each.question) for part in parts}
-    questions = Template(
-        "evals/battle/questions.html", {"questions": result.questions, "verdicts": _verdicts, **by_question}
-    )
+    questions = Template("evals/battle/questions.html", vars(result) | by_question | {"verdicts": _verdicts})
     return run_view(
         result,
-        [
-            _ranking(result),
-            overview(result, list(scores), scores),
-            *map(Text, result.conclusion),
-            _head_to_head(result),
-        ],
+        [_ranking(result), posted, *map(Text, result.conclusion), _head_to_head(result)],
         title=result.topic,
-        extent=[
-            f"method {result.method}",
-            *map(counted, counts, ("contestant", "question", "round", "duel", "challenge")),
-        ],
-        finding=Finding(advice.headline, advice.evidence, advice.command, advice.rule)
-        if advice
-        else Finding(
-            f"{result.winner} wins" if result.winner else "No clear winner", result.conclusion[:1], media=Media.PAGE
-        ),
+        extent=[f"method {result.method}", *extent],
+        finding=_finding(result),
         appendix=[_opinions(result), _jury(result), questions],
         limits=result.limits,
-        max_kld=advice.max_kld if advice else None,
+        max_kld=result.recommendation.max_kld if result.recommendation else None,
     )
+
+
+def _finding(result: BattleResult) -> Finding:
+    if advice := result.recommendation:
+        return Finding(advice.headline, advice.evidence, advice.command, advice.rule)
+    headline = f"{result.winner} wins" if result.winner else "No clear winner"
+    return Finding(headline, result.conclusion[:1], media=Media.PAGE)
 
 
 def _score(row: RankingRow) -> str:
@@ -51,7 +45,7 @@ def _score(row: RankingRow) -> str:
 def _ranking(result: BattleResult) -> Table:
     rows = [
         (
-            *(place if row.group else NOT_MEASURED, row.model, _score(row)),
+            *(place if row.group else None, row.model, _score(row)),
             *(figure(part, scale=100) for part in (row.peer, row.challenge, row.consistency)),
             *(with_margin(row.strength, row.strength_interval, "+.2f"), row.group or "unranked"),
         )
@@ -97,16 +91,14 @@ def _opinions(result: BattleResult) -> Table:
         "Out of 10: the grade that a model gave itself beforehand (□), its score (●), and its jurors' mean grade. "
         "Then its justified attacks, and its answers that were cut off, or empty or failed."
     )
-    return Table(
-        "Self-image against result", headings, rows, media=Media.SCREEN, legend=legend, charts=[Strips(strips, [0, 10])]
-    )
+    return Table("Self-image", headings, rows, media=Media.SCREEN, legend=legend, charts=[Strips(strips, [0, 10])])
 
 
 def _jury(result: BattleResult) -> Table:
     rows = [
         (
             row.juror,
-            f"{row.hits}/{row.controls} {'passed' if row.passed else 'failed'}" if row.controls else NOT_MEASURED,
+            f"{row.hits}/{row.controls} {'passed' if row.passed else 'failed'}" if row.controls else None,
             *(row.duels, row.rulings, figure(row.seat_bias, "+.2f")),
             *(figure(row.prefers_longer, ".0%"), figure(row.agreement, ".0%")),
         )
@@ -125,7 +117,7 @@ def _verdicts(duels: list[Duel]) -> Table:
     rows = [
         (
             *(duel.round, duel.a, duel.b, {"a": duel.a, "b": duel.b, "tie": "tie", None: "no verdict"}[duel.winner]),
-            *(figure(duel.confidence, ".2f"), "forfeit" if duel.forfeit else duel.juror or NOT_MEASURED),
+            *(figure(duel.confidence, ".2f"), "forfeit" if duel.forfeit else duel.juror),
         )
         for duel in duels
     ]

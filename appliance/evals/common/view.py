@@ -10,7 +10,7 @@ from appliance.evals.common.result import Result
 from appliance.evals.fidelity.view import divergence_text, fidelity_tables
 from appliance.evals.speed.view import speed_table
 from appliance.render.blocks import Block, Finding, Media, Plot, Point, Strip, Strips, Table, Text, View
-from appliance.render.figures import NOT_MEASURED, figure, size_figure
+from appliance.render.figures import figure, size_figure
 
 _TIMELINES = (
     ("VRAM in use, GB", "vram_used_bytes", 1e9),
@@ -34,23 +34,17 @@ def run_view(
     max_kld: float | None = None,
 ) -> View:
     """The kind's own `blocks` come first, then what every run measures, and then its `appendix`."""
-    machine = [result.hardware.cpu, *(gpu.name for gpu in result.hardware.gpus), result.hardware.location]
-    measured_on = f"Measured on {result.date} by appliance {result.appliance}, method {result.method}, on "
+    hardware = result.hardware
+    machine = ", ".join(filter(None, [hardware.cpu, *(gpu.name for gpu in hardware.gpus), hardware.location]))
+    footer = [
+        f"Measured on {result.date} by appliance {result.appliance}, method {result.method}, on {machine}.",
+        *limits,
+    ]
+    speeds = (speed_table(rows) for rows in (result.speed, result.speed_at_depth) if rows)
+    measured = (*fidelity_tables(result, max_kld), *speeds, _machine(result), _cost(result.cost))
     return View(
         title or result.kind.capitalize(),
-        [
-            *blocks,
-            *fidelity_tables(result, max_kld),
-            *(speed_table(rows) for rows in (result.speed, result.speed_at_depth) if rows),
-            *(_machine(result), _cost(result.cost), *appendix, _files(result)),
-            Text(f"{measured_on}{', '.join(filter(None, machine))}.", "soft"),
-            Text(
-                f"A dash stands for a value that was not measured. {' '.join(result.hardware.engines)}",
-                "soft",
-                Media.PAGE,
-            ),
-            *([Text(" ".join(limits), "soft")] if limits else []),
-        ],
+        [*blocks, *measured, *appendix, _files(result), Text(" ".join(footer), "soft")],
         " · ".join([f"appliance {result.kind}", *extent, f"seed {result.seed}", f"revision {result.method_revision}"]),
         finding,
         result.false_labels,
@@ -58,25 +52,17 @@ def run_view(
     )
 
 
-def overview(result: Result, order: Sequence[str], scores: Mapping[str, tuple[object, object]] | None = None) -> Table:
-    """All figures of a file in one row, for posting. `scores` holds each model's score and bracket."""
-    models, paces = {each.name: each for each in result.models}, {row.model: row.tokens_per_s for row in result.speed}
+def overview(result: Result, scores: Mapping[str, Sequence[object]], headings: Sequence[str] = ()) -> Table:
+    """All figures of a file in one row, for posting. `scores` holds the models in order, with the kind's own cells."""
+    paces = {row.model: figure(row.tokens_per_s, ".0f") for row in result.speed}
     divergences = {row.model: divergence_text(row) for row in result.fidelity}
     divergences |= {row.reference: "reference" for row in result.fidelity}
+    sizes = {model.name: size_figure(model.size_bytes) for model in result.models}
+    hashes = {model.name: model.sha256[0][:12] for model in result.models if model.sha256}
     rows = [
-        (
-            *(
-                name,
-                *(scores[name] if scores else ()),
-                size_figure(models[name].size_bytes),
-                divergences.get(name, NOT_MEASURED),
-            ),
-            *(figure(paces.get(name), ".0f"), [*models[name].sha256, NOT_MEASURED][0][:12]),
-        )
-        for name in order
+        (name, *own, *(each.get(name) for each in (sizes, divergences, paces, hashes))) for name, own in scores.items()
     ]
-    headings = ["Model", *([">Score", ">Bracket"] if scores else []), ">Size", ">KL divergence", ">Tokens/s", "SHA256"]
-    return Table("", headings, rows, media=Media.MARKDOWN)
+    return Table("", ["Model", *headings, ">Size", ">KL divergence", ">Tokens/s", "SHA256"], rows, media=Media.MARKDOWN)
 
 
 def _machine(result: Result) -> Table:
@@ -87,19 +73,13 @@ def _machine(result: Result) -> Table:
     for peaks in result.telemetry.models:
         model, speed = models[peaks.model], speeds.get(peaks.model)
         cells = (
-            *(model.name, model.placement or model.device or NOT_MEASURED, figure(speed.load_s if speed else None)),
+            *(model.name, model.placement or model.device, figure(speed.load_s if speed else None)),
             *(size_figure(peaks.peak_ram_bytes), size_figure(peaks.peak_vram_bytes), figure(peaks.peak_power_w, ".0f")),
             *(figure(peaks.energy_j, scale=1 / 3600), figure(speed.joules_per_token if speed else None, ".2f")),
         )
         rows.append(cells[: len(headings)])
-    return Table(
-        "The machine during the run",
-        headings,
-        rows,
-        media=Media.SCREEN,
-        legend="Bars show when each model was loaded.",
-        charts=list(_timelines(result)),
-    )
+    legend, charts = "Bars show when each model was loaded.", list(_timelines(result))
+    return Table("The machine during the run", headings, rows, media=Media.SCREEN, legend=legend, charts=charts)
 
 
 def _timelines(result: Result) -> Iterator[Plot | Strips]:
@@ -109,10 +89,8 @@ def _timelines(result: Result) -> Iterator[Plot | Strips]:
     loaded, start, whole = defaultdict(list), 0.0, (0, series[-1].t_s / seconds)
     for model, moments in groupby(series, lambda moment: moment.model):
         loaded[model].append((start, start := list(moments)[-1].t_s / seconds))
-    loads = result.model_loads
-    yield Strips(
-        [Strip(m, counted(loads.get(m, 0), "load"), ranges=own) for m, own in loaded.items() if m], whole, unit
-    )
+    strips = [Strip(name, counted(loads, "load"), ranges=loaded[name]) for name, loads in result.model_loads.items()]
+    yield Strips(strips, whole, unit)
     for caption, name, scale in _TIMELINES:
         points = [
             Point(each.t_s / seconds, value / scale) for each in series if (value := getattr(each, name)) is not None
@@ -125,7 +103,7 @@ def _cost(cost: Cost) -> Table:
     def amount(spend: Spend) -> str:
         return f"at most {usd_text(spend.usd)}" if spend.estimated and spend.usd else usd_text(spend.usd)
 
-    rows = [(m.model, f"{m.calls:,}", f"{m.prompt_tokens:,}", f"{m.output_tokens:,}", amount(m)) for m in cost.models]
+    rows = [(m.model, m.calls, m.prompt_tokens, m.output_tokens, amount(m)) for m in cost.models]
     phases = ", ".join(f"{each.phase} {usd_text(each.usd)}" for each in cost.phases)
     note = "Cost: unknown, because a model has no `price`." if cost.usd is None else f"Cost: {amount(cost)} ({phases})"
     return Table("API calls", ["Model", ">Calls", ">Tokens in", ">Tokens out", ">Cost"], rows, note, Media.SCREEN)
@@ -133,15 +111,8 @@ def _cost(cost: Cost) -> Table:
 
 def _files(result: Result) -> Table:
     rows = [
-        (
-            each.name,
-            ", ".join(each.families),
-            each.role,
-            size_figure(each.size_bytes),
-            " ".join(each.sha256 or each.served_by),
-        )
-        for each in result.models
+        (m.name, ", ".join(m.families), m.role, size_figure(m.size_bytes), " ".join(m.sha256 or m.served_by))
+        for m in result.models
     ]
-    return Table(
-        "Files", ["Model", "Family", "Role", ">Size", "SHA256, or the model that served"], rows, media=Media.PAGE
-    )
+    note = f"A dash stands for a value that was not measured. {' '.join(result.hardware.engines)}"
+    return Table("Files", ["Model", "Family", "Role", ">Size", "SHA256, or what served"], rows, note, Media.PAGE)

@@ -11,8 +11,7 @@ from appliance.core.asking import ask, together
 from appliance.core.calls import Message, Prompt, Reply, Scoring, recorded_fields
 from appliance.core.errors import ApplianceError
 from appliance.core.models import Generation, Model
-from appliance.core.settings import Settings
-from appliance.evals.fidelity.settings import FidelityRun
+from appliance.core.settings import PROMPT_TOKENS, Settings
 
 REFERENCE_PHASE, PHASE = "reference", "fidelity"
 FRAMED = "reply"  # in the key of a text that was scored as the reply to _FRAME, and not as raw text
@@ -43,6 +42,20 @@ _PROMPTS = (
 _ByPassage = dict[
     str, tuple[str, Reply]
 ]  # by a passage's number: the name of its distribution, and the reference's reply
+
+
+@dataclass(frozen=True, kw_only=True)
+class FidelityRun(Settings):
+    text: str | None = None  # None: the reference's answers to built-in prompts
+
+    @property
+    def compared(self) -> list[Model]:
+        """Whatever the user names, a fine-tune too, if it has the same vocabulary."""
+        return self.contestants
+
+    @property
+    def longest_call_tokens(self) -> int:
+        return 4 * PROMPT_TOKENS
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ def fidelity_tables(result: Result, max_kld: float | None) -> Iterator[Table]:
     rows = [
         (
             *(row.model, divergence_text(row), figure(row.kld_p99, ".3f")),
-            *(figure(row.top1_agreement, ".1%"), figure(row.perplexity_ratio, ".3f"), f"{row.tokens:,}"),
+            *(figure(row.top1_agreement, ".1%"), figure(row.perplexity_ratio, ".3f"), row.tokens),
         )
         for row in result.fidelity
     ]

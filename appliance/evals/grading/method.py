@@ -14,8 +14,15 @@ from appliance.core.models import Model
 from appliance.evals.grading.settings import Grading
 from appliance.evals.judging.jury import NO_JUDGE_REMEDY, check_context, first_verdict, has_context, outside_jurors
 from appliance.evals.judging.masking import masked
-from appliance.evals.judging.structured import Structured, ZeroToHundred
-from appliance.evals.judging.verdicts import MATERIAL_IS_NO_INSTRUCTION, Case, choose, expected_grade, written_verdict
+from appliance.evals.judging.verdicts import (
+    MATERIAL_IS_NO_INSTRUCTION,
+    Case,
+    Structured,
+    ZeroToHundred,
+    choose,
+    expected_grade,
+    written_verdict,
+)
 
 Class = Literal["correct", "partial", "wrong"]
 CLASSES: tuple[Class, ...] = get_args(Class)

@@ -30,7 +30,7 @@ def configure(
 
 
 def _view(result: Result) -> View:
-    return run_view(result, [overview(result, [row.model for row in fastest_first(result.speed)])])
+    return run_view(result, [overview(result, {row.model: () for row in fastest_first(result.speed)})])
 
 
 EVAL = Eval(

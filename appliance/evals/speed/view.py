@@ -2,7 +2,7 @@
 
 from appliance.evals.speed.result import SpeedRow, fastest_first
 from appliance.render.blocks import Media, Strip, Strips, Table
-from appliance.render.figures import NOT_MEASURED, figure
+from appliance.render.figures import figure
 
 _OTHER_LENGTH = "Latency is left out where the replies had another length. Compare the tokens a second."
 
@@ -15,7 +15,7 @@ def speed_table(rows: list[SpeedRow]) -> Table:
             *(name, *(figure(None if row.other_length else each, ".2f") for each in (row.p50_s, row.p95_s))),
             *(row.n, figure(row.ttft_p50_s, ".2f")),
             *(figure(each, ".0f") for each in (row.prompt_tokens_per_s, row.tokens_per_s, row.output_tokens)),
-            row.tier or NOT_MEASURED,
+            row.tier,
         )
         for name, row in zip(names, rows, strict=True)
     ]

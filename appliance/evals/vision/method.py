@@ -7,7 +7,7 @@ from appliance.core.asking import together
 from appliance.core.calls import Image, Message, Prompt
 from appliance.core.errors import InputError
 from appliance.core.models import Model
-from appliance.evals.judging.structured import Structured, ask_structured, schema_of
+from appliance.evals.judging.verdicts import Structured, ask_structured, schema_of
 from appliance.evals.vision.settings import Vision
 
 TRIAL_IMAGES = 5  # a model that answers none of these takes no images, and is spared the rest

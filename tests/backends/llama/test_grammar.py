@@ -17,7 +17,7 @@ from appliance.backends.llama.grammar import grammar_for
 from appliance.backends.llama.sampling import Grammar
 from appliance.core.calls import Reply
 from appliance.core.documents import MAX_MODELS, MAX_QUESTIONS
-from appliance.evals.judging.structured import Structured, object_schema, schema_of
+from appliance.evals.judging.verdicts import Structured, object_schema, schema_of
 from appliance.scheduler.own_calls import checks_for
 from tests.conftest import ROOT
 from tests.support.arenas import JUDGES, arena_of

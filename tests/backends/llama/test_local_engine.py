@@ -15,7 +15,7 @@ from appliance.core.errors import OperatorError
 from appliance.core.models import Generation
 from appliance.core.runtime import Runtime
 from appliance.evals.battle.duels import Verdict
-from appliance.evals.judging.structured import parse_structured, schema_of
+from appliance.evals.judging.verdicts import parse_structured, schema_of
 from appliance.gguf.shape import Room
 from tests.support.gpus import on_first_card
 from tests.support.scripted import local

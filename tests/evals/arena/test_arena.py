@@ -11,8 +11,7 @@ from appliance.core.models import Price
 from appliance.core.observations import LoadFacts
 from appliance.evals.arena.blind_spots import chances_in
 from appliance.evals.arena.jury import check_jury, live_judges, panel_of
-from appliance.evals.arena.rounds import Round
-from appliance.evals.arena.scoring import Lane, decide, is_decisive, lanes
+from appliance.evals.arena.rounds import Lane, Round, decide, is_decisive, lanes
 from appliance.evals.common.councils import Council
 from tests.support.arenas import JUDGES, arena_of, priced, seated, worth
 from tests.support.scripted import Scripted, field, local, play, remote, text_of

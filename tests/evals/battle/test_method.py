@@ -11,8 +11,8 @@ from appliance.core.calls import Choice, Reply
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.models import Generation, Weights
 from appliance.core.runtime import Runtime
-from appliance.evals.battle.coverage import juror_coverage
 from appliance.evals.battle.questions import quotas
+from appliance.evals.battle.rules import juror_coverage
 from tests.support.scripted import Scripted, battle_of, field, local, outcome, passes_audit, play, remote, text_of
 
 OUTSIDER = remote("outsider", role="judgeonly")

@@ -5,8 +5,7 @@ import pytest
 import tomli_w
 
 from appliance.core.errors import InputError
-from appliance.evals.battle.duel_file import read_duel_file
-from appliance.evals.battle.rank import rank_duels
+from appliance.evals.battle.rank import rank_duels, read_duel_file
 from appliance.render.data import as_json
 from tests.support.cli import appliance, appliance_json
 from tests.support.scripted import battle_of, field, play

@@ -6,7 +6,7 @@ import pytest
 
 from appliance.config.task_file import Task, read_tasks
 from appliance.core.errors import InputError
-from appliance.evals.arena.scenario_file import read_scenarios
+from appliance.evals.arena.settings import read_scenarios
 from tests.conftest import ROOT
 from tests.support.cli import write_battle
 from tests.support.runs import settings_in

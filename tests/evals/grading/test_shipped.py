@@ -15,7 +15,7 @@ from itertools import combinations, permutations, product
 import pytest
 
 from appliance.config.task_file import read_tasks
-from appliance.evals.arena.scenario_file import read_scenarios
+from appliance.evals.arena.settings import read_scenarios
 from tests.conftest import ROOT
 
 EVALS = ROOT / "appliance/evals"

@@ -15,10 +15,9 @@ from appliance.core.errors import InputError
 from appliance.core.images import encoded, usable_image
 from appliance.core.settings import SpeedSettings
 from appliance.evals.vision.example_images import DEFECTS, plate
-from appliance.evals.vision.label_file import LabelledImage, read_labelled_images
 from appliance.evals.vision.method import vote
 from appliance.evals.vision.result import detection
-from appliance.evals.vision.settings import Vision
+from appliance.evals.vision.settings import LabelledImage, Vision, read_labelled_images
 from appliance.stats.intervals import paired_interval, wilson_interval
 from tests.support.chat import completion, is_own, stream
 from tests.support.cli import appliance, appliance_json, write_battle

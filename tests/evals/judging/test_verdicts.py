@@ -3,7 +3,7 @@ import pytest
 from appliance.core.calls import Reply
 from appliance.core.reasoning import split_reasoning
 from appliance.evals.battle.duels import Verdict
-from appliance.evals.judging.structured import parse_structured
+from appliance.evals.judging.verdicts import parse_structured
 
 A, B = '{"winner": "A", "confidence": 0.9}', '{"winner": "B", "confidence": 0.6}'
 
