@@ -10,8 +10,9 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from appliance.backends.llama.native import NativeModel
-from appliance.backends.llama.recall import shared_length
-from appliance.backends.llama.turn import Speaker, Turn, speaker_of
+from appliance.backends.llama.prefix_cache import shared_length
+from appliance.backends.llama.reply_format import ChatFormatter, formatter_of
+from appliance.backends.llama.sequence import TokenSequence
 from appliance.core.calls import Call, Choice, Message, Prompt, phase_of
 from appliance.core.models import Generation
 from appliance.runs.metadata import beginning
@@ -63,7 +64,7 @@ def groups_of(record: Record, *, written: bool) -> list[Group]:
             continue
         messages = tuple(Message(**message) for message in request["messages"])
         prompt = Prompt(messages, Generation(**request["generation"]), None if written else reading)
-        tokens = Turn(Call(key, model, prompt, 0), _speaker(path, begun.today)).tokens
+        tokens = TokenSequence(Call(key, model, prompt, 0), _formatter(path, begun.today)).tokens
         if reading and written:
             job = Job(key, tokens, 32, f"root ::= {_VERDICTS.get(phase, _GRADE)}")
         else:
@@ -79,5 +80,5 @@ def fewest_tokens(jobs: list[Job]) -> int:
 
 
 @cache
-def _speaker(path: Path, today: date) -> Speaker:
-    return speaker_of(NativeModel(path, vocabulary_only=True), path.name, today, 2**20)
+def _formatter(path: Path, today: date) -> ChatFormatter:
+    return formatter_of(NativeModel(path, vocabulary_only=True), path.name, today, 2**20)

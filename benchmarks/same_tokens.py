@@ -4,9 +4,8 @@ import sys
 from pathlib import Path
 from statistics import fmean
 
-from appliance.backends.llama.divergence import compare_with_reference, store_reference
 from appliance.backends.llama.native import NativeModel
-from appliance.backends.llama.scoring import scoring_context
+from appliance.backends.llama.scoring import compare_with_reference, scoring_context, store_reference
 from appliance.backends.llama.vocabulary import Vocabulary
 from appliance.backends.telemetry.host import physical_cores
 from tests.support.gpus import on_first_card

@@ -31,7 +31,7 @@ class LivePlan:
     def __init__(self, planner: Planner, workload: Workload) -> None:
         self.planner = planner
         self.plan: Plan | None = None
-        self.for_its_user: Serving | None = None
+        self.serving: Serving | None = None
         self._workload = workload
         self._has_loaded = self._was_timed = False
         self._limits: dict[bool, dict[Card, int]] = {True: {}, False: {}}  # for timed and for batched calls
@@ -44,7 +44,7 @@ class LivePlan:
         kept = kept if kept and kept.usage.fits_into(machine, CARD_RESERVE_BYTES // 2) else None
         self.plan = self.planner.plan(survey, machine, self._workload, self._limits, kept)
         if not kept:
-            self.for_its_user = self.planner.for_its_user(survey, machine, self._limits[True])
+            self.serving = self.planner.serving(survey, machine, self._limits[True])
 
     def note_fault(self, placement: Placement, fault: DeviceFault, *, timed: bool, progressed: bool) -> None:
         """`progressed` says that the load finished some call first."""
@@ -112,7 +112,7 @@ class LivePlan:
         if not (old and new):
             return False
         was, now = (Pace(self.planner.shape, each.offload, cores=1).ram_bytes_per_token for each in (old, new))
-        return now > was or new.room.slots < old.room.slots
+        return now > was or new.params.slots < old.params.slots
 
     def beside_others(self, taken: Collection[Card], *, timed: bool) -> Plan | None:
         """The plan on cards that no loaded model uses, if it lies wholly on them, so that neither slows the other.
@@ -139,7 +139,7 @@ class LivePlan:
                 return None
             usage = replace(each.usage, card_bytes={moves[card]: size for card, size in each.usage.card_bytes.items()})
             offload = replace(each.offload, cards=tuple(moves.values()))
-            return Placement(offload, each.room, usage) if usage.fits_into(plan.machine, CARD_RESERVE_BYTES) else None
+            return Placement(offload, each.params, usage) if usage.fits_into(plan.machine, CARD_RESERVE_BYTES) else None
 
         beside = Plan(plan.machine, moved(plan.timed) if timed else None, moved(plan.batched))
         return beside if beside.placement(timed=timed) else None

@@ -8,17 +8,16 @@ from functools import cached_property
 from itertools import count
 from typing import Self
 
-from appliance.backends.llama.hardware import Card, Machine
+from appliance.backends.llama.hardware import Card, Machine, Offload, Usage
 from appliance.backends.llama.messages import OUT_OF_MEMORY, AskBuild, AskCards, AskUsage, Build
-from appliance.backends.llama.offload import Offload, Usage
-from appliance.backends.llama.probe import NoAnswer, Probe
+from appliance.backends.llama.process import NoAnswer, Probe
 from appliance.backends.telemetry.host import available_ram_bytes, physical_cores, total_ram_bytes
 from appliance.backends.telemetry.nvml import Nvml
 from appliance.core.errors import InputError, OperatorError
 from appliance.core.llama_build import gpu_backend, load_failure, rebuild_command
 from appliance.core.models import is_on_home_network
 from appliance.core.observations import GpuReading
-from appliance.gguf.shape import Room, Shape
+from appliance.gguf.shape import ContextParams, Shape
 
 # What the driver, a screen and the backend's own context take of a card before llama.cpp sees it. A round figure.
 _UNAVAILABLE_BYTES = 768 * 2**20
@@ -125,12 +124,12 @@ class Survey:
             ) from error
         return self._remote[server]
 
-    def measure(self, shape: Shape, offload: Offload, room: Room) -> Usage | None:
+    def measure(self, shape: Shape, offload: Offload, params: ContextParams) -> Usage | None:
         """What llama.cpp would allocate. None where it cannot be asked."""
         if shape.skeleton is None or self._assumed.card_bytes is not None:
             return None
         try:
-            usage: Usage = self._probe.ask(AskUsage(shape.skeleton, offload, room))
+            usage: Usage = self._probe.ask(AskUsage(shape.skeleton, offload, params))
         except NoAnswer:
             return None  # if the file is at fault, its load says so
         return usage

@@ -1,10 +1,12 @@
 """The real backend: this machine's llama.cpp and hardware, and the endpoints that a run names."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import date
+from pathlib import Path
 
 from appliance.backends.api.client import EndpointClient
 from appliance.backends.live_plan import LivePlan
@@ -12,9 +14,8 @@ from appliance.backends.llama.messages import Load
 from appliance.backends.llama.placement import Placement
 from appliance.backends.llama.process import DeviceFault, start_worker
 from appliance.backends.machine import Survey
-from appliance.backends.page_cache import read_ahead
 from appliance.backends.planning import Plan, Planner
-from appliance.backends.resident import Resident
+from appliance.backends.running_model import RunningModel
 from appliance.backends.telemetry.host import available_ram_bytes, describe_host, physical_cores, sample_host
 from appliance.backends.telemetry.nvml import Nvml
 from appliance.core.backend import LoadAgain
@@ -33,6 +34,7 @@ from appliance.store.references import kept_reply
 
 _SETTLE_S, _SETTLE_STEPS = 0.05, 60
 _SHARE_READ_AHEAD = 0.6
+_CHUNK_BYTES = 64 * 2**20
 _SETTLED_BYTES = 128 * 2**20
 
 
@@ -51,7 +53,7 @@ class MachineBackend:
         self._engine_build = ""
         self._plans: dict[str, LivePlan] = {}
         self._placed: dict[str, Placement | None] = {}  # loaded or loading; None while its place is being found
-        self._residents: dict[str, Resident] = {}
+        self._running: dict[str, RunningModel] = {}
         sample_host()  # each reading of the processor covers the time since the one before
 
     def prepare(self, workloads: Mapping[str, Workload]) -> dict[str, Serving]:
@@ -69,15 +71,15 @@ class MachineBackend:
                     self._nvml.keep_to(card.uuid for card in survey.machine.cards)
                     self._engine_build = survey.build.description
                     live.replan(survey, planner.machine(survey))
-                    assert live.for_its_user
-                    usage[model.name] = replace(live.for_its_user, path=without_home(str(paths[0])))
+                    assert live.serving
+                    usage[model.name] = replace(live.serving, path=without_home(str(paths[0])))
         return usage
 
     def describe(self) -> Host:
         gpus = [Gpu(g.index, g.uuid, g.name, g.total_bytes, self._idle_watts.get(g.uuid)) for g in self._nvml.read()]
         return replace(describe_host(), driver=self._nvml.driver, gpus=gpus)
 
-    def load(self, model: Model, *, timed: bool) -> AbstractAsyncContextManager[Resident] | None:
+    def load(self, model: Model, *, timed: bool) -> AbstractAsyncContextManager[RunningModel] | None:
         beside, others = None, list(self._placed.values())
         if others:
             if not all(other and other.offload.device == "gpu" for other in others):
@@ -86,10 +88,10 @@ class MachineBackend:
             if not (beside := self._plans[model.name].beside_others(taken, timed=timed)):
                 return None
         self._placed[model.name] = beside.placement(timed=timed) if beside else None
-        return self._residence(model, timed, beside)
+        return self._loaded(model, timed, beside)
 
     @asynccontextmanager
-    async def _residence(self, model: Model, timed: bool, beside: Plan | None) -> AsyncIterator[Resident]:
+    async def _loaded(self, model: Model, timed: bool, beside: Plan | None) -> AsyncIterator[RunningModel]:
         live, before = self._plans[model.name], []
         try:
             check_files = await asyncio.to_thread(watch, model)  # hours may have passed since the run checked it
@@ -103,19 +105,19 @@ class MachineBackend:
             before = [gpu for gpu in self._nvml.read() if gpu.uuid in uuids]
             async with start_worker(self._load_message(model, plan, placement)) as worker:
                 idle_cores = physical_cores() - (worker.facts.threads or 0)
-                self._residents[model.name] = Resident(
-                    worker, plan, setback, live.for_its_user, self._nvml, before, idle_cores, check_files
+                self._running[model.name] = RunningModel(
+                    worker, plan, setback, live.serving, self._nvml, before, idle_cores, check_files
                 )
-                yield self._residents[model.name]
+                yield self._running[model.name]
         except DeviceFault as fault:
-            resident = self._residents.get(model.name)
-            timed, progressed = (resident.is_timing, resident.has_replied) if resident else (timed, False)
+            running = self._running.get(model.name)
+            timed, progressed = (running.is_timing, running.has_replied) if running else (timed, False)
             failed = plan.placement(timed=timed) if plan else None
             assert failed
             live.note_fault(failed, fault, timed=timed, progressed=progressed)
             raise LoadAgain from fault
         finally:
-            self._residents.pop(model.name, None)
+            self._running.pop(model.name, None)
             await self._until_released(before)
             del self._placed[model.name]
 
@@ -127,8 +129,8 @@ class MachineBackend:
             path=home() / weights.files[0].path,
             today=self._today,
             offload=placement.offload,
-            room=placement.room,
-            timed_context=plan.timed.room.cells if plan.timed else 0,
+            params=placement.params,
+            timed_context=plan.timed.params.n_ctx if plan.timed else 0,
             runtime=weights.runtime,
         )
 
@@ -159,8 +161,23 @@ class MachineBackend:
 
     def sample(self) -> dict[str | None, Readings]:
         host = replace(sample_host(), gpus=self._nvml.read())
-        return {name: each.readings(host) for name, each in self._residents.items()} or {None: host}
+        return {name: each.readings(host) for name, each in self._running.items()} or {None: host}
 
     async def aclose(self) -> None:
         for client in self._clients.values():
             await client.aclose()
+
+
+async def read_ahead(paths: Sequence[Path], most_bytes: int) -> None:
+    with suppress(OSError):  # the load will say what is wrong with the file
+        for path in paths:
+            length = min(path.stat().st_size, most_bytes)
+            most_bytes -= length
+            for start in range(0, length, _CHUNK_BYTES):
+                await asyncio.to_thread(_read, path, start)
+
+
+def _read(path: Path, start: int) -> None:
+    """Without copying. It opens the file itself, because it may outlive a cancelled caller."""
+    with path.open("rb") as file, Path(os.devnull).open("wb") as nowhere:
+        os.sendfile(nowhere.fileno(), file.fileno(), start, _CHUNK_BYTES)

@@ -3,8 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
-from appliance.backends.llama.hardware import Card, Machine
-from appliance.backends.llama.offload import Offload
+from appliance.backends.llama.hardware import Card, Machine, Offload
 from appliance.backends.llama.placement import Placement, Placer
 from appliance.backends.machine import Survey
 from appliance.core.errors import InputError, OperatorError
@@ -13,7 +12,7 @@ from appliance.core.observations import Serving
 from appliance.core.settings import Settings
 from appliance.core.wording import size_text
 from appliance.core.workload import Workload
-from appliance.gguf.shape import BITS_PER_WEIGHT, Room, Shape
+from appliance.gguf.shape import BITS_PER_WEIGHT, ContextParams, Shape
 
 _DESKTOP_BYTES = 2 * 2**30  # VRAM that a screen, the driver and our own context take, and that nobody can free
 _CLEARLY_SLOWER = 1.25
@@ -127,10 +126,10 @@ class Planner:
         if self.is_timed:
             self._for_timing(survey, machine)
 
-    def for_its_user(self, survey: Survey, machine: Machine, limits: Mapping[Card, int] | None = None) -> Serving:
+    def serving(self, survey: Survey, machine: Machine, limits: Mapping[Card, int] | None = None) -> Serving:
         """How it would run alone, at the context that its user wants. `limits` are those of its timed calls."""
         placement = self._longest(survey, _limited(machine, limits or {}), self.use_context, _LEAST_USEFUL_CONTEXT)
-        context = placement.room.cells if placement else self.use_context
+        context = placement.params.n_ctx if placement else self.use_context
         usable = replace(machine, cards=()) if self.runtime.gpu_layers == 0 else machine
         threads = ["-t", str(self.runtime.threads)] if self.runtime.threads else []
         return Serving(
@@ -194,8 +193,9 @@ class Planner:
                 if Placer(s, machine).single(context)
             ][:1],
         ]
+        needed = shape.bytes_in_one_memory(ContextParams(1, context))
         return InputError(
-            f"{name} needs {size_text(shape.bytes_in_one_memory(Room(1, context)))} at a context of {context:,} "
+            f"{name} needs {size_text(needed)} at a context of {context:,} "
             f"tokens. Free here are {size_text(sum(card.free_bytes for card in machine.cards))} of VRAM and "
             f"{size_text(machine.ram_bytes)} of RAM. "
             + (f"The largest that would fit: {' or '.join(options)}." if options else "No quant of it would fit.")

@@ -8,7 +8,7 @@ from rich.console import Group
 from appliance.backends.llama.placement import Placer
 from appliance.backends.machine import Survey
 from appliance.core.wording import size_text
-from appliance.gguf.shape import Room
+from appliance.gguf.shape import ContextParams
 from appliance.render.tables import NOT_MEASURED, plain, table
 from appliance.store.offers import Offer
 
@@ -36,7 +36,7 @@ def _row(offer: Offer, survey: Survey, context: int) -> dict[str, Any]:
         "file": offer.file,
         "false_label": offer.false_label,
         "size_bytes": offer.size_bytes,
-        "memory_bytes": offer.shape.bytes_in_one_memory(Room(1, context)),
+        "memory_bytes": offer.shape.bytes_in_one_memory(ContextParams(1, context)),
         "fits": bool(offload and offload.fits(survey.machine)),
         "device": offload and offload.device,
         "placement": offload and str(offload),
@@ -46,7 +46,7 @@ def _row(offer: Offer, survey: Survey, context: int) -> dict[str, Any]:
         "vram_bytes": placement and sum(placement.usage.card_bytes.values()),
         "card_bytes": placement and {card.device: size for card, size in placement.usage.card_bytes.items()},
         "ram_bytes": placement and placement.usage.ram_bytes,
-        "slots": placement and (roomiest or placement).room.slots,
+        "slots": placement and (roomiest or placement).params.slots,
     }
 
 

@@ -28,7 +28,7 @@ _MOST_BYTES_ON_A_CPU = 6e9  # beyond that, a battle takes days
 
 
 @dataclass(frozen=True)
-class _Choice:
+class _Candidate:
     name: str
     shape: Shape
 
@@ -40,14 +40,14 @@ class _Choice:
 def starter_file(alias: str | None, survey: Survey, *, offline: bool) -> str:
     machine = survey.machine
 
-    def placed(choice: _Choice, context: int = FidelitySettings.use_context) -> Placement | None:
+    def placed(choice: _Candidate, context: int = FidelitySettings.use_context) -> Placement | None:
         return Placer(choice.shape, machine, survey.measure).single(min(context, choice.shape.trained_context))
 
-    def fits(choice: _Choice, context: int = FidelitySettings.use_context) -> bool:
+    def fits(choice: _Candidate, context: int = FidelitySettings.use_context) -> bool:
         placement = placed(choice, context)
         return bool(placement and placement.offload.fits(machine))
 
-    def is_comfortable(choice: _Choice, context: int = FidelitySettings.use_context) -> bool:
+    def is_comfortable(choice: _Candidate, context: int = FidelitySettings.use_context) -> bool:
         return (bool(machine.cards) or choice.shape.file_bytes <= _MOST_BYTES_ON_A_CPU) and fits(choice, context)
 
     known = sorted(catalogue().items(), key=lambda item: -(item[1].billions or 0))
@@ -93,7 +93,7 @@ def starter_file(alias: str | None, survey: Survey, *, offline: bool) -> str:
     )
 
 
-def _well_apart(quants: list[_Choice]) -> list[_Choice]:
+def _well_apart(quants: list[_Candidate]) -> list[_Candidate]:
     """The first, and the next ones that differ enough in size to be worth their download."""
     chosen = quants[:1]
     for quant in quants[1:]:
@@ -103,7 +103,7 @@ def _well_apart(quants: list[_Choice]) -> list[_Choice]:
     return (chosen if chosen[1:] else quants)[:_CONTESTANTS]
 
 
-def _fidelity_table(reference: _Choice | None, largest: _Choice) -> str:
+def _fidelity_table(reference: _Candidate | None, largest: _Candidate) -> str:
     if reference:
         return (
             "# The contestants are measured against this file. It does not compete, and may run partly on the CPU.\n"
@@ -114,26 +114,26 @@ def _fidelity_table(reference: _Choice | None, largest: _Choice) -> str:
     return coarse * (largest.bits < _REFERENCE_BITS)
 
 
-def _table(choice: _Choice, role: str) -> str:
+def _table(choice: _Candidate, role: str) -> str:
     keys = tomli_w.dumps({"model": choice.name, "role": role})
     return f"\n[[models]]  # about {size_text(choice.shape.file_bytes)}\n{keys}"
 
 
-def _estimated(alias: str, source: Source, quant: str) -> _Choice:
+def _estimated(alias: str, source: Source, quant: str) -> _Candidate:
     parameters, active = (source.billions or 1) * 1e9, source.active_billions and source.active_billions * 1e9
-    return _Choice(f"{alias}:{quant}", usual_shape(parameters, _USUAL_BITS.get(quant, _OTHER_BITS), active))
+    return _Candidate(f"{alias}:{quant}", usual_shape(parameters, _USUAL_BITS.get(quant, _OTHER_BITS), active))
 
 
-def _from_headers(choices: Iterator[_Choice], offline: bool) -> Iterator[_Choice]:
+def _from_headers(choices: Iterator[_Candidate], offline: bool) -> Iterator[_Candidate]:
     """Each with its real shape, if its file is in the store or its header can be fetched."""
     for choice in choices:
         with suppress(ApplianceError, ValueError):
             [offer] = offers_for(choice.name, offline=offline)
-            choice = _Choice(choice.name, offer.shape)
+            choice = _Candidate(choice.name, offer.shape)
         yield choice
 
 
-def _quants_of(alias: str, source: Source, offline: bool) -> tuple[list[_Choice], bool]:
+def _quants_of(alias: str, source: Source, offline: bool) -> tuple[list[_Candidate], bool]:
     """Those that `fit` lists, smallest first, and whether they are only estimated."""
     try:
         offers = [] if source.converter else offers_for(alias, offline=offline)
@@ -151,4 +151,4 @@ def _quants_of(alias: str, source: Source, offline: bool) -> tuple[list[_Choice]
     labels = Counter(offer.quant for offer in offers)  # `pull` cannot choose among files of one label
     usable = [offer for offer in offers if labels[offer.quant] == 1]
     honest = [offer for offer in usable if not offer.false_label]
-    return [_Choice(f"{alias}:{offer.quant}", offer.shape) for offer in (honest if honest[1:] else usable)], False
+    return [_Candidate(f"{alias}:{offer.quant}", offer.shape) for offer in (honest if honest[1:] else usable)], False

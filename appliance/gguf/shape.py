@@ -21,7 +21,7 @@ BITS_PER_WEIGHT = {
     "IQ2_M": 2.7,
     "IQ2_XS": 2.4,
 }
-_CELL_PADDING = 256
+_N_CTX_PADDING = 256
 _MOST_LAYERS = 1024
 _CACHE_BYTES, _FLOAT_BYTES = 2, 4
 # Every nth layer attends to everything, where the header does not list them.
@@ -29,9 +29,9 @@ _WINDOW_PERIODS = {"gemma2": 2, "gemma3": 6, "gemma3n": 5, "gpt-oss": 2, "cohere
 
 
 @dataclass(frozen=True)
-class Room:
+class ContextParams:
     slots: int  # sequences at once
-    cells: int  # tokens in the cache, over all sequences
+    n_ctx: int  # tokens in the cache, over all sequences
 
     @property
     def keeps_whole_windows(self) -> bool:
@@ -42,7 +42,7 @@ class Room:
 @dataclass(frozen=True)
 class Layer:
     weight_bytes: int
-    cell_bytes: int = 0  # keys and values, for each token
+    kv_bytes: int = 0  # keys and values, for each token
     state_bytes: int = 0  # recurrent state, for each sequence
     window: int = 0
     experts: tuple[tuple[str, int], ...] = ()  # the part of the weights that is expert tensors: names and bytes
@@ -57,13 +57,13 @@ class Layer:
         sizes = int(self.weight_bytes * scale), int(self.largest_bytes * scale)
         return replace(self, weight_bytes=sizes[0], largest_bytes=sizes[1], experts=experts)
 
-    def cache_bytes(self, room: Room) -> int:
-        return self.cell_bytes * self.cells(room) + self.state_bytes * room.slots
+    def cache_bytes(self, params: ContextParams) -> int:
+        return self.kv_bytes * self.cached_tokens(params) + self.state_bytes * params.slots
 
-    def cells(self, room: Room) -> int:
-        sliding = self.window and not room.keeps_whole_windows
-        cells = min(room.cells, self.window + BATCH_TOKENS) if sliding else room.cells
-        return cells + -cells % _CELL_PADDING
+    def cached_tokens(self, params: ContextParams) -> int:
+        sliding = self.window and not params.keeps_whole_windows
+        n_ctx = min(params.n_ctx, self.window + BATCH_TOKENS) if sliding else params.n_ctx
+        return n_ctx + -n_ctx % _N_CTX_PADDING
 
 
 @dataclass(frozen=True)
@@ -78,23 +78,23 @@ class Shape:
     trained_context: int
     skeleton: Skeleton | None = field(default=None, repr=False)  # None: the shape is only an estimate
 
-    def step_bytes(self, room: Room) -> int:
+    def compute_bytes(self, params: ContextParams) -> int:
         """The buffers of one step, which each device that computes needs."""
-        tokens = BATCH_TOKENS + -BATCH_TOKENS % room.slots
+        tokens = BATCH_TOKENS + -BATCH_TOKENS % params.slots
         # One mask for the layers with a window, and one for those without.
-        attended = sum({layer.window: layer.cells(room) for layer in self.layers if layer.cell_bytes}.values())
-        masks = attended * (tokens * _CACHE_BYTES + room.slots * _FLOAT_BYTES)
-        logits = room.slots * self.vocabulary * _FLOAT_BYTES
+        attended = sum({layer.window: layer.cached_tokens(params) for layer in self.layers if layer.kv_bytes}.values())
+        masks = attended * (tokens * _CACHE_BYTES + params.slots * _FLOAT_BYTES)
+        logits = params.slots * self.vocabulary * _FLOAT_BYTES
         return masks + max(tokens * self.activation_floats * _FLOAT_BYTES, logits) + logits
 
-    def takeover_bytes(self, room: Room, *, whole_layers: bool) -> int:
+    def op_offload_bytes(self, params: ContextParams, *, whole_layers: bool) -> int:
         """A GPU that takes over large batches from the CPU holds a copy of one tensor, or of one layer's cache."""
         blocks = self.layers[:-1]
-        caches = [layer.cell_bytes * layer.cells(room) for layer in blocks] if whole_layers else []
+        caches = [layer.kv_bytes * layer.cached_tokens(params) for layer in blocks] if whole_layers else []
         return max([*caches, *(layer.largest_bytes for layer in blocks)], default=0)
 
-    def bytes_in_one_memory(self, room: Room) -> int:
-        return self.file_bytes + sum(layer.cache_bytes(room) for layer in self.layers) + self.step_bytes(room)
+    def bytes_in_one_memory(self, params: ContextParams) -> int:
+        return self.file_bytes + sum(layer.cache_bytes(params) for layer in self.layers) + self.compute_bytes(params)
 
     def as_large_as(self, file_bytes: int) -> "Shape":
         """Another quant of the same model."""
@@ -109,7 +109,7 @@ def usual_shape(parameters: float, bits_per_weight: float, active_parameters: fl
     file_bytes = round(parameters * bits_per_weight / 8)
     ends_bytes, width = file_bytes // 25, round(math.sqrt(parameters / count / 13))
     block_bytes = (file_bytes - 2 * ends_bytes) // count
-    block = Layer(block_bytes, cell_bytes=width // 2, largest_bytes=block_bytes // 4)
+    block = Layer(block_bytes, kv_bytes=width // 2, largest_bytes=block_bytes // 4)
     # About half of what a token reads in a mixture is experts.
     read = min(active_parameters or parameters, parameters) / parameters / 2
     expert_bytes = round(block_bytes * (1 - read)) if active_parameters else 0
@@ -196,7 +196,7 @@ def _layer(sizes: _Sizes, number: int, tensors: list[Tensor]) -> Layer:
             or sizes.of("embedding_length") // heads
             for part in ("key", "value")
         )
-    return replace(weights, cell_bytes=floats * _CACHE_BYTES, state_bytes=state, window=window)
+    return replace(weights, kv_bytes=floats * _CACHE_BYTES, state_bytes=state, window=window)
 
 
 def _window(sizes: _Sizes, number: int) -> int:

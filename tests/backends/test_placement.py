@@ -11,13 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from appliance.backends.llama.estimate import usage_by_formula
-from appliance.backends.llama.hardware import Card, Machine
-from appliance.backends.llama.offload import Offload
+from appliance.backends.llama.hardware import Card, Machine, Offload
 from appliance.backends.llama.placement import CARD_RESERVE_BYTES, Placer
 from appliance.backends.machine import Assumed, Survey
 from appliance.core.workload import Wave, Workload
 from appliance.gguf.header import read_header, tensor_bytes
-from appliance.gguf.shape import Room, shape_of
+from appliance.gguf.shape import ContextParams, shape_of
 from tests.support.gpus import RIGS, tool
 from tests.support.tiny_models import ARCHITECTURES, write_tiny_model
 
@@ -74,7 +73,7 @@ def test_plans_fit_by_llama_cpps_count_and_read_no_more_from_ram_than_its_own(ri
             asking, by_formula = Placer(shape, survey.machine, survey.measure), Placer(shape, survey.machine)
             timed, guessed = asking.single(context), by_formula.single(context)
             for placement in (timed, guessed, asking.batched(context, ANSWERS, timed.offload)):
-                counted = survey.measure(shape, placement.offload, placement.room).card_bytes
+                counted = survey.measure(shape, placement.offload, placement.params).card_bytes
                 assert placement.usage.card_bytes == pytest.approx(counted, rel=0.03), (name, context)
                 reserve = CARD_RESERVE_BYTES * (0.75 if placement is guessed else 1)
                 assert all(size + reserve <= card.free_bytes for card, size in counted.items()), (name, context)
@@ -115,23 +114,23 @@ def test_batched_work_trades_layers_for_slots_only_where_that_is_quicker(shapes)
     placer = Placer(shapes[QWEN], machine(11500))
     timed = placer.single(4096)
     answers, readings = (placer.batched(4096, workload, None) for workload in (ANSWERS, READINGS))
-    assert answers.room.slots >= 8 > readings.room.slots >= 3
+    assert answers.params.slots >= 8 > readings.params.slots >= 3
     assert answers.offload.gpu_layers < readings.offload.gpu_layers <= timed.offload.gpu_layers
     [wave] = ANSWERS.waves
-    quick, slow = (placer.pace(each.offload).wave_seconds(wave, each.room) for each in (answers, timed))
+    quick, slow = (placer.pace(each.offload).wave_seconds(wave, each.params) for each in (answers, timed))
     assert quick < slow / 2
     one_call = Workload(1, 1, [Wave(False, 1, 100, 1, 100, 200)])
     assert placer.batched(4096, one_call, timed.offload).offload == timed.offload
 
 
 def test_the_cache_is_counted_for_sliding_latent_and_recurrent_layers(shapes):
-    def cache(name, room):
-        return sum(layer.cache_bytes(room) for layer in shapes[name].layers)
+    def cache(name, params):
+        return sum(layer.cache_bytes(params) for layer in shapes[name].layers)
 
-    assert cache("gemma-4-31B-Q4_0", Room(1, 32768)) == (10 * 32768 * 4 * 512 + 50 * 1536 * 16 * 256) * 2 * 2
-    assert cache("GLM-4.7-Flash-Q4_K_M", Room(1, 8192)) == 47 * 8192 * 576 * 2
+    assert cache("gemma-4-31B-Q4_0", ContextParams(1, 32768)) == (10 * 32768 * 4 * 512 + 50 * 1536 * 16 * 256) * 2 * 2
+    assert cache("GLM-4.7-Flash-Q4_K_M", ContextParams(1, 8192)) == 47 * 8192 * 576 * 2
     state = (3 * (6144 + 2 * 16 * 128) + 128 * 6144) * 4
-    assert cache(QWEN, Room(4, 8192)) == 16 * 8192 * 2 * 4 * 256 * 2 + 48 * 4 * state
+    assert cache(QWEN, ContextParams(4, 8192)) == 16 * 8192 * 2 * 4 * 256 * 2 + 48 * 4 * state
 
 
 @given(
@@ -143,14 +142,14 @@ def test_on_any_cards_a_plan_exists_fits_and_keeps_flash_attention(shapes, name,
     rig = machine(*cards, ram=256)
     placer = Placer(shapes[name], rig)
     for placement in (placer.single(context), placer.batched(context, ANSWERS, None)):
-        offload, room = placement.offload, placement.room
-        assert usage_by_formula(shapes[name], offload, room).fits_into(rig, CARD_RESERVE_BYTES)
-        assert room.cells >= context and all(offload.split) and (offload.device != "gpu+cpu" or room.slots < 32)
+        offload, params = placement.offload, placement.params
+        assert usage_by_formula(shapes[name], offload, params).fits_into(rig, CARD_RESERVE_BYTES)
+        assert params.n_ctx >= context and all(offload.split) and (offload.device != "gpu+cpu" or params.slots < 32)
 
 
 def test_llama_cpps_answer_corrects_formulas_that_are_far_off(shapes):
-    def with_a_larger_cache(shape, offload, room):
-        return usage_by_formula(shape, offload, Room(room.slots, 6 * room.cells))
+    def with_a_larger_cache(shape, offload, params):
+        return usage_by_formula(shape, offload, ContextParams(params.slots, 6 * params.n_ctx))
 
     rig = machine(11500, 8000)
     placement = Placer(shapes[QWEN], rig, with_a_larger_cache).single(16384)
@@ -160,17 +159,16 @@ def test_llama_cpps_answer_corrects_formulas_that_are_far_off(shapes):
 
 @pytest.mark.parametrize("name", [*ARCHITECTURES, "smollm2-135m:q2_k", "smollm2-360m:q4_0"])
 def test_a_skeleton_takes_the_memory_of_its_model(name, request):
-    from appliance.backends.llama.breakdown import measure, usage_of
-    from appliance.backends.llama.native import Context, NativeModel
+    from appliance.backends.llama.native import Context, NativeModel, measure, usage_of
 
     real = name not in ARCHITECTURES
     path = request.getfixturevalue("real_models")[name] if real else write_tiny_model(Path("t.gguf"), name)
     shape, model = shape_of([read_header(path)]), NativeModel(path)
-    for room in (Room(1, 1024), Room(1, 8192), Room(8, 8192), Room(36, 32768)):
-        allocated = usage_of(model, context := Context(model, room, 1)).ram_bytes
+    for params in (ContextParams(1, 1024), ContextParams(1, 8192), ContextParams(8, 8192), ContextParams(36, 32768)):
+        allocated = usage_of(model, context := Context(model, params, 1)).ram_bytes
         context.close()
-        assert measure(shape.skeleton, Offload(), room).ram_bytes == pytest.approx(allocated, rel=0.03), room
-        assert shape.bytes_in_one_memory(room) == pytest.approx(allocated, rel=0.05), room
+        assert measure(shape.skeleton, Offload(), params).ram_bytes == pytest.approx(allocated, rel=0.03), params
+        assert shape.bytes_in_one_memory(params) == pytest.approx(allocated, rel=0.05), params
     model.close()
 
 

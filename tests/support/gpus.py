@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from appliance.backends.llama.offload import Offload
+from appliance.backends.llama.hardware import Offload
 from appliance.gguf.header import read_header
 from appliance.gguf.shape import shape_of
 from tests.support.cli import wait_until

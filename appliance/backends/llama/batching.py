@@ -5,29 +5,27 @@ prefix that goes on from it. Nothing is ever rolled back, which recurrent and hy
 """
 
 import time
-from collections.abc import Callable, Iterator
-from collections.abc import Sequence as Many
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from appliance.backends.llama.native import Context, Logits, Span
-from appliance.backends.llama.prefix_tree import Branch, prefix_tree
-from appliance.backends.llama.recall import AT_THE_END, Recall
-from appliance.backends.llama.turn import Steps, Turn
+from appliance.backends.llama.prefix_cache import AT_THE_END, Branch, PrefixCache, prefix_tree
+from appliance.backends.llama.sequence import Steps, TokenSequence
 from appliance.core.calls import Reply
 
 
 @dataclass(eq=False)
-class _Claim:
+class _Reservation:
     """Cells of the cache. They are free again when no sequence includes them."""
 
-    cells: int
+    tokens: int
 
 
 @dataclass(eq=False)
-class _Sequence:
-    owner: Branch | Turn
-    slot: int
-    claims: list[_Claim]
+class _Slot:
+    owner: Branch | TokenSequence
+    id: int
+    reservations: list[_Reservation]
     evaluated: list[int]
     unevaluated: list[int]
     inherited: int
@@ -41,16 +39,20 @@ class _Sequence:
 
 
 class Batcher:
-    def __init__(self, context: Context, turns: Many[Turn], recall: Recall, on_begin: Callable[[str], None]) -> None:
+    def __init__(
+        self, context: Context, sequences: Sequence[TokenSequence], cache: PrefixCache, on_begin: Callable[[str], None]
+    ) -> None:
         """`on_begin` hears of a turn before it runs."""
-        assert all(turn.most_tokens <= context.room.cells for turn in turns)
+        assert all(sequence.most_tokens <= context.params.n_ctx for sequence in sequences)
         self._context = context
-        self._recall = recall
+        self._prefix_cache = cache
         self._on_begin = on_begin
-        self._free_slots = list(reversed(range(context.room.slots)))
-        self._running: list[_Sequence] = []
-        self._held: dict[Branch, _Sequence] = {}  # evaluated prefixes that still have children to serve
-        self._open = [prefix_tree(turns, recall)] if turns else []  # a stack: depth first keeps few prefixes held
+        self._free_slots = list(reversed(range(context.params.slots)))
+        self._running: list[_Slot] = []
+        self._held: dict[Branch, _Slot] = {}  # evaluated prefixes that still have children to serve
+        self._open = (
+            [prefix_tree(sequences, cache)] if sequences else []
+        )  # a stack: depth first keeps few prefixes held
         self.evaluated_tokens = 0
 
     def run(self) -> Iterator[dict[str, Reply]]:
@@ -76,97 +78,101 @@ class Batcher:
         branch = self._open[-1]
         child, parent = branch.children[0], self._held.get(branch)
         inherited = parent.position if parent else 0
-        claim = _Claim((child.most_tokens if isinstance(child, Turn) else len(child.tokens)) - inherited)
+        reservation = _Reservation(
+            (child.most_tokens if isinstance(child, TokenSequence) else len(child.tokens)) - inherited
+        )
         # The last child takes over the prefix's own slot.
         take_over = parent is not None and (take_over or len(branch.children) == 1)
-        if claim.cells > self._free_cells() or not (self._free_slots or take_over):
+        if reservation.tokens > self._free_tokens() or not (self._free_slots or take_over):
             return False
         branch.children.popleft()
         if not branch.children:
             self._open.pop()
         if take_over:
-            slot = self._held.pop(branch).slot
+            slot_id = self._held.pop(branch).id
         else:
-            slot = self._free_slots.pop()
+            slot_id = self._free_slots.pop()
             if parent:
-                self._context.fork(parent.slot, slot)
-        claims = [*(parent.claims if parent else []), claim]
-        self._on_begin((child if isinstance(child, Turn) else child.first_turn).key)
+                self._context.fork(parent.id, slot_id)
+        reservations = [*(parent.reservations if parent else []), reservation]
+        self._on_begin((child if isinstance(child, TokenSequence) else child.first_sequence).key)
         if isinstance(child, Branch) and child.saved:
-            self._context.restore(slot, child.saved.state, inherited := len(child.tokens))
+            self._context.restore(slot_id, child.saved.state, inherited := len(child.tokens))
         done, undone = child.tokens[:inherited], child.tokens[inherited:]
-        sequence = _Sequence(child, slot, claims, done, undone, inherited, time.perf_counter())
-        if isinstance(child, Turn):
-            sequence.saves_at = self._recall.length_to_keep(child)
-            self._save_if_due(sequence)
+        slot = _Slot(child, slot_id, reservations, done, undone, inherited, time.perf_counter())
+        if isinstance(child, TokenSequence):
+            slot.saves_at = self._prefix_cache.length_to_keep(child)
+            self._save_if_due(slot)
         if isinstance(child, Branch) and not undone:
-            self._hold(child, sequence)
+            self._hold(child, slot)
         else:
-            self._running.append(sequence)
+            self._running.append(slot)
         return True
 
-    def _hold(self, branch: Branch, sequence: _Sequence) -> None:
-        self._held[branch] = sequence
+    def _hold(self, branch: Branch, slot: _Slot) -> None:
+        self._held[branch] = slot
         self._open.append(branch)
 
-    def _save_if_due(self, sequence: _Sequence, *, ended: bool = False) -> None:
-        if sequence.saves_at == (AT_THE_END if ended else sequence.position):
-            self._recall.keep(sequence.evaluated, lambda: self._context.save(sequence.slot))
+    def _save_if_due(self, slot: _Slot, *, ended: bool = False) -> None:
+        if slot.saves_at == (AT_THE_END if ended else slot.position):
+            self._prefix_cache.keep(slot.evaluated, lambda: self._context.save(slot.id))
 
-    def _free_cells(self) -> int:
-        claims = {claim for sequence in (*self._running, *self._held.values()) for claim in sequence.claims}
-        return self._context.room.cells - sum(claim.cells for claim in claims)
+    def _free_tokens(self) -> int:
+        reservations = {
+            reservation for slot in (*self._running, *self._held.values()) for reservation in slot.reservations
+        }
+        return self._context.params.n_ctx - sum(reservation.tokens for reservation in reservations)
 
-    def _next_group(self) -> list[_Sequence]:
+    def _next_group(self) -> list[_Slot]:
         """In a step of unequal sequences, llama.cpp works through the cells of all of them for every token.
 
         So a long prompt steps alone, and writers step without prompts. Prompts go first, so that more write at once.
         """
-        prompts = [sequence for sequence in self._running if len(sequence.unevaluated) > 1]
-        long = [sequence for sequence in prompts if len(sequence.unevaluated) >= self._context.efficient_tokens]
+        prompts = [slot for slot in self._running if len(slot.unevaluated) > 1]
+        long = [slot for slot in prompts if len(slot.unevaluated) >= self._context.efficient_tokens]
         return long[:1] or prompts or self._running
 
     def _step(self) -> dict[str, Reply]:
-        room, spans, stepping = self._context.batch_tokens, [], []
-        for sequence in self._next_group():
-            if not room:
+        budget, spans, stepping = self._context.batch_tokens, [], []
+        for slot in self._next_group():
+            if not budget:
                 break
-            until_saved = (sequence.saves_at or 0) - sequence.position
-            count = min(room, until_saved) if until_saved > 0 else room
-            tokens, sequence.unevaluated = sequence.unevaluated[:count], sequence.unevaluated[count:]
-            wants_logits = isinstance(sequence.owner, Turn) and not sequence.unevaluated
-            spans.append(Span(sequence.slot, sequence.position, tokens, int(wants_logits)))
-            stepping.append(sequence)
-            sequence.evaluated += tokens
-            room -= len(tokens)
-        self.evaluated_tokens += self._context.batch_tokens - room
+            until_saved = (slot.saves_at or 0) - slot.position
+            count = min(budget, until_saved) if until_saved > 0 else budget
+            tokens, slot.unevaluated = slot.unevaluated[:count], slot.unevaluated[count:]
+            wants_logits = isinstance(slot.owner, TokenSequence) and not slot.unevaluated
+            spans.append(Span(slot.id, slot.position, tokens, int(wants_logits)))
+            stepping.append(slot)
+            slot.evaluated += tokens
+            budget -= len(tokens)
+        self.evaluated_tokens += self._context.batch_tokens - budget
         finished = {}
-        for sequence, logits in zip(stepping, self._context.evaluate(spans), strict=True):
-            self._save_if_due(sequence)
-            if isinstance(sequence.owner, Branch):
-                if not sequence.unevaluated:
-                    self._running.remove(sequence)
-                    self._hold(sequence.owner, sequence)
-            elif logits is not None and (reply := self._advance(sequence, sequence.owner, logits)):
-                finished[sequence.owner.key] = replace(reply, cached_tokens=sequence.inherited)
-                self._save_if_due(sequence, ended=True)
-                self._running.remove(sequence)
-                self._release(sequence)
+        for slot, logits in zip(stepping, self._context.evaluate(spans), strict=True):
+            self._save_if_due(slot)
+            if isinstance(slot.owner, Branch):
+                if not slot.unevaluated:
+                    self._running.remove(slot)
+                    self._hold(slot.owner, slot)
+            elif logits is not None and (reply := self._advance(slot, slot.owner, logits)):
+                finished[slot.owner.key] = replace(reply, cached_tokens=slot.inherited)
+                self._save_if_due(slot, ended=True)
+                self._running.remove(slot)
+                self._release(slot)
         return finished
 
     @staticmethod
-    def _advance(sequence: _Sequence, turn: Turn, logits: Logits) -> Reply | None:
+    def _advance(slot: _Slot, sequence: TokenSequence, logits: Logits) -> Reply | None:
         try:
-            if sequence.steps is None:
-                sequence.steps = turn.steps(logits, sequence.started_at)
-                sequence.unevaluated = next(sequence.steps)
+            if slot.steps is None:
+                slot.steps = sequence.steps(logits, slot.started_at)
+                slot.unevaluated = next(slot.steps)
             else:
-                sequence.unevaluated = sequence.steps.send(logits)
+                slot.unevaluated = slot.steps.send(logits)
         except StopIteration as end:
             reply: Reply = end.value
             return reply
         return None
 
-    def _release(self, sequence: _Sequence) -> None:
-        self._context.release(sequence.slot)
-        self._free_slots.append(sequence.slot)
+    def _release(self, slot: _Slot) -> None:
+        self._context.release(slot.id)
+        self._free_slots.append(slot.id)

@@ -1,4 +1,4 @@
-"""Renders a file's own chat template. A stranger wrote it, so it runs sandboxed and bounded."""
+"""Renders a file's own chat template. The template is untrusted code, so it runs in a sandbox and within limits."""
 
 import json
 import resource
@@ -24,6 +24,9 @@ Variables = Mapping[str, Any]
 THINKING_OFF: Variables = {"enable_thinking": False, "thinking": False}
 THINKING_ON: Variables = {"enable_thinking": True, "thinking": True}
 
+_OFF: Variables = {**THINKING_OFF, "thinking_mode": "disabled", "thinking_budget": 0, "disable_reasoning": True}
+_ON: Variables = {**THINKING_ON, "thinking_mode": "enabled"}
+_MADE_UP_EFFORT = "lukewarm"
 _REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 _QUESTION = Message("user", "Hello there.")
 
@@ -86,11 +89,11 @@ class ChatTemplate:
         return self._run(entries, {**variables, "add_generation_prompt": True})
 
     def _run(self, messages: list[dict[str, Any]], variables: Variables) -> str:
-        room = MAX_ADDED_CHARACTERS + 2 * sum(len(message["content"]) for message in messages)
+        spare = MAX_ADDED_CHARACTERS + 2 * sum(len(message["content"]) for message in messages)
         parts = []
         with _bounded():
             for part in self._template.generate(messages=messages, **variables):
-                if (room := room - len(part)) < 0:
+                if (spare := spare - len(part)) < 0:
                     raise TemplateError(f"it adds more than {MAX_ADDED_CHARACTERS:,} characters")
                 parts.append(part)
         return "".join(parts)
@@ -133,3 +136,35 @@ def _bounded() -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, 0)
         resource.setrlimit(resource.RLIMIT_AS, limits)
         signal.signal(signal.SIGALRM, handler)
+
+
+def ways_to_turn_off(template: ChatTemplate) -> Iterator[Variables]:
+    """A model that will be led past its reasoning must not be told to reason at length, so the effort is the least."""
+    efforts = [effort for effort in ("none", "no_think", "minimal") if _knows(template, effort)]
+    for switches in (_OFF, THINKING_OFF):
+        yield from ({**switches, **_effort(effort)} for effort in (*efforts, "low"))
+        yield switches
+
+
+def ways_to_turn_on() -> Iterator[Variables]:
+    """The template's own effort is kept, unless that is none."""
+    for switches in (_ON, THINKING_ON):
+        yield switches
+        yield from ({**switches, **_effort(effort)} for effort in ("medium", "high"))
+
+
+def _effort(level: str) -> Variables:
+    return {"reasoning_effort": level, "reasoning_strength": level}
+
+
+def _knows(template: ChatTemplate, effort: str) -> bool:
+    """Some templates copy any word into the prompt, though the model was trained on only low, medium and high."""
+    prompt, made_up = _prompt_at(template, effort), _prompt_at(template, _MADE_UP_EFFORT)
+    return prompt is not None and (made_up is None or prompt != made_up.replace(_MADE_UP_EFFORT, effort))
+
+
+def _prompt_at(template: ChatTemplate, effort: str) -> str | None:
+    try:
+        return template.render([Message("user", "Hello there.")], {**THINKING_OFF, **_effort(effort)})
+    except TemplateError:
+        return None

@@ -12,7 +12,7 @@ from ctypes import c_bool, c_char_p, c_int, c_size_t, c_void_p
 import psutil
 
 from appliance.backends.llama.hardware import Card
-from appliance.backends.llama.library import EngineError, clear_log, function
+from appliance.backends.llama.library import LlamaError, clear_log, function
 from appliance.core.errors import OperatorError
 
 _DEDICATED, _INTEGRATED = 1, 2
@@ -73,7 +73,7 @@ def _devices(server: str | None) -> dict[str, int]:
         clear_log()
         add_server = _registry_procedure(_registry_named(b"RPC"), b"ggml_backend_rpc_add_server")
         if not (registry := ctypes.CFUNCTYPE(c_void_p, c_char_p)(add_server)(server.encode())):
-            raise EngineError
+            raise LlamaError
         return {
             f"RPC{number}[{server}]": _registry_device(registry, number) for number in range(_registry_size(registry))
         }

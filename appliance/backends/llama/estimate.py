@@ -7,12 +7,12 @@ are not here. The times come from round figures for the hardware; expect them to
 import math
 from itertools import accumulate, pairwise
 
-from appliance.backends.llama.offload import Offload, Usage
+from appliance.backends.llama.hardware import Offload, Usage
 from appliance.core.workload import Wave
-from appliance.gguf.shape import BATCH_TOKENS, Room, Shape
+from appliance.gguf.shape import BATCH_TOKENS, ContextParams, Shape
 
 # From this many tokens on, a GPU takes over the operations of weights in RAM, and copies them for every step.
-TAKEOVER_TOKENS = 32
+OP_OFFLOAD_TOKENS = 32
 
 _GPU_BYTES_PER_S, _GPU_FLOPS = 600e9, 50e12
 _RAM_BYTES_PER_S, _CORE_FLOPS = 30e9, 100e9
@@ -21,17 +21,17 @@ _SHARE_NOT_SHARED = 0.6  # of prompt tokens, where there are slots to hold the s
 _SLOTS_TO_SHARE = 3
 
 
-def usage_by_formula(shape: Shape, offload: Offload, room: Room) -> Usage:
+def usage_by_formula(shape: Shape, offload: Offload, params: ContextParams) -> Usage:
     if not offload.cards:
-        return Usage({}, shape.bytes_in_one_memory(room))
-    sizes = [layer.weight_bytes + layer.cache_bytes(room) for layer in shape.layers]
+        return Usage({}, shape.bytes_in_one_memory(params))
+    sizes = [layer.weight_bytes + layer.cache_bytes(params) for layer in shape.layers]
     moved = _moved_experts(shape, offload)
     starts = list(accumulate(offload.split, initial=offload.layers - offload.gpu_layers))
-    on_cards = [sum(sizes[a:b]) - sum(moved[a:b]) + shape.step_bytes(room) for a, b in pairwise(starts)]
+    on_cards = [sum(sizes[a:b]) - sum(moved[a:b]) + shape.compute_bytes(params) for a, b in pairwise(starts)]
     local = [number for number, card in enumerate(offload.cards) if not card.server]
     if local and offload.device != "gpu":
-        on_cards[local[0]] += shape.takeover_bytes(room, whole_layers=starts[0] > 0)
-    in_ram = shape.input_bytes + shape.step_bytes(room) + sum(sizes[: starts[0]]) + sum(moved[starts[0] :])
+        on_cards[local[0]] += shape.op_offload_bytes(params, whole_layers=starts[0] > 0)
+    in_ram = shape.input_bytes + shape.compute_bytes(params) + sum(sizes[: starts[0]]) + sum(moved[starts[0] :])
     return Usage(dict(zip(offload.cards, on_cards, strict=True)), in_ram)
 
 
@@ -68,16 +68,16 @@ class Pace:
         flops_per_byte = 2 * tokens * self._shape.parameters / self._shape.file_bytes
         gpu_flops, cpu_flops = (size * flops_per_byte for size in self._bytes_read(1))
         on_cards_s = from_cards / _GPU_BYTES_PER_S + gpu_flops / _GPU_FLOPS
-        if tokens >= TAKEOVER_TOKENS and any(not card.server for card in self._offload.cards):
+        if tokens >= OP_OFFLOAD_TOKENS and any(not card.server for card in self._offload.cards):
             return on_cards_s + from_ram / _PCIE_BYTES_PER_S + cpu_flops / _GPU_FLOPS
         return on_cards_s + from_ram / _RAM_BYTES_PER_S + cpu_flops / (_CORE_FLOPS * self._cores)
 
-    def wave_seconds(self, wave: Wave, room: Room) -> float:
-        shares = wave.calls > 1 and room.slots >= _SLOTS_TO_SHARE
+    def wave_seconds(self, wave: Wave, params: ContextParams) -> float:
+        shares = wave.calls > 1 and params.slots >= _SLOTS_TO_SHARE
         steps = wave.prompt_tokens * (_SHARE_NOT_SHARED if shares else 1) / BATCH_TOKENS
         seconds = steps * self.step_seconds(BATCH_TOKENS)
         if wave.writers:
-            at_once = max(1, min(room.slots - shares, room.cells * wave.writers // wave.writer_tokens))
+            at_once = max(1, min(params.slots - shares, params.n_ctx * wave.writers // wave.writer_tokens))
             together = wave.writers / math.ceil(wave.writers / at_once)
             seconds += wave.output_tokens / together * self.step_seconds(together)
         return seconds

@@ -10,14 +10,14 @@ import llama_cpp as llama
 
 from appliance.backends.llama.messages import ERRORS_HANDLED
 
-ENGINE = f"llama-cpp-python {llama.__version__}"
+VERSION = f"llama-cpp-python {llama.__version__}"
 _LOG_ERROR = 4
 _MOST_LINES = 20_000
 
 _log: list[tuple[int, str]] = []
 
 
-class EngineError(Exception):
+class LlamaError(Exception):
     """llama.cpp refused, and its log says why."""
 
     def __init__(self) -> None:
@@ -53,7 +53,7 @@ def function(name: str, result: Any, *arguments: Any) -> Any:
 
 def engine_build() -> str:
     features = llama.llama_print_system_info().decode().strip(" |")
-    return f"{ENGINE}; {features}"
+    return f"{VERSION}; {features}"
 
 
 llama.llama_log_set(_keep_log, ctypes.c_void_p(0))

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from appliance.backends.llama.offload import Offload
+from appliance.backends.llama.hardware import Offload
 from appliance.backends.llama.placement import MOST_SLOTS
 from appliance.core.calls import Reply
 from appliance.core.observations import LoadFacts
 from appliance.core.runtime import Runtime
-from appliance.gguf.shape import Room
+from appliance.gguf.shape import ContextParams
 from appliance.gguf.skeleton import Skeleton
 
 LENGTH = struct.Struct("<Q")
@@ -34,7 +34,7 @@ class Load:
     path: Path
     today: date  # fixed per run, for templates that state the date
     offload: Offload = Offload()
-    room: Room = Room(MOST_SLOTS, 2**16)  # the most that a wave may take
+    params: ContextParams = ContextParams(MOST_SLOTS, 2**16)  # the most that a wave may take
     timed_context: int = 0  # what timed calls get, however short they are
     runtime: Runtime = Runtime()
 
@@ -53,7 +53,7 @@ class AskCards:
 class AskUsage:
     skeleton: Skeleton
     offload: Offload
-    room: Room
+    params: ContextParams
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Idle:
 
 
 @dataclass(frozen=True)
-class Begun:
+class Started:
     key: str
 
 

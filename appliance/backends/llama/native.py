@@ -1,8 +1,11 @@
-"""The thin layer over llama.cpp's model and context."""
+"""The thin layer over llama.cpp's model and context, and its count of the memory that they take."""
 
 import ctypes
 import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from ctypes import c_size_t, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,15 +14,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from appliance.backends.llama.devices import pointers_to
-from appliance.backends.llama.library import EngineError as EngineError
-from appliance.backends.llama.library import clear_log, function, logged
-from appliance.backends.llama.offload import Offload
-from appliance.gguf.shape import BATCH_TOKENS, Room
+from appliance.backends.llama.hardware import Offload, Usage
+from appliance.backends.llama.library import LlamaError, clear_log, function, logged
+from appliance.gguf.shape import BATCH_TOKENS, ContextParams
+from appliance.gguf.skeleton import Skeleton
 
 Logits = NDArray[np.float32]
 
 _LOAD_MODE_NONE = 0
 _ON_THE_CPU = Offload()
+_is_host = function("ggml_backend_buft_is_host", ctypes.c_bool, c_void_p)
+_device_of = function("ggml_backend_buft_get_device", c_void_p, c_void_p)
 _cpu_buffer_type = function("ggml_backend_cpu_buffer_type", ctypes.c_void_p)
 
 
@@ -50,7 +55,7 @@ class NativeModel:
             parameters.no_alloc, parameters.load_mode = True, _LOAD_MODE_NONE
         clear_log()
         if not (pointer := llama.llama_model_load_from_file(os.fsencode(path), parameters)):
-            raise EngineError
+            raise LlamaError
         self.pointer = pointer
         vocabulary = llama.llama_model_get_vocab(pointer)
         assert vocabulary is not None
@@ -89,28 +94,28 @@ class Span:
 class Context:
     """One cache for all sequences, so that a fork shares its prefix instead of copying it."""
 
-    def __init__(self, model: NativeModel, room: Room, threads: int, outputs: int = 0) -> None:
+    def __init__(self, model: NativeModel, params: ContextParams, threads: int, outputs: int = 0) -> None:
         """`outputs` is the most logits that a step may want, if that is more than one for each slot."""
-        self.outputs = outputs or room.slots
+        self.outputs = outputs or params.slots
         parameters = llama.llama_context_default_params()
-        parameters.n_ctx = room.cells
-        parameters.n_seq_max = room.slots
+        parameters.n_ctx = params.n_ctx
+        parameters.n_seq_max = params.slots
         parameters.n_outputs_max = parameters.n_outputs_max_per_seq = self.outputs
         parameters.n_batch = parameters.n_ubatch = BATCH_TOKENS
         parameters.n_threads = parameters.n_threads_batch = threads
-        parameters.kv_unified = room.slots > 1
-        parameters.swa_full = room.keeps_whole_windows
+        parameters.kv_unified = params.slots > 1
+        parameters.swa_full = params.keeps_whole_windows
         clear_log()
         if not (pointer := llama.llama_init_from_model(model.pointer, parameters)):
-            raise EngineError
-        self.room = room
+            raise LlamaError
+        self.params = params
         self.flash_attention = bool(logged("Flash Attention enabled"))
         self.batch_tokens: int = llama.llama_n_batch(pointer)
         self.efficient_tokens = 256 if model.gpu_layers else 64  # a step of fewer leaves the device partly idle
         self.pointer = pointer
         memory = llama.llama_get_memory(pointer)
         if memory is None:
-            raise EngineError
+            raise LlamaError
         self._memory = memory
         self._vocabulary_size = model.vocabulary_size
         self._batch = llama.llama_batch_init(BATCH_TOKENS, 0, 1)
@@ -136,7 +141,7 @@ class Context:
         batch.n_tokens = index
         clear_log()
         if llama.llama_decode(self.pointer, batch):
-            raise EngineError
+            raise LlamaError
         return [None if row is None else self._logits(row) for row in rows]
 
     def evaluate_all(self, position: int, tokens: Sequence[int], skipped: int) -> Logits:
@@ -161,7 +166,7 @@ class Context:
         """Keeps the first `length` tokens, which must be all of them unless the model can rewind."""
         source = (ctypes.c_uint8 * len(state)).from_buffer(state)
         if not llama.llama_state_seq_set_data(self.pointer, source, len(state), slot):
-            raise EngineError
+            raise LlamaError
         llama.llama_memory_seq_rm(self._memory, slot, length, -1)
 
     def release(self, slot: int) -> None:
@@ -170,3 +175,45 @@ class Context:
     def close(self) -> None:
         llama.llama_batch_free(self._batch)
         llama.llama_free(self.pointer)
+
+
+# llama.cpp has no C function for this. Its C++ one returns a std::map, laid out by libstdc++ as follows.
+class _Map(ctypes.Structure):
+    _fields_ = (("unused", c_size_t * 2), ("root", c_void_p), ("ends", c_void_p * 2), ("size", c_size_t))
+
+
+class _Node(ctypes.Structure):
+    _fields_ = (
+        ("unused", c_size_t * 2),
+        ("children", c_void_p * 2),
+        ("buffer_type", c_void_p),
+        ("model_context_compute", c_size_t * 3),
+    )
+
+
+def usage_of(model: NativeModel, context: Context) -> Usage:
+    breakdown = function("_Z26llama_get_memory_breakdownPK13llama_context", _Map, c_void_p)(context.pointer)
+    by_device: Counter[int | None] = Counter()
+    for node in _nodes(breakdown.root):
+        by_device[None if _is_host(node.buffer_type) else _device_of(node.buffer_type)] += sum(
+            node.model_context_compute
+        )
+    on_cards = {card: by_device.pop(device, 0) for card, device in model.devices.items()}
+    return Usage(on_cards, by_device.total())
+
+
+def _nodes(address: int | None) -> Iterator[_Node]:
+    if address:
+        yield (node := _Node.from_address(address))
+        for child in node.children:
+            yield from _nodes(child)
+
+
+def measure(skeleton: Skeleton, offload: Offload, params: ContextParams) -> Usage:
+    """Allocates nothing."""
+    with os.fdopen(os.memfd_create("skeleton"), "wb", buffering=0) as file:
+        file.write(skeleton.header)
+        file.truncate(skeleton.file_bytes)
+        model = NativeModel(Path(f"/proc/self/fd/{file.fileno()}"), offload, no_alloc=True)
+    with closing(model), closing(Context(model, params, threads=1)) as context:
+        return usage_of(model, context)

@@ -7,9 +7,8 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 
 from appliance.backends.llama.estimate import Pace
-from appliance.backends.llama.hardware import Card
-from appliance.backends.llama.offload import Offload
-from appliance.gguf.shape import Room, Shape
+from appliance.backends.llama.hardware import Card, Offload
+from appliance.gguf.shape import ContextParams, Shape
 
 # Moving single tensors makes a longer command, so it must save this share of what a token reads from RAM.
 _WORTH_SINGLE_TENSORS = 0.02
@@ -17,12 +16,12 @@ _BALANCE_STEPS = 256
 
 
 class Packer:
-    def __init__(self, shape: Shape, room: Room, budgets: Mapping[Card, int]) -> None:
+    def __init__(self, shape: Shape, params: ContextParams, budgets: Mapping[Card, int]) -> None:
         """`budgets` holds the bytes that each card may take, the preferred card first."""
         self._shape = shape
-        self._room = room
-        self._budgets = {card: budget - shape.step_bytes(room) for card, budget in budgets.items()}
-        self._sizes = [layer.weight_bytes + layer.cache_bytes(room) for layer in shape.layers]
+        self._room = params
+        self._budgets = {card: budget - shape.compute_bytes(params) for card, budget in budgets.items()}
+        self._sizes = [layer.weight_bytes + layer.cache_bytes(params) for layer in shape.layers]
         self._experts = [(number, name) for number, layer in enumerate(shape.layers) for name, _ in layer.experts]
 
     def pack(self, gpu_layers: int | None, n_cpu_moe: int | None) -> Offload | None:
@@ -90,7 +89,7 @@ class Packer:
         for card in reversed(cards):
             left = self._budgets[card] - (kept_free if card.server or not has_remote else 0)
             if card == takes_over and (layers < total or moved or single_tensors):
-                left -= self._shape.takeover_bytes(self._room, whole_layers=layers < total)
+                left -= self._shape.op_offload_bytes(self._room, whole_layers=layers < total)
             while number >= total - layers:
                 kept = [each for each in self._shape.layers[number].experts if each[0] not in in_ram]
                 size = self._sizes[number] - self._shape.layers[number].expert_bytes + sum(size for _, size in kept)

@@ -10,32 +10,35 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import compress
 
-from appliance.backends.llama.estimate import TAKEOVER_TOKENS, Pace, usage_by_formula
-from appliance.backends.llama.hardware import Card, Machine
-from appliance.backends.llama.offload import Offload, Usage
+from appliance.backends.llama.estimate import OP_OFFLOAD_TOKENS, Pace, usage_by_formula
+from appliance.backends.llama.hardware import Card, Machine, Offload, Usage
 from appliance.backends.llama.packing import Packer
 from appliance.core.workload import Workload
-from appliance.gguf.shape import Room, Shape
+from appliance.gguf.shape import ContextParams, Shape
 
 MOST_SLOTS = 36
 # As llama-server keeps: for the scratch memory of the backend's matrix products, which llama.cpp does not count.
 CARD_RESERVE_BYTES = 2**30
-_SLOT_COUNTS = (MOST_SLOTS, TAKEOVER_TOKENS - 1, 24, 16, 12, 8, 6, 4, 3, 2, 1)
+_SLOT_COUNTS = (MOST_SLOTS, OP_OFFLOAD_TOKENS - 1, 24, 16, 12, 8, 6, 4, 3, 2, 1)
 _AS_QUICK = 1.03
 _MOST_CORRECTIONS = 12
 
-Measure = Callable[[Shape, Offload, Room], Usage | None]
+Measure = Callable[[Shape, Offload, ContextParams], Usage | None]
 _Errors = Counter[Card | None]  # what llama.cpp counts beyond the formulas, on each card and (None) in RAM
 
 
 @dataclass(frozen=True)
 class Placement:
     offload: Offload
-    room: Room  # the most that its cache may hold
+    params: ContextParams  # the most that its cache may hold
     usage: Usage
 
+    @property
+    def room(self) -> ContextParams:
+        return self.params
+
     def __str__(self) -> str:
-        return f"{self.offload}, {self.room.slots} slots" if self.room.slots > 1 else str(self.offload)
+        return f"{self.offload}, {self.params.slots} slots" if self.params.slots > 1 else str(self.offload)
 
 
 class Placer:
@@ -51,13 +54,13 @@ class Placer:
     ) -> None:
         self._shape = shape
         self._machine = machine
-        self._measure = cache(lambda offload, room: measure(shape, offload, room) if measure else None)
+        self._measure = cache(lambda offload, params: measure(shape, offload, params) if measure else None)
         self._asked = gpu_layers, n_cpu_moe
         # This machine's cards first, and the roomiest of them. A few megabytes must not change the order.
         self._cards = sorted(machine.cards, key=lambda card: (bool(card.server), -round(card.free_bytes / 2**30)))
 
     def single(self, context: int) -> Placement | None:
-        return self._checked(lambda errors: self._packed(Room(1, context), errors))
+        return self._checked(lambda errors: self._packed(ContextParams(1, context), errors))
 
     def most_slots(self, offload: Offload, context: int) -> Placement | None:
         """With the weights where they are."""
@@ -70,14 +73,19 @@ class Placer:
         def seconds(placement: Placement) -> float:
             pace = self.pace(placement.offload)
             loads = workload.loads + (0 if placement.offload == timed else workload.switches)
-            return loads * pace.load_seconds + sum(n * pace.wave_seconds(w, placement.room) for w, n in waves.items())
+            return loads * pace.load_seconds + sum(n * pace.wave_seconds(w, placement.params) for w, n in waves.items())
 
         def preference(placement: Placement) -> tuple[bool, float, int, int]:
             offload = placement.offload
-            return offload == timed, -self.pace(offload).ram_bytes_per_token, -len(offload.cards), placement.room.slots
+            return (
+                offload == timed,
+                -self.pace(offload).ram_bytes_per_token,
+                -len(offload.cards),
+                placement.params.slots,
+            )
 
         def quickest(errors: _Errors) -> Placement | None:
-            candidates = [each for room in _rooms(context) if (each := self._packed(room, errors))]
+            candidates = [each for params in _sizes_to_try(context) if (each := self._packed(params, errors))]
             candidates += self._with_offload(timed, context, errors) if timed else []
             durations = list(map(seconds, candidates))
             quick = compress(candidates, (each <= min(durations) * _AS_QUICK for each in durations))
@@ -93,47 +101,48 @@ class Placer:
         errors: _Errors = Counter()
         best = None
         for attempt in range(_MOST_CORRECTIONS):
-            if not (found := search(errors)) or not (usage := self._measure(found.offload, found.room)):
+            if not (found := search(errors)) or not (usage := self._measure(found.offload, found.params)):
                 return best or found
             if usage.fits_into(self._machine, CARD_RESERVE_BYTES):
                 best = replace(found, usage=usage)
                 if attempt:
                     break
-            formula = usage_by_formula(self._shape, found.offload, found.room)
+            formula = usage_by_formula(self._shape, found.offload, found.params)
             found_errors = {card: size - formula.card_bytes[card] for card, size in usage.card_bytes.items()}
             for place, error in [*found_errors.items(), (None, usage.ram_bytes - formula.ram_bytes)]:
                 # After the first answer the corrections only grow, so that the search cannot go in circles.
                 errors[place] = max(errors[place], error) if attempt else error
         return best
 
-    def _packed(self, room: Room, errors: _Errors) -> Placement | None:
+    def _packed(self, params: ContextParams, errors: _Errors) -> Placement | None:
         budgets = {card: card.free_bytes - CARD_RESERVE_BYTES - errors[card] for card in self._cards}
-        offload = Packer(self._shape, room, budgets).pack(*self._asked)
-        return self._estimated(offload, room, errors) if offload else None
+        offload = Packer(self._shape, params, budgets).pack(*self._asked)
+        return self._estimated(offload, params, errors) if offload else None
 
     def _with_offload(self, offload: Offload, context: int, errors: _Errors) -> Iterator[Placement]:
-        return filter(None, (self._estimated(offload, room, errors) for room in _rooms(context)))
+        return filter(None, (self._estimated(offload, params, errors) for params in _sizes_to_try(context)))
 
-    def _estimated(self, offload: Offload, room: Room, errors: _Errors) -> Placement | None:
+    def _estimated(self, offload: Offload, params: ContextParams, errors: _Errors) -> Placement | None:
         # llama.cpp tries out flash attention with one token for each slot. If the GPU takes over that trial from a
         # layer on the CPU, it turns flash attention off, and the compute buffer grows by gigabytes.
-        if offload.device == "gpu+cpu" and room.slots >= TAKEOVER_TOKENS:
+        if offload.device == "gpu+cpu" and params.slots >= OP_OFFLOAD_TOKENS:
             return None
-        formula = usage_by_formula(self._shape, offload, room)
+        formula = usage_by_formula(self._shape, offload, params)
         on_cards = {card: size + errors[card] for card, size in formula.card_bytes.items()}
         usage = Usage(on_cards, formula.ram_bytes + errors[None])
         for_slots = (
-            formula.ram_bytes - usage_by_formula(self._shape, offload, Room(1, room.cells // room.slots)).ram_bytes
+            formula.ram_bytes
+            - usage_by_formula(self._shape, offload, ContextParams(1, params.n_ctx // params.slots)).ram_bytes
         )
         # The slots leave as much RAM free as they take, for the page cache and for other programs.
         is_modest = usage.ram_bytes + for_slots <= self._machine.ram_bytes
         return (
-            Placement(offload, room, usage)
+            Placement(offload, params, usage)
             if is_modest and usage.fits_into(self._machine, CARD_RESERVE_BYTES)
             else None
         )
 
 
-def _rooms(context: int) -> list[Room]:
+def _sizes_to_try(context: int) -> list[ContextParams]:
     """Largest first. Most calls are far shorter than the longest, so one context's cells serve several slots."""
-    return [Room(slots, max(context, slots * context // 3)) for slots in _SLOT_COUNTS]
+    return [ContextParams(slots, max(context, slots * context // 3)) for slots in _SLOT_COUNTS]

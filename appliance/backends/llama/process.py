@@ -1,14 +1,16 @@
-"""The parent's side of a worker."""
+"""The parent's side of a worker process: one that holds a model, or a probe that only answers questions."""
 
 import asyncio
 import os
 import pickle
 import signal
+import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
-from typing import IO
+from contextlib import ExitStack, asynccontextmanager, suppress
+from typing import IO, Any
 
 from appliance.backends.llama.messages import (
     CONNECTION_LOST,
@@ -16,11 +18,11 @@ from appliance.backends.llama.messages import (
     LENGTH,
     OUT_OF_MEMORY,
     OUT_OF_RAM,
-    Begun,
     Finished,
     Idle,
     Load,
     Refused,
+    Started,
     Stopped,
     frame,
     is_device_fault,
@@ -81,7 +83,7 @@ class Worker:
             while True:
                 [length] = LENGTH.unpack(await self._process.stdout.readexactly(LENGTH.size))
                 match pickle.loads(await self._process.stdout.readexactly(length)):
-                    case Begun(key):
+                    case Started(key):
                         begun.add(key)
                     case Finished(replies):
                         begun -= replies.keys()
@@ -120,3 +122,52 @@ async def start_worker(load: Load) -> AsyncIterator[Worker]:
             with suppress(ProcessLookupError):
                 process.kill()
             await process.communicate()
+
+
+class NoAnswer(Exception):
+    """llama.cpp refused, crashed or took too long."""
+
+
+class Probe:
+    def __init__(self) -> None:
+        self._running: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
+        self._resources = ExitStack()
+
+    def ask(self, question: object, timeout_s: float = 120) -> Any:
+        process, log = self._running = self._running or self._start()
+        assert process.stdin and process.stdout
+        (deadline := threading.Timer(timeout_s, process.kill)).start()
+        try:
+            with suppress(BrokenPipeError):  # it may have said why before it ended
+                process.stdin.write(frame(question))
+                process.stdin.flush()
+            head = process.stdout.read(LENGTH.size)
+            if len(head) < LENGTH.size:
+                late = process.wait() == -signal.SIGKILL
+                raise NoAnswer(f"no answer within {timeout_s:g} s" if late else cause_of_death(process.wait(), log))
+            answer = pickle.loads(process.stdout.read(LENGTH.unpack(head)[0]))
+        except NoAnswer:
+            self.close()
+            raise
+        finally:
+            deadline.cancel()
+        if isinstance(answer, Stopped):
+            self.close()
+            raise OperatorError(answer.reason)
+        if isinstance(answer, Refused):
+            raise NoAnswer(answer.reason)
+        return answer
+
+    def _start(self) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
+        log = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        pipe = subprocess.PIPE
+        process = subprocess.Popen(
+            WORKER_COMMAND, stdin=pipe, stdout=pipe, stderr=log, env=worker_environment(), process_group=0
+        )
+        self._resources.callback(process.communicate)
+        self._resources.callback(process.kill)
+        return process, log
+
+    def close(self) -> None:
+        self._running = None
+        self._resources.close()

@@ -7,10 +7,20 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import date
 
-from appliance.backends.llama.chat import THINKING_ON, ChatTemplate, TemplateError, Variables
-from appliance.backends.llama.switches import ways_to_turn_off, ways_to_turn_on
+from appliance.backends.llama.chat import (
+    THINKING_ON,
+    ChatTemplate,
+    TemplateError,
+    Variables,
+    ways_to_turn_off,
+    ways_to_turn_on,
+)
+from appliance.backends.llama.native import NativeModel
+from appliance.backends.llama.vocabulary import Vocabulary
 from appliance.core.calls import Message
+from appliance.core.errors import OperatorError
 from appliance.core.reasoning import THINK_TAGS, ReasoningStyle, style_named_in, tags_named
 
 _QUESTION, _REASONING, _ANSWER, _NEXT_QUESTION = "Known question", "Known reasoning", "Known answer", "Next question"
@@ -163,3 +173,42 @@ def _is_open(prompt: str, style: ReasoningStyle) -> bool:
 
 def _is_shut(ending: str, style: ReasoningStyle) -> bool:
     return style.closer.strip() in ending.partition(style.opener.strip())[2]
+
+
+@dataclass(frozen=True)
+class ChatFormatter:
+    """All that a turn needs to know about the loaded model."""
+
+    vocabulary: Vocabulary
+    format: ReplyFormat
+    context: int
+
+    @property
+    def style(self) -> ReasoningStyle | None:
+        """None: the template does not let the model reason."""
+        return None if self.format.on is None else self.format.style
+
+    def render(self, messages: Sequence[Message], *, thinking: bool) -> str:
+        """Without thinking, the text leads straight to the answer."""
+        return self.prompt(messages, thinking=thinking)[0]
+
+    def prompt(self, messages: Sequence[Message], *, thinking: bool, insist: bool = False) -> tuple[str, bool]:
+        """And whether it ends inside the reasoning."""
+        plain = [Message(message.role, self.vocabulary.as_plain_text(message.text)) for message in messages]
+        return (
+            self.format.up_to_reasoning(plain, insist=insist) if thinking else (self.format.up_to_answer(plain), False)
+        )
+
+
+def formatter_of(model: NativeModel, name: str, today: date, context: int | None) -> ChatFormatter:
+    source, vocabulary = model.chat_template, Vocabulary(model)
+    try:
+        if not source:
+            raise TemplateError("the file has none")
+        reply_format = learn_reply_format(ChatTemplate(source, vocabulary.start_text, vocabulary.end_text, today))
+    except TemplateError as error:
+        raise OperatorError(
+            f"The chat template of {name} cannot be used: {str(error).rstrip('.')}. "
+            "If this is a chat model, take another file of it."
+        ) from error
+    return ChatFormatter(vocabulary, reply_format, context or model.trained_context)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from appliance.backends.llama.grammar import GrammarError
-from appliance.backends.llama.library import EngineError
+from appliance.backends.llama.library import LlamaError
 from appliance.backends.llama.native import Logits
 from appliance.backends.llama.vocabulary import Vocabulary
 from appliance.core.models import Generation
@@ -64,7 +64,7 @@ class Grammar:
     def __init__(self, vocabulary: Vocabulary, rules: str) -> None:
         self._sampler = llama.llama_sampler_init_grammar(vocabulary.pointer, rules.encode(), b"root")
         if not self._sampler:
-            raise GrammarError(f"llama.cpp refuses its grammar ({EngineError()})")
+            raise GrammarError(f"llama.cpp refuses its grammar ({LlamaError()})")
 
     def allowed(self, tokens: NDArray[np.intp]) -> NDArray[np.intp]:
         return tokens.compress(np.isfinite(_applied(self._sampler, tokens, 0)[1]))

@@ -1,31 +1,43 @@
-"""Answers the calls that score a given text, one at a time."""
+"""Stores a reference's next-token distributions over a text, and measures another file's KL divergence from them.
+
+Each position keeps the reference's 512 likeliest tokens and one bucket for the rest. On human text that alone
+misses up to 7% of the KL divergence, so 256 tokens drawn from the bucket estimate what happens within it.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
-from appliance.backends.llama.divergence import compare_with_reference, store_reference, stored_tokens
-from appliance.backends.llama.native import Context, NativeModel
+import numpy as np
+from numpy.typing import NDArray
+
+from appliance.backends.llama.native import Context, Logits, NativeModel
+from appliance.backends.llama.reply_format import ChatFormatter
 from appliance.backends.llama.sampling import BrokenLogits
-from appliance.backends.llama.turn import Speaker
-from appliance.backends.llama.vocabulary import SEAM
-from appliance.core.calls import Call, Reply, Scoring
+from appliance.backends.llama.vocabulary import TOKEN_BREAK
+from appliance.core.calls import Call, Reply, Scored, Scoring
 from appliance.core.errors import OperatorError
-from appliance.gguf.shape import BATCH_TOKENS, Room
+from appliance.core.files import replacing
+from appliance.gguf.shape import BATCH_TOKENS, ContextParams
+from appliance.stats.bradley_terry import Matrix
 from appliance.store.references import distribution_path
 
+_TOP_TOKENS, _DRAWN_TOKENS = 512, 256
+_STEPS_PER_NAT = 2048  # log-probabilities are kept in 16 bits, down to -32
+_FLOOR = -(2**16 - 1) / _STEPS_PER_NAT
 _MOST_LOGITS = 2**25  # in one step: 128 MB
 _TILE = 64  # matrix kernels are fastest on whole tiles of tokens
-_LEAST_CELLS = 1024
+_LEAST_N_CTX = 1024
 
 
 def scoring_context(model: NativeModel, tokens: int, threads: int) -> Context:
     outputs = min(BATCH_TOKENS, max(_MOST_LOGITS // model.vocabulary_size // _TILE, 1) * _TILE)
-    return Context(model, Room(1, max(tokens, _LEAST_CELLS)), threads, outputs)
+    return Context(model, ContextParams(1, max(tokens, _LEAST_N_CTX)), threads, outputs)
 
 
 class Scorer:
-    def __init__(self, model: NativeModel, speaker: Speaker, threads: int) -> None:
+    def __init__(self, model: NativeModel, formatter: ChatFormatter, threads: int) -> None:
         self._model = model
-        self._speaker = speaker
+        self._formatter = formatter
         self._threads = threads
         self._context: Context | None = None
 
@@ -38,7 +50,7 @@ class Scorer:
             self._close()
 
     def _context_for(self, tokens: int) -> Context:
-        if self._context is None or self._context.room.cells < tokens:
+        if self._context is None or self._context.params.n_ctx < tokens:
             self._close()
             self._context = scoring_context(self._model, tokens, self._threads)
         return self._context
@@ -55,9 +67,9 @@ class Scorer:
         if form.text is None and not path.exists():
             raise OperatorError(f"The stored reference {path} is gone. Put it back, or start again with --fresh.")
         tokens, first = (stored_tokens(path), 0) if form.text is None else self._tokens_of(call, form.text)
-        if not first < len(tokens) <= self._speaker.context:
+        if not first < len(tokens) <= self._formatter.context:
             return Reply(
-                failure=f"a text of {len(tokens):,} tokens cannot be scored in a context of {self._speaker.context:,}"
+                failure=f"a text of {len(tokens):,} tokens cannot be scored in a context of {self._formatter.context:,}"
             )
         context = self._context_for(len(tokens))
         try:
@@ -69,10 +81,88 @@ class Scorer:
 
     def _tokens_of(self, call: Call, text: str) -> tuple[list[int], int]:
         """And the first that is scored."""
-        vocabulary = self._speaker.vocabulary
+        vocabulary = self._formatter.vocabulary
         if not call.prompt.messages:
             return vocabulary.encode_prompt(vocabulary.as_plain_text(text)), 1
-        prompt = self._speaker.render(call.prompt.messages, thinking=False)
-        return vocabulary.encode_prompt(prompt + SEAM + vocabulary.as_plain_text(text)), len(
+        prompt = self._formatter.render(call.prompt.messages, thinking=False)
+        return vocabulary.encode_prompt(prompt + TOKEN_BREAK + vocabulary.as_plain_text(text)), len(
             vocabulary.encode_prompt(prompt)
         )
+
+
+def store_reference(context: Context, tokens: list[int], first: int, path: Path) -> Scored:
+    """Scores the tokens from `first` on."""
+    kept, nlls, total_nll = [], [], 0.0
+    for logits, target in _predictions(context, tokens, first):
+        count = min(_TOP_TOKENS, len(logits) - 1)
+        top = np.argpartition(logits, -count)[-count:]
+        top = top[np.lexsort((top, -logits[top]))]  # the likeliest first, as argmax would choose it
+        rest = _rest(logits, top).cumsum(dtype=np.float64)
+        drawn = np.searchsorted(rest, (np.arange(_DRAWN_TOKENS) + 0.5) / _DRAWN_TOKENS * rest[-1])
+        kept.append(np.concatenate([top, drawn]).astype(np.min_scalar_type(len(logits))))
+        log_probs, nll = _log_probabilities(logits, kept[-1], float(rest[-1]), target)
+        nlls.append((-log_probs * _STEPS_PER_NAT).round().astype(np.uint16))
+        total_nll += nll
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, tokens=tokens, kept=kept, surprises=nlls)
+    return Scored(len(kept), total_nll)
+
+
+def stored_tokens(path: Path) -> list[int]:
+    with np.load(path) as stored:
+        return list(stored["tokens"].tolist())
+
+
+def compare_with_reference(context: Context, path: Path) -> Scored:
+    with np.load(path) as stored:
+        tokens, kept, nlls = stored["tokens"].tolist(), stored["kept"], stored["surprises"]
+    divergences, same_top, total_nll = [], 0, 0.0
+    for row, (logits, target) in enumerate(_predictions(context, tokens, len(tokens) - len(kept))):
+        rest = float(_rest(logits, kept[row, :-_DRAWN_TOKENS]).sum())
+        log_probs, nll = _log_probabilities(logits, kept[row], rest, target)
+        divergences.append(round(_divergence(nlls[row] / -_STEPS_PER_NAT, log_probs), 6))
+        same_top += int(logits.argmax() == kept[row, 0])
+        total_nll += nll
+    return Scored(len(divergences), total_nll, same_top, tuple(divergences))
+
+
+def _predictions(context: Context, tokens: list[int], first: int) -> Iterator[tuple[Logits, int]]:
+    """Logits, with their peak at 0, and the token that really came next.
+
+    Always alone and in the same pieces, so that the same file gives the same numbers.
+    """
+    context.release(0)
+    for start in range(0, len(tokens) - 1, context.outputs):
+        piece = tokens[:-1][start : start + context.outputs]
+        skipped = min(max(first - 1 - start, 0), len(piece))
+        for logits, target in zip(
+            context.evaluate_all(start, piece, skipped), tokens[start + skipped + 1 :], strict=False
+        ):
+            if not np.isfinite(peak := logits.max()):
+                raise BrokenLogits
+            yield logits - peak, target
+
+
+def _rest(logits: Logits, top: NDArray[np.integer]) -> Logits:
+    """The weights outside the top. One minus the top's sum would be all rounding."""
+    weights: Logits = np.exp(logits)
+    weights[top] = 0
+    return weights
+
+
+def _log_probabilities(logits: Logits, kept: NDArray[np.integer], rest: float, target: int) -> tuple[Matrix, float]:
+    """Of the rest bucket, the top tokens and the drawn ones, in that order; and the surprise at the target."""
+    own = logits[kept].astype(np.float64)
+    normaliser = np.log(np.exp(own[:-_DRAWN_TOKENS]).sum() + rest)
+    log_probs = np.concatenate([[np.log(rest + 1e-300)], own]) - normaliser
+    return log_probs.clip(_FLOOR), float(min(normaliser - logits[target], -_FLOOR))
+
+
+def _divergence(reference: Matrix, other: Matrix) -> float:
+    buckets = reference[:-_DRAWN_TOKENS] - np.log(np.exp(reference[:-_DRAWN_TOKENS]).sum())  # so that rounding cancels
+    between = np.exp(buckets) @ (buckets - other[:-_DRAWN_TOKENS])
+    # With r the ratio of a drawn token's two shares of the bucket, r - 1 - log r is unbiased and never negative.
+    log_ratios = (other[-_DRAWN_TOKENS:] - other[0]) - (reference[-_DRAWN_TOKENS:] - reference[0])
+    within = (np.expm1(log_ratios) - log_ratios).mean()
+    return max(float(between + np.exp(buckets[0]) * within), 0.0)

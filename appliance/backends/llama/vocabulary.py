@@ -9,7 +9,7 @@ import llama_cpp as llama
 from appliance.backends.llama.native import NativeModel
 
 # A Unicode noncharacter. It marks where the tokenizer must not read on, and never reaches the model.
-SEAM = "\ufdd0"
+TOKEN_BREAK = "\ufdd0"
 
 _SPECIAL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_USER_DEFINED | llama.LLAMA_TOKEN_ATTR_UNKNOWN
 _NEARBY = 64  # characters: what lies further back does not change how a word is tokenized
@@ -25,13 +25,13 @@ class Vocabulary:
         attributes = llama.llama_vocab_get_attr
         special = [t for t in range(model.vocabulary_size) if attributes(self.pointer, t) & _SPECIAL]
         self.size = model.vocabulary_size
-        self.turn_enders = list(filter(self.ends_turn, special))
+        self.eog_tokens = list(filter(self.is_eog, special))
         # Runs of white space are special in some vocabularies, and are text all the same.
         self.markers = {text for token in special if len((text := self._text_of(token)).strip()) > 1}
         self._marker_lengths = sorted({len(marker) for marker in self.markers})
         firsts = "".join({marker[0] for marker in self.markers})
-        self._possible_marker = re.compile(f"[{re.escape(firsts + SEAM)}]")
-        self._adds_space = self.spell(self._tokenize("a")).startswith(b" ")
+        self._possible_marker = re.compile(f"[{re.escape(firsts + TOKEN_BREAK)}]")
+        self._adds_space = self.detokenize(self._tokenize("a")).startswith(b" ")
         count = ctypes.c_int32()
         suppressed = llama.llama_vocab_get_suppress_tokens(self.pointer, ctypes.pointer(count))
         # The file forbids these, such as those that stand for an image. Its weights alone do not rule them out.
@@ -40,15 +40,15 @@ class Vocabulary:
     def as_plain_text(self, text: str) -> str:
         """Puts a seam into every marker, so that `<|im_end|>` in an answer is never a control token."""
 
-        def with_seam(match: re.Match[str]) -> str:
+        def with_break(match: re.Match[str]) -> str:
             starts = (text[match.start() : match.start() + length] for length in self._marker_lengths)
-            return match[0] if self.markers.isdisjoint(starts) else match[0] + SEAM
+            return match[0] if self.markers.isdisjoint(starts) else match[0] + TOKEN_BREAK
 
-        return self._possible_marker.sub(with_seam, text)
+        return self._possible_marker.sub(with_break, text)
 
     def encode_prompt(self, rendered: str) -> list[int]:
         """With exactly one start token if the model uses one, whether or not the template wrote it."""
-        first, *rest = rendered.split(SEAM)
+        first, *rest = rendered.split(TOKEN_BREAK)
         tokens = self._tokenize(first)
         for part in rest:
             tokens += self.encode_continuation(part)
@@ -64,18 +64,18 @@ class Vocabulary:
 
     def encode_after(self, before: str, text: str) -> list[int]:
         """As the model learnt it in that place: after a marker, SentencePiece does put a space."""
-        before = before[-_NEARBY:].rpartition(SEAM)[2]
+        before = before[-_NEARBY:].rpartition(TOKEN_BREAK)[2]
         known, joined = self._tokenize(before), self._tokenize(before + text)
         return joined[len(known) :] if joined[: len(known)] == known else self.encode_continuation(text)
 
     def marker_token(self, text: str) -> int | None:
         return self._tokenize(text)[-1] if text in self.markers else None
 
-    def spell(self, tokens: Iterable[int], *, markers: bool = True) -> bytes:
+    def detokenize(self, tokens: Iterable[int], *, markers: bool = True) -> bytes:
         """Bytes, because one token may be part of a character."""
         return b"".join(self._piece(token, markers) for token in tokens)
 
-    def ends_turn(self, token: int) -> bool:
+    def is_eog(self, token: int) -> bool:
         return bool(llama.llama_vocab_is_eog(self.pointer, token))
 
     def _piece(self, token: int, markers: bool, size: int = 64) -> bytes:
@@ -88,6 +88,6 @@ class Vocabulary:
 
     def _tokenize(self, text: str) -> list[int]:
         data = text.encode(errors="replace")
-        room = 3 * len(data) + 8  # at worst, SentencePiece spells a space in three byte tokens
-        tokens = (llama.llama_token * room)()
-        return list(tokens[: llama.llama_tokenize(self.pointer, data, len(data), tokens, room, False, True)])
+        capacity = 3 * len(data) + 8  # at worst, SentencePiece spells a space in three byte tokens
+        tokens = (llama.llama_token * capacity)()
+        return list(tokens[: llama.llama_tokenize(self.pointer, data, len(data), tokens, capacity, False, True)])

@@ -13,12 +13,12 @@ from appliance.backends.llama.messages import (
     AskBuild,
     AskCards,
     AskUsage,
-    Begun,
     Build,
     Finished,
     Idle,
     Load,
     Refused,
+    Started,
     Stopped,
     frame,
 )
@@ -47,7 +47,7 @@ def main() -> None:
         outbox.flush()
 
     try:
-        from appliance.backends.llama.library import EngineError
+        from appliance.backends.llama.library import LlamaError
     except (ImportError, OSError, RuntimeError) as error:
         send(Stopped(load_failure(str(error))))
         return
@@ -59,30 +59,30 @@ def main() -> None:
                 send(_answer(message))
         except OperatorError as error:
             send(Stopped(str(error)))
-        except EngineError as error:
+        except LlamaError as error:
             send(Refused(str(error)))
 
 
 def _serve(load: Load, receive: Callable[[], Any], send: Callable[[object], None]) -> None:
-    from appliance.backends.llama.engine import Engine
+    from appliance.backends.llama.model_runner import ModelRunner
 
-    engine = Engine(load)
+    runner = ModelRunner(load)
     while True:
-        send(Idle(engine.facts))
-        for replies in engine.run(receive(), lambda key: send(Begun(key))):
+        send(Idle(runner.facts))
+        for replies in runner.run(receive(), lambda key: send(Started(key))):
             send(Finished(replies))
 
 
 def _answer(question: AskBuild | AskCards | AskUsage) -> object:
-    from appliance.backends.llama import breakdown, devices, library
+    from appliance.backends.llama import devices, library, native
 
     match question:
         case AskBuild():
             return Build(library.engine_build(), devices.supports_rpc(), library.STARTUP_ERRORS)
         case AskCards(server):
             return devices.cards_of(server)
-        case AskUsage(skeleton, offload, room):
-            return breakdown.measure(skeleton, offload, room)
+        case AskUsage(skeleton, offload, params):
+            return native.measure(skeleton, offload, params)
 
 
 if __name__ == "__main__":

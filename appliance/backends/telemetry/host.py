@@ -48,7 +48,7 @@ def resident_bytes(pid: int) -> int | None:
     return None
 
 
-def foreign_cpu_seconds(pid: int) -> float:
+def other_cpu_seconds(pid: int) -> float:
     """A counter of the processor time that all others have used."""
     machine, own = psutil.cpu_times(), 0.0
     with suppress(psutil.Error):

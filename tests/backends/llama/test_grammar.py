@@ -22,16 +22,16 @@ from appliance.scheduler.own_calls import checks_for
 from tests.conftest import ROOT
 from tests.support.arenas import JUDGES, arena_of
 from tests.support.scripted import Killed, Scripted, battle_of, field, local, play, remote
-from tests.support.turns import END_OF_TURN, speak, speaker_with, turn_of
+from tests.support.sequences import END_OF_TURN, formatter_with, generate, sequence_of
 
 
 @cache
-def tiny_speaker():
-    return speaker_with(add_space=False)
+def tiny_formatter():
+    return formatter_with(add_space=False)
 
 
 def accepts(schema, value):
-    vocabulary = tiny_speaker().vocabulary
+    vocabulary = tiny_formatter().vocabulary
     with closing(Grammar(vocabulary, grammar_for(schema))) as grammar:
         for token in [*vocabulary.encode_continuation(json.dumps(value, ensure_ascii=False)), END_OF_TURN]:
             if not len(grammar.allowed(np.array([token]))):
@@ -144,5 +144,5 @@ def test_a_string_is_held_to_its_bounds():
     [(list_of({"type": "boolean"}, 3000, 3000), "llama.cpp refuses its grammar"), ({"type": "null"}, "no grammar for")],
 )
 def test_a_schema_that_cannot_be_kept_fails_its_call_with_the_reason(schema, reason):
-    reply, _ = speak(turn_of(tiny_speaker(), form=schema), tiny_speaker().vocabulary, "[")
+    reply, _ = generate(sequence_of(tiny_formatter(), form=schema), tiny_formatter().vocabulary, "[")
     assert reason in reply.failure

@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 from llama_cpp import Llama
 
-from appliance.backends.llama.engine import Engine
 from appliance.backends.llama.messages import Load
+from appliance.backends.llama.model_runner import ModelRunner
 from appliance.core.calls import Call, Choice, Prompt, exchange
 from appliance.core.errors import OperatorError
 from appliance.core.models import Generation
 from appliance.core.runtime import Runtime
 from appliance.evals.battle.duels import Verdict
 from appliance.evals.judging.forms import filled_in, schema_of
-from appliance.gguf.shape import Room
+from appliance.gguf.shape import ContextParams
 from tests.support.gpus import on_first_card
 from tests.support.scripted import local
 from tests.support.tiny_models import ARCHITECTURES, write_tiny_model
@@ -32,12 +32,12 @@ ANSWERS = [
 
 def load(path, **settings):
     """On the first GPU, if there is one."""
-    return Engine(Load("it", path, date(2027, 1, 1), on_first_card(path), **settings))
+    return ModelRunner(Load("it", path, date(2027, 1, 1), on_first_card(path), **settings))
 
 
-def run(engine, prompts, seeds=None):
+def run(runner, prompts, seeds=None):
     calls = [Call(str(n), local("it"), prompt, seeds[n] if seeds else n) for n, prompt in enumerate(prompts)]
-    replies = {key: reply for step in engine.run(calls, lambda key: None) for key, reply in step.items()}
+    replies = {key: reply for step in runner.run(calls, lambda key: None) for key, reply in step.items()}
     return [replies[call.key] for call in calls]
 
 
@@ -49,7 +49,7 @@ def duels(form=A_OR_B):
     ]
 
 
-def chances(replies):
+def probabilities(replies):
     return np.array([reply.probabilities for reply in replies])
 
 
@@ -63,8 +63,8 @@ def test_shared_prefixes_give_the_readings_of_single_calls_for_half_the_tokens(s
     evaluated = smol.facts.waves[-1].evaluated_tokens
     alone = [run(smol, [prompt])[0] for prompt in duels()]
     # llama.cpp rounds differently for each shape of batch.
-    assert np.abs(chances(together) - chances(alone)).max() < 0.05
-    assert np.ptp(chances(alone)[:, 0]) > 0.1
+    assert np.abs(probabilities(together) - probabilities(alone)).max() < 0.05
+    assert np.ptp(probabilities(alone)[:, 0]) > 0.1
     assert evaluated < 0.55 * sum(reply.prompt_tokens for reply in alone)
     assert {reply.cached_tokens for reply in alone} == {0}
 
@@ -96,26 +96,28 @@ def test_a_135m_model_fills_in_every_form(smol):
 
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)
-@pytest.mark.parametrize("room", [None, Room(1, 1024), Room(3, 1024), Room(16, 400)], ids=str)
-def test_forks_are_exact_for_every_kind_of_cache_however_tight_the_room(tmp_path, monkeypatch, kind, room):
+@pytest.mark.parametrize(
+    "room", [None, ContextParams(1, 1024), ContextParams(3, 1024), ContextParams(16, 400)], ids=str
+)
+def test_forks_are_exact_for_every_kind_of_cache_however_tight_the_room(tmp_path, monkeypatch, kind, params):
     path = write_tiny_model(tmp_path / "tiny.gguf", kind)
     letters = Choice("", tuple("ABCDEFGH"))
     prompts = [*duels(letters), *duels(letters)[:2], *(Prompt(p.messages, Generation(4)) for p in duels()[:3])]
-    engine = load(path)
-    alone = [run(engine, [prompt])[0] for prompt in prompts]
-    if room:
-        monkeypatch.setattr("appliance.backends.llama.engine.room_for", lambda *_: room)
+    runner = load(path)
+    alone = [run(runner, [prompt])[0] for prompt in prompts]
+    if params:
+        monkeypatch.setattr("appliance.backends.llama.model_runner._params_for", lambda *_: params)
     together = run(load(path), prompts)
-    assert np.abs(np.log(chances(together[:-3]) / chances(alone[:-3]))).max() < 0.01
-    assert np.ptp(np.log(chances(alone[:-3])), axis=0).max() > 0.05
+    assert np.abs(np.log(probabilities(together[:-3]) / probabilities(alone[:-3]))).max() < 0.01
+    assert np.ptp(np.log(probabilities(alone[:-3])), axis=0).max() > 0.05
     assert [reply.text for reply in together[-3:]] == [reply.text for reply in alone[-3:]]
     assert any(reply.cached_tokens for reply in together)
 
 
 def test_a_calls_text_follows_from_its_own_seed(tmp_path):
-    engine, prompt = load(write_tiny_model(tmp_path / "tiny.gguf")), Prompt(exchange("a", "b"), Generation(8, 1.0))
-    first, other, again = run(engine, [prompt] * 3, seeds=[7, 8, 7])
-    assert first.text == again.text == run(engine, [prompt], seeds=[7])[0].text != other.text
+    runner, prompt = load(write_tiny_model(tmp_path / "tiny.gguf")), Prompt(exchange("a", "b"), Generation(8, 1.0))
+    first, other, again = run(runner, [prompt] * 3, seeds=[7, 8, 7])
+    assert first.text == again.text == run(runner, [prompt], seeds=[7])[0].text != other.text
 
 
 def test_even_random_weights_keep_to_a_schemas_bounds(tmp_path):

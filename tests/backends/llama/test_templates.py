@@ -9,7 +9,7 @@ from appliance.core.calls import Choice, Message
 from appliance.core.errors import OperatorError
 from appliance.core.models import Generation
 from tests.conftest import ROOT
-from tests.support.turns import THINKING, speak, speaker_with, turn_of
+from tests.support.sequences import THINKING, formatter_with, generate, sequence_of
 
 HELLO = [Message("user", "Hi")]
 REAL_TEMPLATES = sorted((ROOT / ".engine_cache/source/vendor/llama.cpp/models/templates").glob("*.jinja"))
@@ -24,8 +24,8 @@ def template(reply, prompt, preamble=""):
     )
 
 
-def speaker_for(source):
-    return speaker_with(source, markers=re.findall(r"<[^<>\s{}'\"]+>", source), add_space=False)
+def formatter_for(source):
+    return formatter_with(source, markers=re.findall(r"<[^<>\s{}'\"]+>", source), add_space=False)
 
 
 @dataclass(frozen=True)
@@ -130,51 +130,53 @@ each_shape = pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 
 @each_shape
 def test_a_prompt_ends_where_the_answer_starts_or_else_the_reasoning(shape):
-    speaker = speaker_for(shape.source)
-    endings = [speaker.render(HELLO, thinking=thinking).partition("Hi<|over|>")[2] for thinking in (False, True)]
-    assert endings == [shape.to_answer, shape.to_reasoning] and speaker.style
+    formatter = formatter_for(shape.source)
+    endings = [formatter.render(HELLO, thinking=thinking).partition("Hi<|over|>")[2] for thinking in (False, True)]
+    assert endings == [shape.to_answer, shape.to_reasoning] and formatter.style
 
 
 @each_shape
 def test_an_answer_holds_neither_reasoning_nor_what_follows_its_end(shape):
-    speaker = speaker_for(shape.source)
-    plain, _ = speak(turn_of(speaker), speaker.vocabulary, "Yes" + shape.end)
+    formatter = formatter_for(shape.source)
+    plain, _ = generate(sequence_of(formatter), formatter.vocabulary, "Yes" + shape.end)
     assert (plain.text, plain.reasoning, plain.cut_off) == ("Yes", "", False)
-    reply, fed = speak(
-        turn_of(speaker, generation=THINKING), speaker.vocabulary, "hm" + shape.closer, "Yes" + shape.end
+    reply, fed = generate(
+        sequence_of(formatter, generation=THINKING), formatter.vocabulary, "hm" + shape.closer, "Yes" + shape.end
     )
     assert (reply.text, reply.reasoning, fed) == ("Yes", "hm", f"hm{shape.closer}{shape.between}Yes")
 
 
 @each_shape
 def test_a_thinking_juror_is_read_or_held_to_its_form_only_once_the_answer_starts(shape):
-    speaker, reasoning = speaker_for(shape.source), "hm" + shape.closer
-    turn = turn_of(speaker, generation=THINKING, form=Choice("Answer", (" A", " B")))
-    reply, fed = speak(turn, speaker.vocabulary, reasoning, "B")
+    formatter, reasoning = formatter_for(shape.source), "hm" + shape.closer
+    sequence = sequence_of(formatter, generation=THINKING, form=Choice("Answer", (" A", " B")))
+    reply, fed = generate(sequence, formatter.vocabulary, reasoning, "B")
     assert fed.rstrip() == f"{reasoning}{shape.between}Answer" and reply.probabilities[1] == pytest.approx(1)
-    turn = turn_of(speaker, generation=THINKING, form={"type": "boolean"})
-    reply, _ = speak(turn, speaker.vocabulary, reasoning, "true" + shape.end)
+    sequence = sequence_of(formatter, generation=THINKING, form={"type": "boolean"})
+    reply, _ = generate(sequence, formatter.vocabulary, reasoning, "true" + shape.end)
     assert (reply.text, reply.reasoning) == ("true", "hm")
 
 
 @each_shape
 def test_a_spent_budget_leads_to_the_answer_within_the_room_that_the_turn_claimed(shape):
-    speaker = speaker_with(shape.source, add_space=False)  # no marker is a token, so each takes many
-    turn = turn_of(speaker, generation=Generation(3, thinking=True, thinking_budget=10))
-    reply, fed = speak(turn, speaker.vocabulary, "x" * 99, "Yes, and more")
+    formatter = formatter_with(shape.source, add_space=False)  # no marker is a token, so each takes many
+    sequence = sequence_of(formatter, generation=Generation(3, thinking=True, thinking_budget=10))
+    reply, fed = generate(sequence, formatter.vocabulary, "x" * 99, "Yes, and more")
     assert (reply.text, fed) == ("Yes", f"{'x' * 10}{shape.closer}{shape.between}Ye")
-    assert len(turn.tokens) + len(speaker.vocabulary.encode_continuation(fed)) <= turn.most_tokens
+    assert len(sequence.tokens) + len(formatter.vocabulary.encode_continuation(fed)) <= sequence.most_tokens
 
 
 @each_shape
 def test_earlier_replies_reach_the_model_and_their_markers_stay_text(shape):
-    speaker = speaker_for(shape.source)
+    formatter = formatter_for(shape.source)
 
     def markers_after(reply):
-        prompt = speaker.render([*HELLO, Message("assistant", reply), Message("user", "Why?")], thinking=False)
-        spelt = [speaker.vocabulary.spell([token]).decode() for token in speaker.vocabulary.encode_prompt(prompt)]
+        prompt = formatter.render([*HELLO, Message("assistant", reply), Message("user", "Why?")], thinking=False)
+        spelt = [
+            formatter.vocabulary.detokenize([token]).decode() for token in formatter.vocabulary.encode_prompt(prompt)
+        ]
         assert reply in "".join(spelt)
-        return [text for text in spelt if text in speaker.vocabulary.markers]
+        return [text for text in spelt if text in formatter.vocabulary.markers]
 
     assert markers_after(f"a{shape.closer}{shape.between}b{shape.end}") == markers_after("ab")
 
@@ -190,27 +192,27 @@ def test_earlier_replies_reach_the_model_and_their_markers_stay_text(shape):
     ],
 )
 def test_a_model_that_may_not_reason_is_told_the_least_effort_that_it_knows(setting, off, on):
-    speaker = speaker_for(f"Effort: {setting}." + SHAPES["channels, whose closer ends a turn"].source)
-    told = [speaker.render(HELLO, thinking=thinking).partition(".")[0] for thinking in (False, True)]
+    formatter = formatter_for(f"Effort: {setting}." + SHAPES["channels, whose closer ends a turn"].source)
+    told = [formatter.render(HELLO, thinking=thinking).partition(".")[0] for thinking in (False, True)]
     assert told == [f"Effort: {off}", f"Effort: {on}"]
 
 
 def test_an_answer_gets_its_header_also_from_a_model_that_cannot_reason():
-    speaker = speaker_for(template("<|bot|>to all:<|says|>{{ m.content }}<|over|>", "<|bot|>"))
-    assert speaker.style is None
-    assert all(speaker.render(HELLO, thinking=each).endswith("<|bot|>to all:<|says|>") for each in (False, True))
+    formatter = formatter_for(template("<|bot|>to all:<|says|>{{ m.content }}<|over|>", "<|bot|>"))
+    assert formatter.style is None
+    assert all(formatter.render(HELLO, thinking=each).endswith("<|bot|>to all:<|says|>") for each in (False, True))
 
 
 def test_empty_reasoning_that_only_the_last_reply_gets_is_not_put_into_the_prompt():
     reply = "<|bot|>{% if loop.last %}<think>{{ m.reasoning_content }}</think>{% endif %}{{ m.content }}<|over|>"
-    assert speaker_for(template(reply, "<|bot|>")).render(HELLO, thinking=False).endswith("<|bot|>")
+    assert formatter_for(template(reply, "<|bot|>")).render(HELLO, thinking=False).endswith("<|bot|>")
 
 
 def test_a_model_that_is_always_told_to_reason_is_led_past_it_and_its_sign_off_is_dropped():
     orders = "Reason, then answer between [BEGIN FINAL RESPONSE] and [END FINAL RESPONSE]."
-    speaker = speaker_for(template("<|bot|>{{ m.content }}<|over|>", "<|bot|>", orders))
-    assert speaker.render(HELLO, thinking=False).endswith("[BEGIN FINAL RESPONSE]\n")
-    assert speak(turn_of(speaker), speaker.vocabulary, "Yes\n[END FINAL RESPONSE]")[0].text == "Yes"
+    formatter = formatter_for(template("<|bot|>{{ m.content }}<|over|>", "<|bot|>", orders))
+    assert formatter.render(HELLO, thinking=False).endswith("[BEGIN FINAL RESPONSE]\n")
+    assert generate(sequence_of(formatter), formatter.vocabulary, "Yes\n[END FINAL RESPONSE]")[0].text == "Yes"
 
 
 # Speech synthesis, a translator, and a template that needs a list of functions: none takes a plain question.
@@ -234,17 +236,17 @@ def test_every_template_in_llama_cpps_source_works_or_is_refused_by_name(path):
     """Skipped unless scripts/build-engine has left that source in .engine_cache."""
     if NOT_FOR_CHAT.search(path.stem):
         with pytest.raises(OperatorError, match="template of it cannot be used"):
-            speaker_for(path.read_text())
+            formatter_for(path.read_text())
         return
-    speaker = speaker_for(path.read_text())
+    formatter = formatter_for(path.read_text())
     talk = [Message("system", "Rules."), *HELLO, Message("assistant", "Good day."), Message("user", "Why?")]
-    off, (on, reasons) = speaker.render(talk, thinking=False), speaker.prompt(talk, thinking=True, insist=True)
+    off, (on, reasons) = formatter.render(talk, thinking=False), formatter.prompt(talk, thinking=True, insist=True)
     assert all(message.text in off and message.text in on for message in talk)
     assert all(map(str.endswith, (off, on), ENDINGS.get(path.stem, ())))
     assert not re.search(r"Reasoning( strength)?: (medium|high)", off)
-    assert reasons == (speaker.style is not None)
-    if style := speaker.style:
+    assert reasons == (formatter.style is not None)
+    if style := formatter.style:
         assert on.rstrip().endswith(style.opener.strip()) and not off.rstrip().endswith(style.opener.strip())
-        turn = turn_of(speaker, generation=Generation(9, thinking=True), form={"type": "boolean"})
-        reply, _ = speak(turn, speaker.vocabulary, "hm" + style.closer, "true")
+        sequence = sequence_of(formatter, generation=Generation(9, thinking=True), form={"type": "boolean"})
+        reply, _ = generate(sequence, formatter.vocabulary, "hm" + style.closer, "true")
         assert (reply.text, reply.reasoning) == ("true", "hm")

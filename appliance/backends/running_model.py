@@ -6,23 +6,23 @@ from dataclasses import replace
 
 from appliance.backends.llama.process import Worker
 from appliance.backends.planning import Plan
-from appliance.backends.telemetry.host import foreign_cpu_seconds, resident_bytes
+from appliance.backends.telemetry.host import other_cpu_seconds, resident_bytes
 from appliance.backends.telemetry.nvml import Nvml
 from appliance.core.calls import WARM_UP, Call, Reply
 from appliance.core.observations import GpuReading, LoadFacts, Readings, Serving
 from appliance.stats.summaries import total
 from appliance.store.references import keep_reply
 
-_FOREIGN_CORES = 0.5  # of other processes' work, on average, beyond the cores that the model leaves idle
+_MOST_OTHER_CORES = 0.5  # of other processes' work, on average, beyond the cores that the model leaves idle
 
 
-class Resident:
+class RunningModel:
     def __init__(
         self,
         worker: Worker,
         plan: Plan,
         setback: str | None,
-        for_its_user: Serving | None,
+        serving: Serving | None,
         nvml: Nvml,
         before: Sequence[GpuReading],
         idle_cores: int,
@@ -35,7 +35,7 @@ class Resident:
         assert placement
         self._plan, self._placement = plan, placement
         self._setback = setback
-        self._for_its_user = for_its_user
+        self._serving = serving
         self._worker = worker
         self._nvml = nvml
         self._before = before
@@ -54,7 +54,7 @@ class Resident:
             n_cpu_moe=offload.n_cpu_moe,
             cpu_tensors=offload.cpu_tensors,
             setback=self._setback,
-            for_its_user=self._for_its_user,
+            for_its_user=self._serving,
             gpu_uuids=[gpu.uuid for gpu in self._before],
             vram_before_bytes=total(gpu.used_bytes for gpu in self._before),
             energy_j=total(self._energy_j),
@@ -76,15 +76,15 @@ class Resident:
         self.is_timing = calls[0].prompt.timed
         by_key = {call.key: call for call in calls}
         start, self._seen = self._own(self._nvml.read()), []
-        started_at, foreign_s = time.perf_counter(), foreign_cpu_seconds(self._worker.pid)
+        started_at, other_s = time.perf_counter(), other_cpu_seconds(self._worker.pid)
         async for replies in self._worker.run(calls):
             self._check_files()
             if calls[0].prompt.timed:
                 end = self._own(self._nvml.read())
-                foreign_cores = (foreign_cpu_seconds(self._worker.pid) - foreign_s) / max(
+                other_cores = (other_cpu_seconds(self._worker.pid) - other_s) / max(
                     time.perf_counter() - started_at, 0.2
                 )
-                energy_j, marks = _growth(start, end, "energy_j"), tuple(self._marks(end, foreign_cores))
+                energy_j, marks = _growth(start, end, "energy_j"), tuple(self._marks(end, other_cores))
                 replies = {
                     key: replace(reply, details=replace(reply.details, energy_j=energy_j, marks=marks))
                     for key, reply in replies.items()
@@ -98,13 +98,13 @@ class Resident:
     def _own(self, gpus: Sequence[GpuReading]) -> list[GpuReading]:
         return [gpu for gpu in gpus if any(gpu.uuid == mine.uuid for mine in self._before)]
 
-    def _marks(self, end: list[GpuReading], foreign_cores: float) -> list[str]:
+    def _marks(self, end: list[GpuReading], other_cores: float) -> list[str]:
         seen, device = [*self._seen, *end], self._worker.facts.device
         conditions = {
             "partly on the CPU": device == "gpu+cpu",
             "the GPU throttled": any(gpu.is_throttled for gpu in seen),
             "another process used the GPU": any((gpu.busy_processes or 0) > 1 for gpu in seen),
-            "another process used the CPU": device != "gpu" and foreign_cores > self._idle_cores + _FOREIGN_CORES,
+            "another process used the CPU": device != "gpu" and other_cores > self._idle_cores + _MOST_OTHER_CORES,
         }
         return [mark for mark, holds in conditions.items() if holds]
 

@@ -8,7 +8,8 @@ import llama_cpp
 import numpy as np
 
 from appliance.backends.llama.native import NativeModel
-from appliance.backends.llama.turn import Turn, speaker_of
+from appliance.backends.llama.reply_format import formatter_of
+from appliance.backends.llama.sequence import TokenSequence
 from appliance.core.calls import Call, Prompt, exchange
 from appliance.core.models import Generation
 from tests.support.scripted import local
@@ -18,28 +19,28 @@ END_OF_TURN = 4
 THINKING = Generation(50, thinking=True, thinking_budget=10)
 
 
-def speaker_with(template=CHATML, **tokens):
+def formatter_with(template=CHATML, **tokens):
     with TemporaryDirectory() as folder:
         path = write_tiny_model(Path(folder) / "tiny.gguf", template=template, **tokens)
         model = NativeModel(path, vocabulary_only=True)
-    return speaker_of(model, "it", date(2027, 3, 4), 2**15)
+    return formatter_of(model, "it", date(2027, 3, 4), 2**15)
 
 
-def turn_of(speaker, text="Hi", generation=None, form=None):
+def sequence_of(formatter, text="Hi", generation=None, form=None):
     prompt = Prompt(exchange("Rules.", text), generation or Generation(50), form)
-    return Turn(Call("key", local("it"), prompt, 1), speaker)
+    return TokenSequence(Call("key", local("it"), prompt, 1), formatter)
 
 
-def logits_of(vocabulary, chances):
+def logits_of(vocabulary, probabilities):
     """`chances` are by the text of a token. No other token has any."""
     logits = np.full(llama_cpp.llama_vocab_n_tokens(vocabulary.pointer), -np.inf, np.float32)
-    for text, chance in chances.items():
+    for text, probability in probabilities.items():
         [token] = vocabulary.encode_continuation(text)
-        logits[token] = np.log(chance) if chance else -np.inf
+        logits[token] = np.log(probability) if probability else -np.inf
     return logits
 
 
-def speak(turn, vocabulary, *texts):
+def generate(sequence, vocabulary, *texts):
     """The model wants to say each text in turn.
 
     It goes on to the next when it has said all of one, or when something is put in its mouth.
@@ -52,7 +53,7 @@ def speak(turn, vocabulary, *texts):
         wanted[scripts[0].pop(0) if scripts[0] else END_OF_TURN] = 30
         return wanted
 
-    steps = turn.steps(logits(), 0.0)
+    steps = sequence.steps(logits(), 0.0)
     try:
         tokens = next(steps)
         while True:
@@ -62,4 +63,4 @@ def speak(turn, vocabulary, *texts):
             tokens = steps.send(logits())
     except StopIteration as end:
         # SentencePiece puts a space after every marker.
-        return end.value, vocabulary.spell(fed).decode(errors="replace").replace("> ", ">")
+        return end.value, vocabulary.detokenize(fed).decode(errors="replace").replace("> ", ">")

@@ -6,20 +6,15 @@ so that the batcher can interleave many without knowing what they do.
 
 import time
 from collections import defaultdict
-from collections.abc import Generator, Sequence
-from dataclasses import dataclass, replace
-from datetime import date
+from collections.abc import Generator
+from dataclasses import replace
 from itertools import takewhile
 
-from appliance.backends.llama.chat import ChatTemplate, TemplateError
 from appliance.backends.llama.grammar import GrammarError, grammar_for
-from appliance.backends.llama.native import Logits, NativeModel
-from appliance.backends.llama.reply_format import ReplyFormat, learn_reply_format
+from appliance.backends.llama.native import Logits
+from appliance.backends.llama.reply_format import ChatFormatter
 from appliance.backends.llama.sampling import BrokenLogits, Grammar, Sampler
-from appliance.backends.llama.vocabulary import Vocabulary
 from appliance.core.calls import Call, Choice, Details, Message, Prompt, Reply
-from appliance.core.errors import OperatorError
-from appliance.core.reasoning import ReasoningStyle
 
 Steps = Generator[list[int], Logits, Reply]
 
@@ -31,56 +26,17 @@ _MARKER_TOKENS = 32  # the least room for what closes the reasoning and leads in
 _LEAST_OUTPUT_TOKENS = 16
 
 
-@dataclass(frozen=True)
-class Speaker:
-    """All that a turn needs to know about the loaded model."""
-
-    vocabulary: Vocabulary
-    format: ReplyFormat
-    context: int
-
-    @property
-    def style(self) -> ReasoningStyle | None:
-        """None: the template does not let the model reason."""
-        return None if self.format.on is None else self.format.style
-
-    def render(self, messages: Sequence[Message], *, thinking: bool) -> str:
-        """Without thinking, the text leads straight to the answer."""
-        return self.prompt(messages, thinking=thinking)[0]
-
-    def prompt(self, messages: Sequence[Message], *, thinking: bool, insist: bool = False) -> tuple[str, bool]:
-        """And whether it ends inside the reasoning."""
-        plain = [Message(message.role, self.vocabulary.as_plain_text(message.text)) for message in messages]
-        return (
-            self.format.up_to_reasoning(plain, insist=insist) if thinking else (self.format.up_to_answer(plain), False)
-        )
-
-
-def speaker_of(model: NativeModel, name: str, today: date, context: int | None) -> Speaker:
-    source, vocabulary = model.chat_template, Vocabulary(model)
-    try:
-        if not source:
-            raise TemplateError("the file has none")
-        reply_format = learn_reply_format(ChatTemplate(source, vocabulary.start_text, vocabulary.end_text, today))
-    except TemplateError as error:
-        raise OperatorError(
-            f"The chat template of {name} cannot be used: {str(error).rstrip('.')}. "
-            "If this is a chat model, take another file of it."
-        ) from error
-    return Speaker(vocabulary, reply_format, context or model.trained_context)
-
-
 class TooLong(Exception):
     pass
 
 
-class Turn:
-    def __init__(self, call: Call, speaker: Speaker) -> None:
+class TokenSequence:
+    def __init__(self, call: Call, formatter: ChatFormatter) -> None:
         self.key = call.key
         self._form = call.prompt.form
-        self._vocabulary = speaker.vocabulary
-        self._style = speaker.format.style
-        self._end_of_answer = self._vocabulary.marker_token(speaker.format.end)
+        self._vocabulary = formatter.vocabulary
+        self._style = formatter.format.style
+        self._end_of_answer = self._vocabulary.marker_token(formatter.format.end)
         self._budget = call.prompt.generation.thinking_tokens
         self._limit = 1 if isinstance(self._form, Choice) else call.prompt.generation.max_tokens
         self._reasoning: list[int] = []
@@ -89,10 +45,10 @@ class Turn:
 
         thinking = bool(self._budget)
         # A model that is held to a form cannot open its reasoning by itself.
-        text, self._starts_in_reasoning = speaker.prompt(
+        text, self._starts_in_reasoning = formatter.prompt(
             call.prompt.messages, thinking=thinking, insist=self._form is not None
         )
-        self._lead, self._options = self._split_reading(self._style.closing if self._starts_in_reasoning else text)
+        self._lead, self._options = self._tokenize_choice(self._style.closing if self._starts_in_reasoning else text)
         self.tokens = self._vocabulary.encode_prompt(text.rstrip(" "))
         if not self._starts_in_reasoning:
             self.tokens += self._lead
@@ -101,10 +57,12 @@ class Turn:
         )
         markers = self._vocabulary.encode_continuation(self._style.opener + self._style.closing)
         self._marker_tokens = max(_MARKER_TOKENS, len(markers) + len(self._lead) + max(map(len, [[], *self._options])))
-        self._fit_into(speaker.context)
+        self._fit_into(formatter.context)
         self.is_conversation = call.prompt.continued
-        sequel = _sequel(call.prompt)
-        self.next_prompt = self._vocabulary.encode_prompt(speaker.render(sequel, thinking=thinking)) if sequel else None
+        follow_up = _follow_up(call.prompt)
+        self.next_prompt = (
+            self._vocabulary.encode_prompt(formatter.render(follow_up, thinking=thinking)) if follow_up else None
+        )
 
     @property
     def writes(self) -> bool:
@@ -117,10 +75,10 @@ class Turn:
 
     def _suppressed(self, prompt: Prompt) -> list[int]:
         """A timed call may not end early, so that all files are timed on the same number of tokens."""
-        enders = [*self._vocabulary.turn_enders, *filter(None, [self._end_of_answer])]
+        enders = [*self._vocabulary.eog_tokens, *filter(None, [self._end_of_answer])]
         return self._vocabulary.suppressed + enders * (prompt.timed and prompt.form is None)
 
-    def _split_reading(self, before: str) -> tuple[list[int], list[list[int]]]:
+    def _tokenize_choice(self, before: str) -> tuple[list[int], list[list[int]]]:
         """Tokenized together with the lead, because a space may belong to either."""
         if not isinstance(self._form, Choice):
             return [], []
@@ -132,25 +90,25 @@ class Turn:
 
     def _fit_into(self, context: int) -> None:
         """The output may be cut short by the context. The prompt never is."""
-        room = context - len(self.tokens) - self._marker_tokens
-        if room < min(self._limit, _LEAST_OUTPUT_TOKENS):
+        spare = context - len(self.tokens) - self._marker_tokens
+        if spare < min(self._limit, _LEAST_OUTPUT_TOKENS):
             raise TooLong(f"the prompt has {len(self.tokens):,} tokens, too many for a context of {context:,}")
-        self._budget = min(self._budget, max(room - self._limit, room // 2))
-        self._limit = min(self._limit, room - self._budget)
+        self._budget = min(self._budget, max(spare - self._limit, spare // 2))
+        self._limit = min(self._limit, spare - self._budget)
 
     def steps(self, logits: Logits, started_at: float) -> Steps:
         """Goes on from the logits after the prompt."""
         try:
             if self._starts_in_reasoning:
                 logits = yield from self._reason(logits)
-            reply = yield from (self._read(logits) if isinstance(self._form, Choice) else self._write(logits))
+            reply = yield from (self._score_options(logits) if isinstance(self._form, Choice) else self._write(logits))
         except BrokenLogits:
             return Reply(failure="the model computes NaN or infinity")
         except GrammarError as error:
             return Reply(failure=f"the reply cannot be held to its schema: {error}")
         except _EndedInReasoning:
             reply = Reply(failure="it gave no verdict after reasoning") if self._options else Reply()
-        reasoning = self._vocabulary.spell(self._reasoning).decode(errors="replace")
+        reasoning = self._vocabulary.detokenize(self._reasoning).decode(errors="replace")
         return replace(
             reply,
             reasoning=reasoning.partition(self._style.closer.strip())[0].strip(),
@@ -170,9 +128,9 @@ class Turn:
         before_answer = self._style.before_answer.rstrip(" ")
         while len(self._reasoning) < self._budget:
             token = self._choose(logits)
-            tail = tail[-len(closer) :] + self._vocabulary.spell([token])
+            tail = tail[-len(closer) :] + self._vocabulary.detokenize([token])
             # Where reasoning is a message of its own, a file may list its closer among the tokens that end a turn.
-            if self._vocabulary.ends_turn(token) and closer not in tail:
+            if self._vocabulary.is_eog(token) and closer not in tail:
                 raise _EndedInReasoning
             self._reasoning.append(token)
             self._output_tokens += 1
@@ -191,11 +149,11 @@ class Turn:
         answer: list[int] = []
         cut_off = False
         try:
-            while not self._vocabulary.ends_turn(token := self._choose(logits, grammar)) and token != end_of_answer:
+            while not self._vocabulary.is_eog(token := self._choose(logits, grammar)) and token != end_of_answer:
                 answer.append(token)
                 self._output_tokens += 1
                 if may_open:
-                    start = self._vocabulary.spell(answer).lstrip()
+                    start = self._vocabulary.detokenize(answer).lstrip()
                     may_open = opener.startswith(start) and start != opener
                     if start.startswith(opener):
                         answer = []
@@ -207,36 +165,38 @@ class Turn:
         finally:
             if grammar:
                 grammar.close()
-        text = self._vocabulary.spell(answer, markers=False).decode(errors="replace")
+        text = self._vocabulary.detokenize(answer, markers=False).decode(errors="replace")
         return Reply(text=text.strip().removesuffix(self._style.after_answer).rstrip(), cut_off=cut_off)
 
     def _would_reason(self, logits: Logits) -> bool:
         """Unasked, which only a reading that starts at the reply's first token leaves it room for."""
         if self._lead or self._starts_in_reasoning:
             return False
-        return self._vocabulary.spell([int(logits.argmax())]).strip() == self._style.opener.strip().encode()
+        return self._vocabulary.detokenize([int(logits.argmax())]).strip() == self._style.opener.strip().encode()
 
-    def _read(self, logits: Logits) -> Steps:
+    def _score_options(self, logits: Logits) -> Steps:
         """Follows the options only as far as they need to differ: "1" and "10" take a second step."""
         if self._would_reason(logits):
             logits = yield self._vocabulary.encode_continuation(self._style.opener + self._style.closing)
         weights = [0.0] * len(self._options)
         open_options, reached, depth = list(range(len(weights))), 1.0, 0
         while open_options:
-            chances = self._sampler.probabilities(logits)
+            probabilities = self._sampler.probabilities(logits)
             by_token: dict[int, list[int]] = defaultdict(list)
             for option in open_options:
                 if len(self._options[option]) > depth:
                     by_token[self._options[option][depth]].append(option)
             for option in open_options:
                 path = self._options[option]
-                chance = chances[path[depth]] if len(path) > depth else 1 - chances[list(by_token)].sum()
-                weights[option] = reached * max(float(chance), 0.0)
+                probability = (
+                    probabilities[path[depth]] if len(path) > depth else 1 - probabilities[list(by_token)].sum()
+                )
+                weights[option] = reached * max(float(probability), 0.0)
             shared = [(token, options) for token, options in by_token.items() if len(options) > 1]
             if not shared:
                 break
             [(token, open_options)] = shared
-            reached, depth = reached * float(chances[token]), depth + 1
+            reached, depth = reached * float(probabilities[token]), depth + 1
             logits = yield [token]
         details = Details(option_mass=(total := sum(weights)))
         if total < LEAST_OPTION_MASS:
@@ -245,7 +205,7 @@ class Turn:
         return Reply(probabilities=tuple(weight / total for weight in weights), details=details)
 
 
-def _sequel(prompt: Prompt) -> list[Message] | None:
+def _follow_up(prompt: Prompt) -> list[Message] | None:
     """A made-up later call, which shows how many of this one's tokens will come again."""
     if prompt.continued:
         return [*prompt.messages, Message("assistant", "Yes."), Message("user", "Why?")]

@@ -1,0 +1,135 @@
+"""Holds one model inside the worker, and answers waves of calls, each in a context that is sized for it."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from appliance.backends.llama.batching import Batcher
+from appliance.backends.llama.chat import TemplateError
+from appliance.backends.llama.devices import keep_connections_checked
+from appliance.backends.llama.library import VERSION, LlamaError, engine_build
+from appliance.backends.llama.messages import CONNECTION_LOST, Load, is_device_fault
+from appliance.backends.llama.native import Context, NativeModel, usage_of
+from appliance.backends.llama.prefix_cache import PrefixCache
+from appliance.backends.llama.reply_format import formatter_of
+from appliance.backends.llama.scoring import Scorer
+from appliance.backends.llama.sequence import TokenSequence, TooLong
+from appliance.backends.telemetry.host import physical_cores
+from appliance.core.calls import Call, Reply, Scoring
+from appliance.core.errors import OperatorError
+from appliance.core.observations import LoadFacts, WaveFacts
+from appliance.gguf.shape import BATCH_TOKENS, ContextParams
+
+_LEAST_N_CTX = 1024  # so that short calls, one after the other, find the same context
+_PREFIX_SLOTS = 4
+_CHOICES_AT_ONCE = 3  # readings leave at once, so few are ever held at full length
+
+
+class ModelRunner:
+    def __init__(self, load: Load) -> None:
+        started_at = time.perf_counter()
+        self._threads = load.runtime.threads or physical_cores()
+        self._context: Context | None = None
+        self._most = load.params
+        self._timed_context = load.timed_context
+        self._model = _load(load)
+        self._formatter = formatter_of(self._model, load.name, load.today, load.runtime.context)
+        self._prefix_cache = PrefixCache(can_rewind=self._model.can_rewind)
+        self.facts = LoadFacts(
+            engine=engine_build(),
+            device=load.offload.device,
+            gpus=[card.name for card in load.offload.cards],
+            gpu_layers=self._model.gpu_layers,
+            layers=self._model.layers,
+            threads=self._threads,
+            context=self._formatter.context,
+            can_reason=self._formatter.style is not None,
+            load_s=time.perf_counter() - started_at,
+        )
+
+    def run(self, calls: Sequence[Call], on_begin: Callable[[str], None]) -> Iterator[dict[str, Reply]]:
+        if scorings := [call for call in calls if isinstance(call.prompt.form, Scoring)]:
+            self._close_context()  # its memory is needed
+            yield from Scorer(self._model, self._formatter, self._threads).run(scorings, on_begin)
+        sequences, refused = [], {}
+        for call in (call for call in calls if not isinstance(call.prompt.form, Scoring)):
+            try:
+                sequences.append(TokenSequence(call, self._formatter))
+            except (TooLong, TemplateError) as error:
+                refused[call.key] = Reply(failure=str(error))
+        if refused:
+            yield refused
+        if sequences:
+            started_at, context = time.perf_counter(), self._context_for(sequences, calls[0].prompt.timed)
+            batcher = Batcher(context, sequences, self._prefix_cache, on_begin)
+            yield from batcher.run()
+            wave = WaveFacts(
+                calls=len(sequences),
+                slots=context.params.slots,
+                cells=context.params.n_ctx,
+                flash_attention=context.flash_attention,
+                card_bytes=list(usage_of(self._model, context).card_bytes.values()),
+                batch_tokens=context.batch_tokens,
+                evaluated_tokens=batcher.evaluated_tokens,
+                seconds=time.perf_counter() - started_at,
+            )
+            self.facts = replace(self.facts, waves=(*self.facts.waves, wave))
+
+    def _close_context(self) -> None:
+        if self._context:
+            self._context.close()
+            self._context = None
+
+    def _context_for(self, sequences: Sequence[TokenSequence], timed: bool) -> Context:
+        least = _least_params(sequences)
+        params = (
+            ContextParams(1, max(least.n_ctx, self._timed_context)) if timed else _params_for(sequences, self._most)
+        )
+        if self._context:
+            held = self._context.params
+            if params != held if timed else params.slots > held.slots or params.n_ctx > held.n_ctx:
+                self._close_context()
+        while not self._context:
+            try:
+                self._context = Context(self._model, params, self._threads)
+            except LlamaError as error:
+                # A smaller cache needs no new load. Beyond that, the parent finds the weights another place.
+                if timed or params == least or CONNECTION_LOST.search(str(error)):
+                    raise
+                self._most = params = _smaller(params, least)
+                step = f"to {params.slots} slots and {params.n_ctx:,} cells"
+                self.facts = replace(self.facts, step_downs=(*self.facts.step_downs, step))
+        return self._context
+
+
+def _load(load: Load) -> NativeModel:
+    if load.offload.servers:
+        keep_connections_checked()
+    try:
+        return NativeModel(load.path, load.offload)
+    except LlamaError as error:
+        if is_device_fault(str(error)):
+            raise
+        unknown = " Upgrade appliance, for a newer llama.cpp." if "unknown model arch" in str(error) else ""
+        raise OperatorError(f"{VERSION} cannot load {load.name}: {error}.{unknown}") from error
+
+
+def _least_params(sequences: Sequence[TokenSequence]) -> ContextParams:
+    return ContextParams(1, max(_LEAST_N_CTX, *(sequence.most_tokens for sequence in sequences)))
+
+
+def _params_for(sequences: Sequence[TokenSequence], most: ContextParams) -> ContextParams:
+    """As much as the turns can use and the placement allows, and at least enough for the longest alone."""
+    least = _least_params(sequences)
+    if len(sequences) == 1:
+        return least
+    writers = sorted((sequence.most_tokens for sequence in sequences if sequence.writes), reverse=True)[
+        : max(most.slots - _PREFIX_SLOTS, most.slots * 3 // 4, 1)
+    ]
+    reader = max((sequence.most_tokens for sequence in sequences if not sequence.writes), default=0)
+    n_ctx = max(sum(writers), _CHOICES_AT_ONCE * reader + 2 * BATCH_TOKENS, least.n_ctx)
+    return ContextParams(min(len(sequences) + _PREFIX_SLOTS, most.slots), max(least.n_ctx, min(n_ctx, most.n_ctx)))
+
+
+def _smaller(params: ContextParams, least: ContextParams) -> ContextParams:
+    return ContextParams(max(least.slots, params.slots * 3 // 4), max(least.n_ctx, params.n_ctx * 3 // 4))
