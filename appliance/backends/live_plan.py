@@ -139,7 +139,11 @@ class LivePlan:
                 return None
             usage = replace(each.usage, card_bytes={moves[card]: size for card, size in each.usage.card_bytes.items()})
             offload = replace(each.offload, cards=tuple(moves.values()))
-            return Placement(offload, each.params, usage) if usage.fits_into(plan.machine, CARD_RESERVE_BYTES) else None
+            return (
+                replace(each, offload=offload, usage=usage)
+                if usage.fits_into(plan.machine, CARD_RESERVE_BYTES)
+                else None
+            )
 
         beside = Plan(plan.machine, moved(plan.timed) if timed else None, moved(plan.batched))
         return beside if beside.placement(timed=timed) else None

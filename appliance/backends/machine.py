@@ -1,8 +1,10 @@
 """Finds out what this machine, and the rpc-servers that a model names, have to offer."""
 
 import os
+import re
 import socket
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
@@ -17,7 +19,8 @@ from appliance.core.errors import InputError, OperatorError
 from appliance.core.llama_build import gpu_backend, load_failure, rebuild_command
 from appliance.core.models import is_on_home_network
 from appliance.core.observations import GpuReading
-from appliance.gguf.shape import ContextParams, Shape
+from appliance.core.runtime import Runtime
+from appliance.gguf.shape import BATCH_TOKENS, ContextParams, Shape
 
 # What the driver, a screen and the backend's own context take of a card before llama.cpp sees it. A round figure.
 _UNAVAILABLE_BYTES = 768 * 2**20
@@ -126,13 +129,23 @@ class Survey:
 
     def measure(self, shape: Shape, offload: Offload, params: ContextParams) -> Usage | None:
         """What llama.cpp would allocate. None where it cannot be asked."""
-        if shape.skeleton is None or self._assumed.card_bytes is not None:
-            return None
+        if self._assumed.card_bytes is None:
+            with suppress(NoAnswer):  # if the file is at fault, its load says so
+                return self._lay_out(shape, offload, params)
+        return None
+
+    def objection(self, shape: Shape, runtime: Runtime) -> str | None:
+        """llama.cpp's reason, if it accepts the model with default settings but not with these. It needs no card."""
         try:
-            usage: Usage = self._probe.ask(AskUsage(shape.skeleton, offload, params))
-        except NoAnswer:
-            return None  # if the file is at fault, its load says so
-        return usage
+            self._lay_out(shape, Offload(), ContextParams(1, BATCH_TOKENS, runtime))
+        except NoAnswer as error:
+            with suppress(NoAnswer):
+                self._lay_out(shape, Offload(), ContextParams(1, BATCH_TOKENS, Runtime()))
+                return re.sub(r"^\w+: ", "", str(error))  # without the name of llama.cpp's function
+        return None
+
+    def _lay_out(self, shape: Shape, offload: Offload, params: ContextParams) -> Usage | None:
+        return self._probe.ask(AskUsage(shape.skeleton, offload, params)) if shape.skeleton else None
 
 
 def is_cpu_wanted() -> bool:

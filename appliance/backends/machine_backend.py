@@ -60,9 +60,9 @@ class MachineBackend:
         usage = {}
         with Survey() as survey:
             for model in self._settings.models:
-                if not isinstance(model.source, Weights):
+                if not model.is_local:
                     continue
-                paths = [home() / file.path for file in model.source.files]
+                paths = _paths(model)
                 planner = Planner(model, shape_of(read_model_headers(paths)), self._settings)
                 workload = workloads.get(model.name, Workload())
                 self._plans[model.name] = live = LivePlan(planner, workload)
@@ -103,7 +103,9 @@ class MachineBackend:
             assert placement and plan.placement(timed=timed)
             uuids = {card.uuid for card in placement.offload.cards}
             before = [gpu for gpu in self._nvml.read() if gpu.uuid in uuids]
-            async with start_worker(self._load_message(model, plan, placement)) as worker:
+            timed_context = plan.timed.params.n_ctx if plan.timed else 0
+            load = Load(model.name, _paths(model)[0], self._today, placement.offload, placement.params, timed_context)
+            async with start_worker(load) as worker:
                 idle_cores = physical_cores() - (worker.facts.threads or 0)
                 self._running[model.name] = RunningModel(
                     worker, plan, setback, live.serving, self._nvml, before, idle_cores, check_files
@@ -121,19 +123,6 @@ class MachineBackend:
             await self._until_released(before)
             del self._placed[model.name]
 
-    def _load_message(self, model: Model, plan: Plan, placement: Placement) -> Load:
-        weights = model.source
-        assert isinstance(weights, Weights)
-        return Load(
-            name=model.name,
-            path=home() / weights.files[0].path,
-            today=self._today,
-            offload=placement.offload,
-            params=placement.params,
-            timed_context=plan.timed.params.n_ctx if plan.timed else 0,
-            runtime=weights.runtime,
-        )
-
     async def _until_released(self, before: list[GpuReading]) -> None:
         """The driver frees a process's VRAM a moment after it ends, and the next placement counts on it."""
         baseline = {gpu.uuid: gpu.used_bytes + _SETTLED_BYTES for gpu in before if gpu.used_bytes is not None}
@@ -143,10 +132,15 @@ class MachineBackend:
             await asyncio.sleep(_SETTLE_S)
 
     async def read_ahead(self, model: Model) -> None:
-        assert isinstance(model.source, Weights)
         # Available memory counts the mapped weights of a model that runs on the CPU, and those must stay.
         spare_bytes = available_ram_bytes() - sum(each.usage.ram_bytes for each in self._placed.values() if each)
-        await read_ahead([home() / file.path for file in model.source.files], int(spare_bytes * _SHARE_READ_AHEAD))
+        budget = int(spare_bytes * _SHARE_READ_AHEAD)
+        with suppress(OSError):  # the load will say what is wrong with the file
+            for path in _paths(model):
+                length = min(path.stat().st_size, budget)
+                budget -= length
+                for start in range(0, length, _CHUNK_BYTES):
+                    await asyncio.to_thread(_into_page_cache, path, start)
 
     def kept_reply(self, call: Call) -> Reply | None:
         live = self._plans.get(call.model.name)
@@ -168,16 +162,12 @@ class MachineBackend:
             await client.aclose()
 
 
-async def read_ahead(paths: Sequence[Path], most_bytes: int) -> None:
-    with suppress(OSError):  # the load will say what is wrong with the file
-        for path in paths:
-            length = min(path.stat().st_size, most_bytes)
-            most_bytes -= length
-            for start in range(0, length, _CHUNK_BYTES):
-                await asyncio.to_thread(_read, path, start)
+def _paths(model: Model) -> list[Path]:
+    assert isinstance(model.source, Weights)
+    return [home() / file.path for file in model.source.files]
 
 
-def _read(path: Path, start: int) -> None:
+def _into_page_cache(path: Path, start: int) -> None:
     """Without copying. It opens the file itself, because it may outlive a cancelled caller."""
     with path.open("rb") as file, Path(os.devnull).open("wb") as nowhere:
         os.sendfile(nowhere.fileno(), file.fileno(), start, _CHUNK_BYTES)

@@ -71,8 +71,7 @@ class Planner:
         return replace(survey.machine, cards=(*survey.machine.cards, *remote))
 
     def placer(self, survey: Survey, machine: Machine) -> Placer:
-        runtime = self.runtime
-        return Placer(self.shape, self._allowed(machine), survey.measure, runtime.gpu_layers, runtime.n_cpu_moe)
+        return Placer(self.shape, self.runtime, self._allowed(machine), survey.measure)
 
     def _allowed(self, machine: Machine) -> Machine:
         if (numbers := self.runtime.gpus) is None:
@@ -120,6 +119,10 @@ class Planner:
         """Refuses a model that cannot run as asked. It needs no rehearsal, so it is quick."""
         if self.runtime.n_cpu_moe and not any(layer.experts for layer in self.shape.layers):
             raise InputError(f"{self.model.name} has no experts, so `n_cpu_moe` would do nothing. Remove the key.")
+        if self.runtime.variant and (reason := survey.objection(self.shape, self.runtime)):
+            raise InputError(
+                f"llama.cpp cannot run {self.model.name} with {self.runtime.variant}: {reason}. Remove the key."
+            )
         machine = self.machine(survey)
         if not self.placer(survey, machine).single(self._batch_context):
             raise self._refusal(survey, machine, self._batch_context)
@@ -130,15 +133,13 @@ class Planner:
         """How it would run alone, at the context that its user wants. `limits` are those of its timed calls."""
         placement = self._longest(survey, _limited(machine, limits or {}), self.use_context, _LEAST_USEFUL_CONTEXT)
         context = placement.params.n_ctx if placement else self.use_context
-        usable = replace(machine, cards=()) if self.runtime.gpu_layers == 0 else machine
-        threads = ["-t", str(self.runtime.threads)] if self.runtime.threads else []
         return Serving(
-            fits=bool(placement and placement.offload.fits(usable) and context == self.use_context),
+            fits=bool(placement and placement.fits and context == self.use_context),
             device=placement.offload.device if placement else None,
             n_cpu_moe=placement.offload.n_cpu_moe if placement else None,
             context=context,
             context_limit=self._context_limit if context == self.use_context else "memory",
-            flags=[*placement.offload.flags(machine), *threads] if placement else [],
+            flags=[*placement.offload.flags(machine), *self.runtime.server_flags] if placement else [],
         )
 
     def crowding(self, survey: Survey, machine: Machine, *, timed: bool) -> Crowding | None:
@@ -177,23 +178,22 @@ class Planner:
             return InputError(
                 f"{name} does not fit while other programs hold {size_text(held_bytes)} of VRAM. Stop them."
             )
-        placer = Placer(shape, machine, survey.measure)
+        unpinned = replace(self.runtime, gpu_layers=None, n_cpu_moe=None)
+        placer = Placer(shape, unpinned, machine, survey.measure)
         if automatic := placer.single(context):
             keys = {key: getattr(self.runtime, key) for key in ("gpu_layers", "n_cpu_moe")}
             asked = " and ".join(f"{key} = {value}" for key, value in keys.items() if value is not None)
             found = f"what fits is: {automatic.offload}" if machine.cards else "this build of llama.cpp finds no GPU"
             return InputError(f"{name} asks for {asked}, but {found}. Remove the key, or run: appliance doctor")
-        shorter = [context >> n for n in range(1, 20) if context >> n >= _LEAST_USEFUL_CONTEXT]
-        quants = {quant: shape.as_large_as(int(shape.parameters * bits / 8)) for quant, bits in BITS_PER_WEIGHT.items()}
-        options = [
-            *[f"a `context` of {each:,}" for each in shorter if placer.single(each)][:1],
-            *[
-                f"{q} (about {size_text(s.file_bytes)})"
-                for q, s in quants.items()
-                if Placer(s, machine).single(context)
-            ][:1],
-        ]
-        needed = shape.bytes_in_one_memory(ContextParams(1, context))
+        options = []
+        shorter = (context >> n for n in range(1, 20) if context >> n >= _LEAST_USEFUL_CONTEXT)
+        if longest := next(filter(placer.single, shorter), None):
+            options.append(f"a `context` of {longest:,}")
+        for quant, bits in BITS_PER_WEIGHT.items():
+            if Placer(smaller := shape.requantized(bits), unpinned, machine).single(context):
+                options.append(f"{quant} (about {size_text(smaller.file_bytes)})")
+                break
+        needed = shape.bytes_in_one_memory(ContextParams(1, context, self.runtime))
         return InputError(
             f"{name} needs {size_text(needed)} at a context of {context:,} "
             f"tokens. Free here are {size_text(sum(card.free_bytes for card in machine.cards))} of VRAM and "

@@ -7,6 +7,7 @@ from rich.console import Group
 
 from appliance.backends.llama.placement import Placer
 from appliance.backends.machine import Survey
+from appliance.core.runtime import Runtime
 from appliance.core.wording import size_text
 from appliance.gguf.shape import ContextParams
 from appliance.render.tables import NOT_MEASURED, plain, table
@@ -27,7 +28,7 @@ def fit_result(model: str, offers: Sequence[Offer], survey: Survey, context: int
 
 
 def _row(offer: Offer, survey: Survey, context: int) -> dict[str, Any]:
-    placer = Placer(offer.shape, survey.machine, survey.measure)
+    placer = Placer(offer.shape, Runtime(), survey.machine, survey.measure)
     placement = placer.single(context)
     offload = placement and placement.offload
     roomiest = offload and placer.most_slots(offload, context)
@@ -36,8 +37,8 @@ def _row(offer: Offer, survey: Survey, context: int) -> dict[str, Any]:
         "file": offer.file,
         "false_label": offer.false_label,
         "size_bytes": offer.size_bytes,
-        "memory_bytes": offer.shape.bytes_in_one_memory(ContextParams(1, context)),
-        "fits": bool(offload and offload.fits(survey.machine)),
+        "memory_bytes": offer.shape.bytes_in_one_memory(ContextParams(1, context, Runtime())),
+        "fits": bool(placement and placement.fits),
         "device": offload and offload.device,
         "placement": offload and str(offload),
         "gpu_layers": offload and offload.gpu_layers,

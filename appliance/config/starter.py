@@ -11,6 +11,7 @@ from appliance.backends.llama.placement import Placement, Placer
 from appliance.backends.machine import Survey
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.families import families_in
+from appliance.core.runtime import Runtime
 from appliance.core.settings import PROMPT_TOKENS, FidelitySettings
 from appliance.core.wording import size_text
 from appliance.gguf.shape import BITS_PER_WEIGHT, Shape, usual_shape
@@ -41,11 +42,13 @@ def starter_file(alias: str | None, survey: Survey, *, offline: bool) -> str:
     machine = survey.machine
 
     def placed(choice: _Candidate, context: int = FidelitySettings.use_context) -> Placement | None:
-        return Placer(choice.shape, machine, survey.measure).single(min(context, choice.shape.trained_context))
+        return Placer(choice.shape, Runtime(), machine, survey.measure).single(
+            min(context, choice.shape.trained_context)
+        )
 
     def fits(choice: _Candidate, context: int = FidelitySettings.use_context) -> bool:
         placement = placed(choice, context)
-        return bool(placement and placement.offload.fits(machine))
+        return bool(placement and placement.fits)
 
     def is_comfortable(choice: _Candidate, context: int = FidelitySettings.use_context) -> bool:
         return (bool(machine.cards) or choice.shape.file_bytes <= _MOST_BYTES_ON_A_CPU) and fits(choice, context)

@@ -25,3 +25,13 @@ class Runtime:
         return ", ".join(
             f"{each.name} {value}" for each in marked if (value := getattr(self, each.name)) != each.default
         )
+
+    @property
+    def context_params(self) -> dict[str, int]:
+        """The fields of llama_context_params that these settings decide, in every context that is made or measured."""
+        return {"n_threads": self.threads, "n_threads_batch": self.threads} if self.threads else {}
+
+    @property
+    def server_flags(self) -> list[str]:
+        """The same for llama-server. The flags that place the weights come from the placement."""
+        return ["-t", str(self.threads)] if self.threads else []

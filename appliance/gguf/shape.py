@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from appliance.core.runtime import Runtime
 from appliance.gguf.header import Header, Tensor, tensor_bytes
 from appliance.gguf.skeleton import Skeleton, skeleton_of
 
@@ -30,12 +31,15 @@ _WINDOW_PERIODS = {"gemma2": 2, "gemma3": 6, "gemma3n": 5, "gpt-oss": 2, "cohere
 
 @dataclass(frozen=True)
 class ContextParams:
-    slots: int  # sequences at once
-    n_ctx: int  # tokens in the cache, over all sequences
+    """Describes one llama.cpp context, to the memory formulas and to llama.cpp itself."""
+
+    slots: int  # n_seq_max: the sequences that it holds at once
+    n_ctx: int  # the tokens in its KV cache, over all sequences
+    runtime: Runtime
 
     @property
-    def keeps_whole_windows(self) -> bool:
-        """Cells that have left one sequence's sliding window may still serve its fork."""
+    def swa_full(self) -> bool:
+        """Sliding-window layers must keep all tokens where there are forks, which may need what their parent forgot."""
         return self.slots > 1
 
 
@@ -61,7 +65,7 @@ class Layer:
         return self.kv_bytes * self.cached_tokens(params) + self.state_bytes * params.slots
 
     def cached_tokens(self, params: ContextParams) -> int:
-        sliding = self.window and not params.keeps_whole_windows
+        sliding = self.window and not params.swa_full
         n_ctx = min(params.n_ctx, self.window + BATCH_TOKENS) if sliding else params.n_ctx
         return n_ctx + -n_ctx % _N_CTX_PADDING
 
@@ -96,8 +100,9 @@ class Shape:
     def bytes_in_one_memory(self, params: ContextParams) -> int:
         return self.file_bytes + sum(layer.cache_bytes(params) for layer in self.layers) + self.compute_bytes(params)
 
-    def as_large_as(self, file_bytes: int) -> "Shape":
-        """Another quant of the same model."""
+    def requantized(self, bits_per_weight: float) -> "Shape":
+        """Estimates the shape of another quant of the same model."""
+        file_bytes = int(self.parameters * bits_per_weight / 8)
         scale = file_bytes / self.file_bytes
         layers, input_bytes = tuple(layer.scaled(scale) for layer in self.layers), round(self.input_bytes * scale)
         return replace(self, layers=layers, input_bytes=input_bytes, file_bytes=file_bytes, skeleton=None)

@@ -14,6 +14,7 @@ from appliance.backends.llama.estimate import usage_by_formula
 from appliance.backends.llama.hardware import Card, Machine, Offload
 from appliance.backends.llama.placement import CARD_RESERVE_BYTES, Placer
 from appliance.backends.machine import Assumed, Survey
+from appliance.core.runtime import Runtime
 from appliance.core.workload import Wave, Workload
 from appliance.gguf.header import read_header, tensor_bytes
 from appliance.gguf.shape import ContextParams, shape_of
@@ -70,7 +71,10 @@ def test_plans_fit_by_llama_cpps_count_and_read_no_more_from_ram_than_its_own(ri
     with Survey(Assumed(ram_bytes=128 * GIB)) as survey:
         cards = survey.machine.cards
         for (name, shape), context in ((each, context) for each in shapes.items() for context in (4096, 32768)):
-            asking, by_formula = Placer(shape, survey.machine, survey.measure), Placer(shape, survey.machine)
+            asking, by_formula = (
+                Placer(shape, Runtime(), survey.machine, survey.measure),
+                Placer(shape, Runtime(), survey.machine),
+            )
             timed, guessed = asking.single(context), by_formula.single(context)
             for placement in (timed, guessed, asking.batched(context, ANSWERS, timed.offload)):
                 counted = survey.measure(shape, placement.offload, placement.params).card_bytes
@@ -96,22 +100,22 @@ def test_plans_fit_by_llama_cpps_count_and_read_no_more_from_ram_than_its_own(ri
     ],
 )
 def test_as_few_cards_are_used_as_will_do_and_the_next_token_layer_counts(shapes, name, rig, device, cards):
-    offload = Placer(shapes[name], machine(*RIGS[rig])).single(8192).offload
+    offload = Placer(shapes[name], Runtime(), machine(*RIGS[rig])).single(8192).offload
     assert (offload.device, len(offload.cards), offload.layers) == (device, cards, 66)
 
 
 def test_a_mixture_of_experts_keeps_its_attention_on_the_gpu_and_moves_as_few_experts_as_it_must(shapes):
     rig = machine(11500)
-    offload = Placer(shapes[MOE], rig).single(8192).offload
-    assert offload.gpu_layers == 49 and 20 < offload.n_cpu_moe < 26 and offload.fits(rig)
+    offload = (placement := Placer(shapes[MOE], Runtime(), rig).single(8192)).offload
+    assert offload.gpu_layers == 49 and 20 < offload.n_cpu_moe < 26 and placement.fits
     assert offload.flags(rig)[:4] == ["-ngl", "999", "--n-cpu-moe", str(offload.n_cpu_moe)]
-    assert Placer(shapes[MOE], rig, n_cpu_moe=offload.n_cpu_moe - 1).single(8192).offload.gpu_layers < 49
-    assert Placer(shapes[MOE], rig, n_cpu_moe=40).single(8192).offload.n_cpu_moe == 40
-    assert Placer(shapes[MOE], rig, gpu_layers=99, n_cpu_moe=3).single(8192) is None
+    assert Placer(shapes[MOE], Runtime(n_cpu_moe=offload.n_cpu_moe - 1), rig).single(8192).offload.gpu_layers < 49
+    assert Placer(shapes[MOE], Runtime(n_cpu_moe=40), rig).single(8192).offload.n_cpu_moe == 40
+    assert Placer(shapes[MOE], Runtime(gpu_layers=99, n_cpu_moe=3), rig).single(8192) is None
 
 
 def test_batched_work_trades_layers_for_slots_only_where_that_is_quicker(shapes):
-    placer = Placer(shapes[QWEN], machine(11500))
+    placer = Placer(shapes[QWEN], Runtime(), machine(11500))
     timed = placer.single(4096)
     answers, readings = (placer.batched(4096, workload, None) for workload in (ANSWERS, READINGS))
     assert answers.params.slots >= 8 > readings.params.slots >= 3
@@ -127,10 +131,13 @@ def test_the_cache_is_counted_for_sliding_latent_and_recurrent_layers(shapes):
     def cache(name, params):
         return sum(layer.cache_bytes(params) for layer in shapes[name].layers)
 
-    assert cache("gemma-4-31B-Q4_0", ContextParams(1, 32768)) == (10 * 32768 * 4 * 512 + 50 * 1536 * 16 * 256) * 2 * 2
-    assert cache("GLM-4.7-Flash-Q4_K_M", ContextParams(1, 8192)) == 47 * 8192 * 576 * 2
+    assert (
+        cache("gemma-4-31B-Q4_0", ContextParams(1, 32768, Runtime()))
+        == (10 * 32768 * 4 * 512 + 50 * 1536 * 16 * 256) * 2 * 2
+    )
+    assert cache("GLM-4.7-Flash-Q4_K_M", ContextParams(1, 8192, Runtime())) == 47 * 8192 * 576 * 2
     state = (3 * (6144 + 2 * 16 * 128) + 128 * 6144) * 4
-    assert cache(QWEN, ContextParams(4, 8192)) == 16 * 8192 * 2 * 4 * 256 * 2 + 48 * 4 * state
+    assert cache(QWEN, ContextParams(4, 8192, Runtime())) == 16 * 8192 * 2 * 4 * 256 * 2 + 48 * 4 * state
 
 
 @given(
@@ -140,7 +147,7 @@ def test_the_cache_is_counted_for_sliding_latent_and_recurrent_layers(shapes):
 )
 def test_on_any_cards_a_plan_exists_fits_and_keeps_flash_attention(shapes, name, cards, context):
     rig = machine(*cards, ram=256)
-    placer = Placer(shapes[name], rig)
+    placer = Placer(shapes[name], Runtime(), rig)
     for placement in (placer.single(context), placer.batched(context, ANSWERS, None)):
         offload, params = placement.offload, placement.params
         assert usage_by_formula(shapes[name], offload, params).fits_into(rig, CARD_RESERVE_BYTES)
@@ -149,11 +156,11 @@ def test_on_any_cards_a_plan_exists_fits_and_keeps_flash_attention(shapes, name,
 
 def test_llama_cpps_answer_corrects_formulas_that_are_far_off(shapes):
     def with_a_larger_cache(shape, offload, params):
-        return usage_by_formula(shape, offload, ContextParams(params.slots, 6 * params.n_ctx))
+        return usage_by_formula(shape, offload, replace(params, n_ctx=6 * params.n_ctx))
 
     rig = machine(11500, 8000)
-    placement = Placer(shapes[QWEN], rig, with_a_larger_cache).single(16384)
-    best = Placer(shapes[QWEN], rig).single(6 * 16384).offload.gpu_layers
+    placement = Placer(shapes[QWEN], Runtime(), rig, with_a_larger_cache).single(16384)
+    best = Placer(shapes[QWEN], Runtime(), rig).single(6 * 16384).offload.gpu_layers
     assert placement.usage.fits_into(rig, CARD_RESERVE_BYTES) and best - 4 <= placement.offload.gpu_layers <= best
 
 
@@ -164,8 +171,13 @@ def test_a_skeleton_takes_the_memory_of_its_model(name, request):
     real = name not in ARCHITECTURES
     path = request.getfixturevalue("real_models")[name] if real else write_tiny_model(Path("t.gguf"), name)
     shape, model = shape_of([read_header(path)]), NativeModel(path)
-    for params in (ContextParams(1, 1024), ContextParams(1, 8192), ContextParams(8, 8192), ContextParams(36, 32768)):
-        allocated = usage_of(model, context := Context(model, params, 1)).ram_bytes
+    for params in (
+        ContextParams(1, 1024, Runtime()),
+        ContextParams(1, 8192, Runtime()),
+        ContextParams(8, 8192, Runtime()),
+        ContextParams(36, 32768, Runtime()),
+    ):
+        allocated = usage_of(model, context := Context(model, params)).ram_bytes
         context.close()
         assert measure(shape.skeleton, Offload(), params).ram_bytes == pytest.approx(allocated, rel=0.03), params
         assert shape.bytes_in_one_memory(params) == pytest.approx(allocated, rel=0.05), params
@@ -174,12 +186,15 @@ def test_a_skeleton_takes_the_memory_of_its_model(name, request):
 
 def test_this_machines_card_is_filled_before_a_remote_one_and_a_carve_out_is_no_part_of_ram(shapes):
     [local], remote = machine(11500).cards, Card("RPC0[a:1]", 0, "rpc-server", 24 * GIB, 24 * GIB, server="a:1")
-    placement = Placer(shapes[QWEN], Machine((local, remote), 64 * GIB, 8)).single(8192)
+    placement = Placer(shapes[QWEN], Runtime(), Machine((local, remote), 64 * GIB, 8)).single(8192)
     assert placement.offload.device == "gpu" and placement.usage.card_bytes[local] > 10000 * MIB
 
     integrated = Card("Vulkan0", 0, "iGPU", 112 * GIB, 112 * GIB, shares_ram=True, carve_out_bytes=80 * GIB)
-    assert Placer(shapes[OSS], Machine((integrated,), 28 * GIB, 16)).single(8192).offload.device == "gpu"
-    assert Placer(shapes[OSS], Machine((replace(integrated, carve_out_bytes=0),), 28 * GIB, 16)).single(8192) is None
+    assert Placer(shapes[OSS], Runtime(), Machine((integrated,), 28 * GIB, 16)).single(8192).offload.device == "gpu"
+    assert (
+        Placer(shapes[OSS], Runtime(), Machine((replace(integrated, carve_out_bytes=0),), 28 * GIB, 16)).single(8192)
+        is None
+    )
 
 
 def test_the_printed_flags_number_remote_devices_as_llama_server_does():

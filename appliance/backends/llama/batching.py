@@ -12,6 +12,7 @@ from appliance.backends.llama.native import Context, Logits, Span
 from appliance.backends.llama.prefix_cache import AT_THE_END, Branch, PrefixCache, prefix_tree
 from appliance.backends.llama.sequence import Steps, TokenSequence
 from appliance.core.calls import Reply
+from appliance.gguf.shape import BATCH_TOKENS
 
 
 @dataclass(eq=False)
@@ -62,7 +63,7 @@ class Batcher:
                 yield finished
 
     def _admit(self) -> None:
-        while self._open and sum(len(s.unevaluated) for s in self._running) < self._context.batch_tokens:
+        while self._open and sum(len(s.unevaluated) for s in self._running) < BATCH_TOKENS:
             if self._start_next():
                 continue
             if self._running:
@@ -133,7 +134,7 @@ class Batcher:
         return long[:1] or prompts or self._running
 
     def _step(self) -> dict[str, Reply]:
-        budget, spans, stepping = self._context.batch_tokens, [], []
+        budget, spans, stepping = BATCH_TOKENS, [], []
         for slot in self._next_group():
             if not budget:
                 break
@@ -145,7 +146,7 @@ class Batcher:
             stepping.append(slot)
             slot.evaluated += tokens
             budget -= len(tokens)
-        self.evaluated_tokens += self._context.batch_tokens - budget
+        self.evaluated_tokens += BATCH_TOKENS - budget
         finished = {}
         for slot, logits in zip(stepping, self._context.evaluate(spans), strict=True):
             self._save_if_due(slot)

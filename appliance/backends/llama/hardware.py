@@ -75,10 +75,6 @@ class Offload:
         """What decides the last digits of a result."""
         return "; ".join([engine_build, self.device, *sorted({card.name for card in self.cards})])
 
-    def fits(self, machine: Machine) -> bool:
-        """Every layer is on a card, if there is one. Experts may lie in RAM: a token reads few of them."""
-        return not machine.cards or self.gpu_layers == self.layers
-
     def flags(self, machine: Machine) -> list[str]:
         """What llama-server must be told to place it alike."""
         if not self.cards:

@@ -34,9 +34,8 @@ class Load:
     path: Path
     today: date  # fixed per run, for templates that state the date
     offload: Offload = Offload()
-    params: ContextParams = ContextParams(MOST_SLOTS, 2**16)  # the most that a wave may take
-    timed_context: int = 0  # what timed calls get, however short they are
-    runtime: Runtime = Runtime()
+    largest: ContextParams = ContextParams(MOST_SLOTS, 2**16, Runtime())  # no wave gets a larger context
+    timed_context: int = 0  # the n_ctx of timed calls, however short they are
 
 
 @dataclass(frozen=True)

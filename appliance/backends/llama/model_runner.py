@@ -12,7 +12,7 @@ from appliance.backends.llama.messages import CONNECTION_LOST, Load, is_device_f
 from appliance.backends.llama.native import Context, NativeModel, usage_of
 from appliance.backends.llama.prefix_cache import PrefixCache
 from appliance.backends.llama.reply_format import formatter_of
-from appliance.backends.llama.scoring import Scorer
+from appliance.backends.llama.scoring import score, scoring_context
 from appliance.backends.llama.sequence import TokenSequence, TooLong
 from appliance.backends.telemetry.host import physical_cores
 from appliance.core.calls import Call, Reply, Scoring
@@ -28,12 +28,12 @@ _CHOICES_AT_ONCE = 3  # readings leave at once, so few are ever held at full len
 class ModelRunner:
     def __init__(self, load: Load) -> None:
         started_at = time.perf_counter()
-        self._threads = load.runtime.threads or physical_cores()
+        self._runtime = load.largest.runtime
         self._context: Context | None = None
-        self._most = load.params
+        self._largest = load.largest
         self._timed_context = load.timed_context
         self._model = _load(load)
-        self._formatter = formatter_of(self._model, load.name, load.today, load.runtime.context)
+        self._formatter = formatter_of(self._model, load.name, load.today, self._runtime.context)
         self._prefix_cache = PrefixCache(can_rewind=self._model.can_rewind)
         self.facts = LoadFacts(
             engine=engine_build(),
@@ -41,7 +41,7 @@ class ModelRunner:
             gpus=[card.name for card in load.offload.cards],
             gpu_layers=self._model.gpu_layers,
             layers=self._model.layers,
-            threads=self._threads,
+            threads=self._runtime.threads or physical_cores(),
             context=self._formatter.context,
             can_reason=self._formatter.style is not None,
             load_s=time.perf_counter() - started_at,
@@ -49,8 +49,11 @@ class ModelRunner:
 
     def run(self, calls: Sequence[Call], on_begin: Callable[[str], None]) -> Iterator[dict[str, Reply]]:
         if scorings := [call for call in calls if isinstance(call.prompt.form, Scoring)]:
-            self._close_context()  # its memory is needed
-            yield from Scorer(self._model, self._formatter, self._threads).run(scorings, on_begin)
+            self._close_context()  # scoring needs another kind of context, and there may be memory for only one
+            for call in scorings:
+                on_begin(call.key)
+                yield {call.key: score(call, self._formatter, self._context_to_score)}
+            self._close_context()
         sequences, refused = [], {}
         for call in (call for call in calls if not isinstance(call.prompt.form, Scoring)):
             try:
@@ -69,7 +72,7 @@ class ModelRunner:
                 cells=context.params.n_ctx,
                 flash_attention=context.flash_attention,
                 card_bytes=list(usage_of(self._model, context).card_bytes.values()),
-                batch_tokens=context.batch_tokens,
+                batch_tokens=BATCH_TOKENS,
                 evaluated_tokens=batcher.evaluated_tokens,
                 seconds=time.perf_counter() - started_at,
             )
@@ -80,24 +83,32 @@ class ModelRunner:
             self._context.close()
             self._context = None
 
+    def _context_to_score(self, tokens: int) -> Context:
+        if not self._context or self._context.params.n_ctx < tokens:
+            self._close_context()
+            self._context = scoring_context(self._model, max(tokens, _LEAST_N_CTX), self._runtime)
+        return self._context
+
     def _context_for(self, sequences: Sequence[TokenSequence], timed: bool) -> Context:
-        least = _least_params(sequences)
-        params = (
-            ContextParams(1, max(least.n_ctx, self._timed_context)) if timed else _params_for(sequences, self._most)
-        )
+        least = ContextParams(1, max(_LEAST_N_CTX, *(each.most_tokens for each in sequences)), self._runtime)
+        if timed:
+            params = replace(least, n_ctx=max(least.n_ctx, self._timed_context))
+        else:
+            params = _params_for(sequences, least, self._largest)
         if self._context:
             held = self._context.params
             if params != held if timed else params.slots > held.slots or params.n_ctx > held.n_ctx:
                 self._close_context()
         while not self._context:
             try:
-                self._context = Context(self._model, params, self._threads)
+                self._context = Context(self._model, params)
             except LlamaError as error:
                 # A smaller cache needs no new load. Beyond that, the parent finds the weights another place.
                 if timed or params == least or CONNECTION_LOST.search(str(error)):
                     raise
-                self._most = params = _smaller(params, least)
-                step = f"to {params.slots} slots and {params.n_ctx:,} cells"
+                slots, n_ctx = max(1, params.slots * 3 // 4), max(least.n_ctx, params.n_ctx * 3 // 4)
+                self._largest = params = replace(params, slots=slots, n_ctx=n_ctx)
+                step = f"to {slots} slots and {n_ctx:,} tokens"
                 self.facts = replace(self.facts, step_downs=(*self.facts.step_downs, step))
         return self._context
 
@@ -114,22 +125,13 @@ def _load(load: Load) -> NativeModel:
         raise OperatorError(f"{VERSION} cannot load {load.name}: {error}.{unknown}") from error
 
 
-def _least_params(sequences: Sequence[TokenSequence]) -> ContextParams:
-    return ContextParams(1, max(_LEAST_N_CTX, *(sequence.most_tokens for sequence in sequences)))
-
-
-def _params_for(sequences: Sequence[TokenSequence], most: ContextParams) -> ContextParams:
-    """As much as the turns can use and the placement allows, and at least enough for the longest alone."""
-    least = _least_params(sequences)
+def _params_for(sequences: Sequence[TokenSequence], least: ContextParams, most: ContextParams) -> ContextParams:
+    """Sizes a context to what the sequences can use side by side, within the two bounds."""
     if len(sequences) == 1:
         return least
-    writers = sorted((sequence.most_tokens for sequence in sequences if sequence.writes), reverse=True)[
-        : max(most.slots - _PREFIX_SLOTS, most.slots * 3 // 4, 1)
-    ]
-    reader = max((sequence.most_tokens for sequence in sequences if not sequence.writes), default=0)
-    n_ctx = max(sum(writers), _CHOICES_AT_ONCE * reader + 2 * BATCH_TOKENS, least.n_ctx)
-    return ContextParams(min(len(sequences) + _PREFIX_SLOTS, most.slots), max(least.n_ctx, min(n_ctx, most.n_ctx)))
-
-
-def _smaller(params: ContextParams, least: ContextParams) -> ContextParams:
-    return ContextParams(max(least.slots, params.slots * 3 // 4), max(least.n_ctx, params.n_ctx * 3 // 4))
+    at_once = max(most.slots - _PREFIX_SLOTS, most.slots * 3 // 4, 1)
+    generating = sorted((each.most_tokens for each in sequences if each.generates), reverse=True)[:at_once]
+    longest_choice = max((each.most_tokens for each in sequences if not each.generates), default=0)
+    wanted = max(sum(generating), _CHOICES_AT_ONCE * longest_choice + 2 * BATCH_TOKENS)
+    slots = min(len(sequences) + _PREFIX_SLOTS, most.slots)
+    return replace(least, slots=slots, n_ctx=max(least.n_ctx, min(wanted, most.n_ctx)))

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from appliance.backends.llama.devices import pointers_to
 from appliance.backends.llama.hardware import Offload, Usage
 from appliance.backends.llama.library import LlamaError, clear_log, function, logged
+from appliance.backends.telemetry.host import physical_cores
 from appliance.gguf.shape import BATCH_TOKENS, ContextParams
 from appliance.gguf.skeleton import Skeleton
 
@@ -94,23 +95,25 @@ class Span:
 class Context:
     """One cache for all sequences, so that a fork shares its prefix instead of copying it."""
 
-    def __init__(self, model: NativeModel, params: ContextParams, threads: int, outputs: int = 0) -> None:
-        """`outputs` is the most logits that a step may want, if that is more than one for each slot."""
+    def __init__(self, model: NativeModel, params: ContextParams, outputs: int = 0) -> None:
+        """`outputs` is the most rows of logits that one batch may ask for, if that is more than one for each slot."""
         self.outputs = outputs or params.slots
-        parameters = llama.llama_context_default_params()
-        parameters.n_ctx = params.n_ctx
-        parameters.n_seq_max = params.slots
-        parameters.n_outputs_max = parameters.n_outputs_max_per_seq = self.outputs
-        parameters.n_batch = parameters.n_ubatch = BATCH_TOKENS
-        parameters.n_threads = parameters.n_threads_batch = threads
-        parameters.kv_unified = params.slots > 1
-        parameters.swa_full = params.keeps_whole_windows
+        native = llama.llama_context_default_params()
+        native.n_ctx = params.n_ctx
+        native.n_seq_max = params.slots
+        native.n_outputs_max = native.n_outputs_max_per_seq = self.outputs
+        native.n_batch = native.n_ubatch = BATCH_TOKENS
+        native.n_threads = native.n_threads_batch = physical_cores()
+        native.kv_unified = params.slots > 1
+        native.swa_full = params.swa_full
+        for name, value in params.runtime.context_params.items():
+            setattr(native, name, value)
         clear_log()
-        if not (pointer := llama.llama_init_from_model(model.pointer, parameters)):
+        if not (pointer := llama.llama_init_from_model(model.pointer, native)):
             raise LlamaError
         self.params = params
-        self.flash_attention = bool(logged("Flash Attention enabled"))
-        self.batch_tokens: int = llama.llama_n_batch(pointer)
+        # llama.cpp logs the first after trying it out, and the second where a setting requires it.
+        self.flash_attention = bool(logged("Flash Attention enabled|flash_attn += enabled"))
         self.efficient_tokens = 256 if model.gpu_layers else 64  # a step of fewer leaves the device partly idle
         self.pointer = pointer
         memory = llama.llama_get_memory(pointer)
@@ -123,13 +126,9 @@ class Context:
     def evaluate(self, spans: Sequence[Span]) -> list[Logits | None]:
         """The logits after each span that wants them, valid until the next call."""
         batch, index, rows = self._batch, 0, []
-        tokens, positions, counts, sequences, wanted = (
-            batch.token,
-            batch.pos,
-            batch.n_seq_id,
-            batch.seq_id,
-            batch.logits,
-        )
+        # Each access to a ctypes field builds a new object, so they are read once.
+        tokens, positions, counts, sequences = batch.token, batch.pos, batch.n_seq_id, batch.seq_id
+        wanted = batch.logits
         for span in spans:
             for position, token in enumerate(span.tokens, span.position):
                 tokens[index], positions[index], counts[index], wanted[index] = token, position, 1, False
@@ -195,9 +194,8 @@ def usage_of(model: NativeModel, context: Context) -> Usage:
     breakdown = function("_Z26llama_get_memory_breakdownPK13llama_context", _Map, c_void_p)(context.pointer)
     by_device: Counter[int | None] = Counter()
     for node in _nodes(breakdown.root):
-        by_device[None if _is_host(node.buffer_type) else _device_of(node.buffer_type)] += sum(
-            node.model_context_compute
-        )
+        device = None if _is_host(node.buffer_type) else _device_of(node.buffer_type)
+        by_device[device] += sum(node.model_context_compute)
     on_cards = {card: by_device.pop(device, 0) for card, device in model.devices.items()}
     return Usage(on_cards, by_device.total())
 
@@ -215,5 +213,5 @@ def measure(skeleton: Skeleton, offload: Offload, params: ContextParams) -> Usag
         file.write(skeleton.header)
         file.truncate(skeleton.file_bytes)
         model = NativeModel(Path(f"/proc/self/fd/{file.fileno()}"), offload, no_alloc=True)
-    with closing(model), closing(Context(model, params, threads=1)) as context:
+    with closing(model), closing(Context(model, params)) as context:
         return usage_of(model, context)

@@ -19,13 +19,14 @@ class Packer:
     def __init__(self, shape: Shape, params: ContextParams, budgets: Mapping[Card, int]) -> None:
         """`budgets` holds the bytes that each card may take, the preferred card first."""
         self._shape = shape
-        self._room = params
+        self._params = params
         self._budgets = {card: budget - shape.compute_bytes(params) for card, budget in budgets.items()}
         self._sizes = [layer.weight_bytes + layer.cache_bytes(params) for layer in shape.layers]
         self._experts = [(number, name) for number, layer in enumerate(shape.layers) for name, _ in layer.experts]
 
-    def pack(self, gpu_layers: int | None, n_cpu_moe: int | None) -> Offload | None:
+    def pack(self) -> Offload | None:
         """A number that is given must be met, or the result is None. As few cards are used as will do."""
+        gpu_layers, n_cpu_moe = self._params.runtime.gpu_layers, self._params.runtime.n_cpu_moe
         total, cards = len(self._sizes), list(self._budgets)
         layers = total if gpu_layers is None or gpu_layers < 0 else min(gpu_layers, total)
         if not layers or not cards:
@@ -89,7 +90,7 @@ class Packer:
         for card in reversed(cards):
             left = self._budgets[card] - (kept_free if card.server or not has_remote else 0)
             if card == takes_over and (layers < total or moved or single_tensors):
-                left -= self._shape.op_offload_bytes(self._room, whole_layers=layers < total)
+                left -= self._shape.op_offload_bytes(self._params, whole_layers=layers < total)
             while number >= total - layers:
                 kept = [each for each in self._shape.layers[number].experts if each[0] not in in_ram]
                 size = self._sizes[number] - self._shape.layers[number].expert_bytes + sum(size for _, size in kept)

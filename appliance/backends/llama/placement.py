@@ -13,6 +13,7 @@ from itertools import compress
 from appliance.backends.llama.estimate import OP_OFFLOAD_TOKENS, Pace, usage_by_formula
 from appliance.backends.llama.hardware import Card, Machine, Offload, Usage
 from appliance.backends.llama.packing import Packer
+from appliance.core.runtime import Runtime
 from appliance.core.workload import Workload
 from appliance.gguf.shape import ContextParams, Shape
 
@@ -32,6 +33,7 @@ class Placement:
     offload: Offload
     params: ContextParams  # the most that its cache may hold
     usage: Usage
+    fits: bool  # no layer is left to the CPU for lack of VRAM. Experts may lie in RAM: a token reads few of them
 
     @property
     def room(self) -> ContextParams:
@@ -44,23 +46,16 @@ class Placement:
 class Placer:
     """For one model on one machine. Its methods return None where nothing fits, or a given number cannot be met."""
 
-    def __init__(
-        self,
-        shape: Shape,
-        machine: Machine,
-        measure: Measure | None = None,
-        gpu_layers: int | None = None,
-        n_cpu_moe: int | None = None,
-    ) -> None:
+    def __init__(self, shape: Shape, runtime: Runtime, machine: Machine, measure: Measure | None = None) -> None:
         self._shape = shape
+        self._runtime = runtime
         self._machine = machine
         self._measure = cache(lambda offload, params: measure(shape, offload, params) if measure else None)
-        self._asked = gpu_layers, n_cpu_moe
         # This machine's cards first, and the roomiest of them. A few megabytes must not change the order.
         self._cards = sorted(machine.cards, key=lambda card: (bool(card.server), -round(card.free_bytes / 2**30)))
 
     def single(self, context: int) -> Placement | None:
-        return self._checked(lambda errors: self._packed(ContextParams(1, context), errors))
+        return self._checked(lambda errors: self._packed(ContextParams(1, context, self._runtime), errors))
 
     def most_slots(self, offload: Offload, context: int) -> Placement | None:
         """With the weights where they are."""
@@ -85,7 +80,7 @@ class Placer:
             )
 
         def quickest(errors: _Errors) -> Placement | None:
-            candidates = [each for params in _sizes_to_try(context) if (each := self._packed(params, errors))]
+            candidates = [each for params in self._sizes(context) if (each := self._packed(params, errors))]
             candidates += self._with_offload(timed, context, errors) if timed else []
             durations = list(map(seconds, candidates))
             quick = compress(candidates, (each <= min(durations) * _AS_QUICK for each in durations))
@@ -116,11 +111,11 @@ class Placer:
 
     def _packed(self, params: ContextParams, errors: _Errors) -> Placement | None:
         budgets = {card: card.free_bytes - CARD_RESERVE_BYTES - errors[card] for card in self._cards}
-        offload = Packer(self._shape, params, budgets).pack(*self._asked)
+        offload = Packer(self._shape, params, budgets).pack()
         return self._estimated(offload, params, errors) if offload else None
 
     def _with_offload(self, offload: Offload, context: int, errors: _Errors) -> Iterator[Placement]:
-        return filter(None, (self._estimated(offload, params, errors) for params in _sizes_to_try(context)))
+        return filter(None, (self._estimated(offload, params, errors) for params in self._sizes(context)))
 
     def _estimated(self, offload: Offload, params: ContextParams, errors: _Errors) -> Placement | None:
         # llama.cpp tries out flash attention with one token for each slot. If the GPU takes over that trial from a
@@ -130,19 +125,15 @@ class Placer:
         formula = usage_by_formula(self._shape, offload, params)
         on_cards = {card: size + errors[card] for card, size in formula.card_bytes.items()}
         usage = Usage(on_cards, formula.ram_bytes + errors[None])
-        for_slots = (
-            formula.ram_bytes
-            - usage_by_formula(self._shape, offload, ContextParams(1, params.n_ctx // params.slots)).ram_bytes
-        )
-        # The slots leave as much RAM free as they take, for the page cache and for other programs.
+        one_slot = replace(params, slots=1, n_ctx=params.n_ctx // params.slots)
+        for_slots = formula.ram_bytes - usage_by_formula(self._shape, offload, one_slot).ram_bytes
+        # The extra slots must leave as much RAM free as they take, for the page cache and for other programs.
         is_modest = usage.ram_bytes + for_slots <= self._machine.ram_bytes
-        return (
-            Placement(offload, params, usage)
-            if is_modest and usage.fits_into(self._machine, CARD_RESERVE_BYTES)
-            else None
-        )
+        if not (is_modest and usage.fits_into(self._machine, CARD_RESERVE_BYTES)):
+            return None
+        fits = offload.gpu_layers == offload.layers or not self._cards or self._runtime.gpu_layers == 0
+        return Placement(offload, params, usage, fits)
 
-
-def _sizes_to_try(context: int) -> list[ContextParams]:
-    """Largest first. Most calls are far shorter than the longest, so one context's cells serve several slots."""
-    return [ContextParams(slots, max(context, slots * context // 3)) for slots in _SLOT_COUNTS]
+    def _sizes(self, context: int) -> list[ContextParams]:
+        """The contexts to try, largest first. Most calls are far shorter than the longest, so three slots share one."""
+        return [ContextParams(slots, max(context, slots * context // 3), self._runtime) for slots in _SLOT_COUNTS]

@@ -22,7 +22,8 @@ _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32
 
 
 class BrokenLogits(Exception):
-    """The model computes NaN or infinity: its weights are damaged."""
+    def __str__(self) -> str:
+        return "the model computes NaN or infinity"
 
 
 def _applied(sampler: Any, tokens: NDArray[np.intp], logits: Logits | float) -> tuple[NDArray[np.intp], Logits]:

@@ -14,9 +14,10 @@ from appliance.backends.llama.native import Context, Logits, NativeModel
 from appliance.backends.llama.reply_format import ChatFormatter
 from appliance.backends.llama.sampling import BrokenLogits
 from appliance.backends.llama.vocabulary import TOKEN_BREAK
-from appliance.core.calls import Call, Reply, Scored, Scoring
+from appliance.core.calls import Call, Message, Reply, Scored, Scoring
 from appliance.core.errors import OperatorError
 from appliance.core.files import replacing
+from appliance.core.runtime import Runtime
 from appliance.gguf.shape import BATCH_TOKENS, ContextParams
 from appliance.stats.bradley_terry import Matrix
 from appliance.store.references import distribution_path
@@ -26,68 +27,43 @@ _STEPS_PER_NAT = 2048  # log-probabilities are kept in 16 bits, down to -32
 _FLOOR = -(2**16 - 1) / _STEPS_PER_NAT
 _MOST_LOGITS = 2**25  # in one step: 128 MB
 _TILE = 64  # matrix kernels are fastest on whole tiles of tokens
-_LEAST_N_CTX = 1024
 
 
-def scoring_context(model: NativeModel, tokens: int, threads: int) -> Context:
+def scoring_context(model: NativeModel, n_ctx: int, runtime: Runtime) -> Context:
     outputs = min(BATCH_TOKENS, max(_MOST_LOGITS // model.vocabulary_size // _TILE, 1) * _TILE)
-    return Context(model, ContextParams(1, max(tokens, _LEAST_N_CTX)), threads, outputs)
+    return Context(model, ContextParams(1, n_ctx, runtime), outputs)
 
 
-class Scorer:
-    def __init__(self, model: NativeModel, formatter: ChatFormatter, threads: int) -> None:
-        self._model = model
-        self._formatter = formatter
-        self._threads = threads
-        self._context: Context | None = None
+def score(call: Call, formatter: ChatFormatter, context_for: Callable[[int], Context]) -> Reply:
+    """Answers a Scoring. `context_for` returns a scoring context that holds so many tokens."""
+    form = call.prompt.form
+    assert isinstance(form, Scoring)
+    path = distribution_path(form.distribution)
+    if form.text is not None:
+        tokens, first = _tokenize(formatter, call.prompt.messages, form.text)
+    elif path.exists():
+        with np.load(path) as stored:
+            tokens, first = stored["tokens"].tolist(), 0
+    else:
+        raise OperatorError(f"The stored reference {path} is gone. Put it back, or start again with --fresh.")
+    if not first < len(tokens) <= formatter.context:
+        return Reply(failure=f"a text of {len(tokens):,} tokens cannot be scored in a context of {formatter.context:,}")
+    context = context_for(len(tokens))
+    try:
+        if form.text is None:
+            return Reply(scored=compare_with_reference(context, path))
+        return Reply(scored=store_reference(context, tokens, first, path))
+    except BrokenLogits as error:
+        return Reply(failure=str(error))
 
-    def run(self, calls: Sequence[Call], on_begin: Callable[[str], None]) -> Iterator[dict[str, Reply]]:
-        try:
-            for call in calls:
-                on_begin(call.key)
-                yield {call.key: self._score(call)}
-        finally:
-            self._close()
 
-    def _context_for(self, tokens: int) -> Context:
-        if self._context is None or self._context.params.n_ctx < tokens:
-            self._close()
-            self._context = scoring_context(self._model, tokens, self._threads)
-        return self._context
-
-    def _close(self) -> None:
-        if self._context:
-            self._context.close()
-            self._context = None
-
-    def _score(self, call: Call) -> Reply:
-        form = call.prompt.form
-        assert isinstance(form, Scoring)
-        path = distribution_path(form.distribution)
-        if form.text is None and not path.exists():
-            raise OperatorError(f"The stored reference {path} is gone. Put it back, or start again with --fresh.")
-        tokens, first = (stored_tokens(path), 0) if form.text is None else self._tokens_of(call, form.text)
-        if not first < len(tokens) <= self._formatter.context:
-            return Reply(
-                failure=f"a text of {len(tokens):,} tokens cannot be scored in a context of {self._formatter.context:,}"
-            )
-        context = self._context_for(len(tokens))
-        try:
-            if form.text is None:
-                return Reply(scored=compare_with_reference(context, path))
-            return Reply(scored=store_reference(context, tokens, first, path))
-        except BrokenLogits:
-            return Reply(failure="the model computes NaN or infinity")
-
-    def _tokens_of(self, call: Call, text: str) -> tuple[list[int], int]:
-        """And the first that is scored."""
-        vocabulary = self._formatter.vocabulary
-        if not call.prompt.messages:
-            return vocabulary.encode_prompt(vocabulary.as_plain_text(text)), 1
-        prompt = self._formatter.render(call.prompt.messages, thinking=False)
-        return vocabulary.encode_prompt(prompt + TOKEN_BREAK + vocabulary.as_plain_text(text)), len(
-            vocabulary.encode_prompt(prompt)
-        )
+def _tokenize(formatter: ChatFormatter, messages: Sequence[Message], text: str) -> tuple[list[int], int]:
+    """Returns the tokens of the text, as a reply to any messages, and the index of the first that is scored."""
+    encode, text = formatter.vocabulary.encode_prompt, formatter.vocabulary.as_plain_text(text)
+    if not messages:
+        return encode(text), 1
+    prompt = formatter.render(messages, thinking=False)
+    return encode(prompt + TOKEN_BREAK + text), len(encode(prompt))
 
 
 def store_reference(context: Context, tokens: list[int], first: int, path: Path) -> Scored:
@@ -107,11 +83,6 @@ def store_reference(context: Context, tokens: list[int], first: int, path: Path)
     with replacing(path) as scratch, scratch.open("wb") as file:
         np.savez(file, tokens=tokens, kept=kept, surprises=nlls)
     return Scored(len(kept), total_nll)
-
-
-def stored_tokens(path: Path) -> list[int]:
-    with np.load(path) as stored:
-        return list(stored["tokens"].tolist())
 
 
 def compare_with_reference(context: Context, path: Path) -> Scored:

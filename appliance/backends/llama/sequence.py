@@ -65,7 +65,7 @@ class TokenSequence:
         )
 
     @property
-    def writes(self) -> bool:
+    def generates(self) -> bool:
         return self._starts_in_reasoning or not isinstance(self._form, Choice)
 
     @property
@@ -102,8 +102,8 @@ class TokenSequence:
             if self._starts_in_reasoning:
                 logits = yield from self._reason(logits)
             reply = yield from (self._score_options(logits) if isinstance(self._form, Choice) else self._write(logits))
-        except BrokenLogits:
-            return Reply(failure="the model computes NaN or infinity")
+        except BrokenLogits as error:
+            return Reply(failure=str(error))
         except GrammarError as error:
             return Reply(failure=f"the reply cannot be held to its schema: {error}")
         except _EndedInReasoning:

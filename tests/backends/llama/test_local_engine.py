@@ -97,9 +97,11 @@ def test_a_135m_model_fills_in_every_form(smol):
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 @pytest.mark.parametrize(
-    "room", [None, ContextParams(1, 1024), ContextParams(3, 1024), ContextParams(16, 400)], ids=str
+    "params",
+    [None, ContextParams(1, 1024, Runtime()), ContextParams(3, 1024, Runtime()), ContextParams(16, 400, Runtime())],
+    ids=str,
 )
-def test_forks_are_exact_for_every_kind_of_cache_however_tight_the_room(tmp_path, monkeypatch, kind, params):
+def test_forks_are_exact_for_every_kind_of_cache_however_small_the_context(tmp_path, monkeypatch, kind, params):
     path = write_tiny_model(tmp_path / "tiny.gguf", kind)
     letters = Choice("", tuple("ABCDEFGH"))
     prompts = [*duels(letters), *duels(letters)[:2], *(Prompt(p.messages, Generation(4)) for p in duels()[:3])]
@@ -135,7 +137,9 @@ def test_even_random_weights_keep_to_a_schemas_bounds(tmp_path):
 
 def test_a_prompt_past_the_context_fails_with_both_sizes_and_the_others_go_on(tmp_path):
     prompts = [Prompt(exchange("a", text), Generation(4), A_OR_B) for text in ("x" * 600, "short")]
-    long, short = run(load(write_tiny_model(tmp_path / "tiny.gguf"), runtime=Runtime(context=256)), prompts)
+    long, short = run(
+        load(write_tiny_model(tmp_path / "tiny.gguf"), largest=ContextParams(8, 4096, Runtime(context=256))), prompts
+    )
     assert long.probabilities is None and "context of 256" in long.failure and "has 6" in long.failure
     assert sum(short.probabilities) == pytest.approx(1)
 
