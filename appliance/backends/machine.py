@@ -12,6 +12,7 @@ from typing import Self
 
 from appliance.backends.llama.hardware import Card, Machine, Offload, Usage
 from appliance.backends.llama.messages import OUT_OF_MEMORY, AskBuild, AskCards, AskUsage, Build
+from appliance.backends.llama.placement import Placer
 from appliance.backends.llama.process import NoAnswer, Probe
 from appliance.backends.telemetry.host import available_ram_bytes, physical_cores, total_ram_bytes
 from appliance.backends.telemetry.nvml import Nvml
@@ -126,6 +127,10 @@ class Survey:
                 "built from the same llama.cpp as the engine here. Behind a tunnel, see that it runs."
             ) from error
         return self._remote[server]
+
+    def placer(self, shape: Shape) -> Placer:
+        """Places a file with default settings, as a run's planner would."""
+        return Placer(shape, Runtime(), self.machine, self.measure)
 
     def measure(self, shape: Shape, offload: Offload, params: ContextParams) -> Usage | None:
         """What llama.cpp would allocate. None where it cannot be asked."""

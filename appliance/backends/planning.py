@@ -196,7 +196,7 @@ class Planner:
         needed = shape.bytes_in_one_memory(ContextParams(1, context, self.runtime))
         return InputError(
             f"{name} needs {size_text(needed)} at a context of {context:,} "
-            f"tokens. Free here are {size_text(sum(card.free_bytes for card in machine.cards))} of VRAM and "
+            f"tokens. Free here are {size_text(machine.vram_bytes)} of VRAM and "
             f"{size_text(machine.ram_bytes)} of RAM. "
             + (f"The largest that would fit: {' or '.join(options)}." if options else "No quant of it would fit.")
             + " Or free some memory, or add another machine's cards with `rpc`."

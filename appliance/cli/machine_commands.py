@@ -30,13 +30,14 @@ def fit(
     model: str, context: int, vram: tuple[int, ...] | None, ram: int | None, offline: bool, json_wanted: bool
 ) -> None:
     """Show which quants fit here, before downloading."""
+    from appliance.backends.fit import fit_quants
     from appliance.backends.machine import Assumed, Survey
-    from appliance.cli.fit_view import fit_result, fit_summary
+    from appliance.cli.fit_view import fit_summary
     from appliance.store.offers import offers_for
 
     offers = offers_for(model, offline=offline)
     with Survey(Assumed(vram, ram)) as survey:
-        show(fit_result(model, offers, survey, context), fit_summary, json_wanted)
+        show(fit_quants(model, offers, survey, context), fit_summary, json_wanted)
 
 
 @click.command()

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 
 import tomli_w
 
-from appliance.backends.llama.placement import Placement, Placer
+from appliance.backends.llama.placement import Placement
 from appliance.backends.machine import Survey
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.families import families_in
-from appliance.core.runtime import Runtime
 from appliance.core.settings import PROMPT_TOKENS, FidelitySettings
 from appliance.core.wording import size_text
 from appliance.gguf.shape import BITS_PER_WEIGHT, Shape, usual_shape
@@ -29,7 +28,7 @@ _MOST_BYTES_ON_A_CPU = 6e9  # beyond that, a battle takes days
 
 
 @dataclass(frozen=True)
-class _Candidate:
+class _File:
     name: str
     shape: Shape
 
@@ -41,17 +40,13 @@ class _Candidate:
 def starter_file(alias: str | None, survey: Survey, *, offline: bool) -> str:
     machine = survey.machine
 
-    def placed(choice: _Candidate, context: int = FidelitySettings.use_context) -> Placement | None:
-        return Placer(choice.shape, Runtime(), machine, survey.measure).single(
-            min(context, choice.shape.trained_context)
-        )
+    def placed(file: _File, context: int = FidelitySettings.use_context) -> Placement | None:
+        return survey.placer(file.shape).single(min(context, file.shape.trained_context))
 
-    def fits(choice: _Candidate, context: int = FidelitySettings.use_context) -> bool:
-        placement = placed(choice, context)
-        return bool(placement and placement.fits)
-
-    def is_comfortable(choice: _Candidate, context: int = FidelitySettings.use_context) -> bool:
-        return (bool(machine.cards) or choice.shape.file_bytes <= _MOST_BYTES_ON_A_CPU) and fits(choice, context)
+    def is_comfortable(file: _File, context: int = FidelitySettings.use_context) -> bool:
+        if not machine.cards and file.shape.file_bytes > _MOST_BYTES_ON_A_CPU:
+            return False
+        return bool((placement := placed(file, context)) and placement.fits)
 
     known = sorted(catalogue().items(), key=lambda item: -(item[1].billions or 0))
     suggested = (name for name, each in known if each.suggested and is_comfortable(_estimated(name, each, "q5_k_m")))
@@ -63,7 +58,8 @@ def starter_file(alias: str | None, survey: Survey, *, offline: bool) -> str:
         )
     # Beyond Q8_0 nothing is gained that a battle could show.
     worthwhile = [quant for quant in quants if quant.bits < _MOST_BITS or len(quants) == 2] or quants
-    contestants = _well_apart([quant for quant in reversed(worthwhile) if fits(quant)])[::-1]
+    fitting = [quant for quant in worthwhile if (placement := placed(quant)) and placement.fits]
+    contestants = _well_apart(fitting[::-1])[::-1]
     heading = "The largest quant that fits, and smaller ones in clear steps."
     if len(contestants) < 2:
         contestants = _well_apart([quant for quant in quants if placed(quant)])
@@ -96,7 +92,7 @@ def starter_file(alias: str | None, survey: Survey, *, offline: bool) -> str:
     )
 
 
-def _well_apart(quants: list[_Candidate]) -> list[_Candidate]:
+def _well_apart(quants: list[_File]) -> list[_File]:
     """The first, and the next ones that differ enough in size to be worth their download."""
     chosen = quants[:1]
     for quant in quants[1:]:
@@ -106,37 +102,38 @@ def _well_apart(quants: list[_Candidate]) -> list[_Candidate]:
     return (chosen if chosen[1:] else quants)[:_CONTESTANTS]
 
 
-def _fidelity_table(reference: _Candidate | None, largest: _Candidate) -> str:
+def _fidelity_table(reference: _File | None, largest: _File) -> str:
     if reference:
         return (
             "# The contestants are measured against this file. It does not compete, and may run partly on the CPU.\n"
             f"[fidelity]  # about {size_text(reference.shape.file_bytes)}\n"
             f"{tomli_w.dumps({'reference': reference.name})}\n"
         )
-    coarse = "# No file of Q8_0 or better can run here as a reference, so the advice will be provisional.\n\n"
-    return coarse * (largest.bits < _REFERENCE_BITS)
+    if largest.bits < _REFERENCE_BITS:
+        return "# No file of Q8_0 or better can run here as a reference, so the advice will be provisional.\n\n"
+    return ""
 
 
-def _table(choice: _Candidate, role: str) -> str:
-    keys = tomli_w.dumps({"model": choice.name, "role": role})
-    return f"\n[[models]]  # about {size_text(choice.shape.file_bytes)}\n{keys}"
+def _table(file: _File, role: str) -> str:
+    keys = tomli_w.dumps({"model": file.name, "role": role})
+    return f"\n[[models]]  # about {size_text(file.shape.file_bytes)}\n{keys}"
 
 
-def _estimated(alias: str, source: Source, quant: str) -> _Candidate:
+def _estimated(alias: str, source: Source, quant: str) -> _File:
     parameters, active = (source.billions or 1) * 1e9, source.active_billions and source.active_billions * 1e9
-    return _Candidate(f"{alias}:{quant}", usual_shape(parameters, _USUAL_BITS.get(quant, _OTHER_BITS), active))
+    return _File(f"{alias}:{quant}", usual_shape(parameters, _USUAL_BITS.get(quant, _OTHER_BITS), active))
 
 
-def _from_headers(choices: Iterator[_Candidate], offline: bool) -> Iterator[_Candidate]:
+def _from_headers(files: Iterator[_File], offline: bool) -> Iterator[_File]:
     """Each with its real shape, if its file is in the store or its header can be fetched."""
-    for choice in choices:
+    for file in files:
         with suppress(ApplianceError, ValueError):
-            [offer] = offers_for(choice.name, offline=offline)
-            choice = _Candidate(choice.name, offer.shape)
-        yield choice
+            [offer] = offers_for(file.name, offline=offline)
+            file = _File(file.name, offer.shape)
+        yield file
 
 
-def _quants_of(alias: str, source: Source, offline: bool) -> tuple[list[_Candidate], bool]:
+def _quants_of(alias: str, source: Source, offline: bool) -> tuple[list[_File], bool]:
     """Those that `fit` lists, smallest first, and whether they are only estimated."""
     try:
         offers = [] if source.converter else offers_for(alias, offline=offline)
@@ -147,11 +144,10 @@ def _quants_of(alias: str, source: Source, offline: bool) -> tuple[list[_Candida
     if len(offers) < 2 and source.billions and (offline or not offers):
         # The quants that are built here are made without an importance matrix, which IQ2 needs.
         usual = [quant for quant in _USUAL_BITS if not (source.converter and quant.startswith("iq"))]
-        estimates = (
-            _estimated(alias, source, quant) for quant in ([source.only_quant] if source.only_quant else usual)
-        )
+        labels = [source.only_quant] if source.only_quant else usual
+        estimates = (_estimated(alias, source, quant) for quant in labels)
         return list(_from_headers(estimates, offline=True)), True
-    labels = Counter(offer.quant for offer in offers)  # `pull` cannot choose among files of one label
-    usable = [offer for offer in offers if labels[offer.quant] == 1]
+    counts = Counter(offer.quant for offer in offers)  # `pull` cannot choose among files of one label
+    usable = [offer for offer in offers if counts[offer.quant] == 1]
     honest = [offer for offer in usable if not offer.false_label]
-    return [_Candidate(f"{alias}:{offer.quant}", offer.shape) for offer in (honest if honest[1:] else usable)], False
+    return [_File(f"{alias}:{offer.quant}", offer.shape) for offer in (honest if honest[1:] else usable)], False

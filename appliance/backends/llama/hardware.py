@@ -32,6 +32,10 @@ class Machine:
     ram_bytes: int  # available
     cores: int
 
+    @property
+    def vram_bytes(self) -> int:
+        return sum(card.free_bytes for card in self.cards)
+
     def __str__(self) -> str:
         cards = [f"{card.name} ({size_text(card.free_bytes)} free)" for card in self.cards] or ["no usable GPU"]
         return f"{', '.join(cards)} and {size_text(self.ram_bytes)} of free RAM"
