@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from appliance.backends.llama.estimate import Pace
-from appliance.backends.llama.hardware import Card, Machine
-from appliance.backends.llama.placement import CARD_RESERVE_BYTES, Placement
+from appliance.backends.llama.hardware import CARD_RESERVE_BYTES, Card, Machine
+from appliance.backends.llama.placement import Placement
 from appliance.backends.llama.process import DeviceFault
 from appliance.backends.machine import Survey, Unreachable
 from appliance.backends.planning import Plan, Planner
@@ -21,10 +21,9 @@ _MOST_FAULTS_IN_A_ROW = 8
 
 @dataclass(frozen=True)
 class _Fault:
-    timed: bool
+    error: DeviceFault
     placement: Placement
-    what_happened: str
-    out_of_memory: bool
+    timed: bool
 
 
 class LivePlan:
@@ -48,7 +47,7 @@ class LivePlan:
 
     def note_fault(self, placement: Placement, fault: DeviceFault, *, timed: bool, progressed: bool) -> None:
         """`progressed` says that the load finished some call first."""
-        self._fault = _Fault(timed, placement, str(fault), fault.out_of_memory)
+        self._fault = _Fault(fault, placement, timed)
         self._was_timed &= not timed
         self._faults_in_a_row = 1 if progressed else self._faults_in_a_row + 1
         if not placement.offload.cards or fault.out_of_ram or self._faults_in_a_row >= _MOST_FAULTS_IN_A_ROW:
@@ -64,10 +63,10 @@ class LivePlan:
         with Survey() as survey:
             lost = self._lost_servers(survey)
             machine = self.planner.machine(survey, without=lost)
-            cause = fault.what_happened if fault else None
+            cause = str(fault.error) if fault else None
             if lost:
                 cause = f"lost the rpc-server {', '.join(lost)}"
-            elif fault and fault.out_of_memory and fault.placement.usage.fits_into(machine, CARD_RESERVE_BYTES):
+            elif fault and fault.error.out_of_memory and fault.placement.usage.fits_into(machine):
                 self._step_down(fault)  # nothing on the machine explains it, so llama.cpp needs more than it counts
             if fault or not before or not _still_holds(before, machine):
                 try:
@@ -86,12 +85,14 @@ class LivePlan:
         if before and not cause and self._is_worse(before, timed):
             cause = "found less memory free than before"
         went_on = f"went on with: {self.plan.placement(timed=timed)}"
+        if cause:
+            went_on = f"{cause}, and {went_on}"
         if crowding:
             return (
-                f"{f'{cause}, and ' if cause else ''}{went_on}. That is some {crowding.slowdown:.2g} times slower than "
+                f"{went_on}. That is some {crowding.slowdown:.2g} times slower than "
                 f"{crowding.alone}, because {crowding}. Stop them, and its next load takes the card back"
             )
-        return f"{cause}, and {went_on}" if cause and self.plan is not before else None
+        return went_on if cause and self.plan is not before else None
 
     def _lost_servers(self, survey: Survey) -> dict[str, Unreachable]:
         lost = {}
@@ -139,22 +140,15 @@ class LivePlan:
                 return None
             usage = replace(each.usage, card_bytes={moves[card]: size for card, size in each.usage.card_bytes.items()})
             offload = replace(each.offload, cards=tuple(moves.values()))
-            return (
-                replace(each, offload=offload, usage=usage)
-                if usage.fits_into(plan.machine, CARD_RESERVE_BYTES)
-                else None
-            )
+            return replace(each, offload=offload, usage=usage) if usage.fits_into(plan.machine) else None
 
         beside = Plan(plan.machine, moved(plan.timed) if timed else None, moved(plan.batched))
         return beside if beside.placement(timed=timed) else None
 
 
 def _still_holds(plan: Plan, now: Machine) -> bool:
-    return (
-        plan.machine.cards == now.cards
-        and all(
-            abs(a.free_bytes - b.free_bytes) < _NOTICEABLE_BYTES
-            for a, b in zip(plan.machine.cards, now.cards, strict=True)
-        )
-        and all(each.usage.ram_bytes <= now.ram_bytes for each in (plan.timed, plan.batched) if each)
-    )
+    if plan.machine.cards != now.cards:
+        return False
+    changes = (abs(old.free_bytes - new.free_bytes) for old, new in zip(plan.machine.cards, now.cards, strict=True))
+    needed = (each.usage.ram_bytes for each in (plan.timed, plan.batched) if each)
+    return max(changes, default=0) < _NOTICEABLE_BYTES and max(needed) <= now.ram_bytes

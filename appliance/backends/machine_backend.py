@@ -16,7 +16,7 @@ from appliance.backends.llama.process import DeviceFault, start_worker
 from appliance.backends.machine import Survey
 from appliance.backends.planning import Plan, Planner
 from appliance.backends.running_model import RunningModel
-from appliance.backends.telemetry.host import available_ram_bytes, describe_host, physical_cores, sample_host
+from appliance.backends.telemetry.host import available_ram_bytes, describe_host, sample_host
 from appliance.backends.telemetry.nvml import Nvml
 from appliance.core.backend import LoadAgain
 from appliance.core.calls import Call, Reply
@@ -92,27 +92,24 @@ class MachineBackend:
 
     @asynccontextmanager
     async def _loaded(self, model: Model, timed: bool, beside: Plan | None) -> AsyncIterator[RunningModel]:
-        live, before = self._plans[model.name], []
+        live, before, running = self._plans[model.name], [], None
         try:
             check_files = await asyncio.to_thread(watch, model)  # hours may have passed since the run checked it
             setback = None if beside else await asyncio.to_thread(live.refresh, timed=timed)
             plan = beside or live.plan
             assert plan
             plan = plan.for_one_load(timed=timed)
-            self._placed[model.name] = placement = plan.batched or plan.timed
-            assert placement and plan.placement(timed=timed)
+            self._placed[model.name] = placement = plan.loaded
+            assert plan.placement(timed=timed)
             uuids = {card.uuid for card in placement.offload.cards}
             before = [gpu for gpu in self._nvml.read() if gpu.uuid in uuids]
             timed_context = plan.timed.params.n_ctx if plan.timed else 0
             load = Load(model.name, _paths(model)[0], self._today, placement.offload, placement.params, timed_context)
             async with start_worker(load) as worker:
-                idle_cores = physical_cores() - (worker.facts.threads or 0)
-                self._running[model.name] = RunningModel(
-                    worker, plan, setback, live.serving, self._nvml, before, idle_cores, check_files
-                )
-                yield self._running[model.name]
+                running = RunningModel(worker, plan, setback, live.serving, self._nvml, before, check_files)
+                self._running[model.name] = running
+                yield running
         except DeviceFault as fault:
-            running = self._running.get(model.name)
             timed, progressed = (running.is_timing, running.has_replied) if running else (timed, False)
             failed = plan.placement(timed=timed) if plan else None
             assert failed

@@ -29,6 +29,13 @@ class Plan:
     def needs_reloads(self) -> bool:
         return bool(self.timed and self.batched and self.timed.offload != self.batched.offload)
 
+    @property
+    def loaded(self) -> Placement:
+        """The placement to load, in a plan that needs no reloads. Batched calls have the larger context."""
+        placement = self.batched or self.timed
+        assert placement
+        return placement
+
     def placement(self, *, timed: bool) -> Placement | None:
         return self.timed if timed else self.batched
 
@@ -94,11 +101,11 @@ class Planner:
 
         `timed` is a placement for timed calls that is to be kept.
         """
-        batched = None
+        batched, limits = None, limits or {}
         if not timed and workload.has(timed=True):
-            timed = self._for_timing(survey, _limited(machine, (limits or {}).get(True, {})))
+            timed = self._for_timing(survey, _limited(machine, limits.get(True, {})))
         if workload.has(timed=False) or not timed:
-            placer = self.placer(survey, limited := _limited(machine, (limits or {}).get(False, {})))
+            placer = self.placer(survey, limited := _limited(machine, limits.get(False, {})))
             if not (batched := placer.batched(self._batch_context, workload, timed.offload if timed else None)):
                 raise self._refusal(survey, limited, self._batch_context)
         return Plan(machine, timed, batched)
@@ -129,9 +136,9 @@ class Planner:
         if self.is_timed:
             self._for_timing(survey, machine)
 
-    def serving(self, survey: Survey, machine: Machine, limits: Mapping[Card, int] | None = None) -> Serving:
+    def serving(self, survey: Survey, machine: Machine, limits: Mapping[Card, int]) -> Serving:
         """How it would run alone, at the context that its user wants. `limits` are those of its timed calls."""
-        placement = self._longest(survey, _limited(machine, limits or {}), self.use_context, _LEAST_USEFUL_CONTEXT)
+        placement = self._longest(survey, _limited(machine, limits), self.use_context, _LEAST_USEFUL_CONTEXT)
         context = placement.params.n_ctx if placement else self.use_context
         return Serving(
             fits=bool(placement and placement.fits and context == self.use_context),

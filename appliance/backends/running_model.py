@@ -2,11 +2,11 @@
 
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from appliance.backends.llama.process import Worker
 from appliance.backends.planning import Plan
-from appliance.backends.telemetry.host import other_cpu_seconds, resident_bytes
+from appliance.backends.telemetry.host import other_cpu_seconds, physical_cores, resident_bytes
 from appliance.backends.telemetry.nvml import Nvml
 from appliance.core.calls import WARM_UP, Call, Reply
 from appliance.core.observations import GpuReading, LoadFacts, Readings, Serving
@@ -16,43 +16,31 @@ from appliance.store.references import keep_reply
 _MOST_OTHER_CORES = 0.5  # of other processes' work, on average, beyond the cores that the model leaves idle
 
 
+@dataclass
 class RunningModel:
-    def __init__(
-        self,
-        worker: Worker,
-        plan: Plan,
-        setback: str | None,
-        serving: Serving | None,
-        nvml: Nvml,
-        before: Sequence[GpuReading],
-        idle_cores: int,
-        check_files: Callable[[], None],
-    ) -> None:
-        """`setback` says why it has less than at its last load. `before` holds its cards' readings before this one."""
-        self.is_timing = plan.batched is None
+    _worker: Worker
+    _plan: Plan
+    _setback: str | None  # why it has less than at its last load
+    _serving: Serving | None
+    _nvml: Nvml
+    _before: Sequence[GpuReading]  # of its cards, before the load
+    _check_files: Callable[[], None]
+
+    def __post_init__(self) -> None:
+        self.is_timing = self._plan.batched is None
         self.has_replied = False
-        placement = plan.batched or plan.timed
-        assert placement
-        self._plan, self._placement = plan, placement
-        self._setback = setback
-        self._serving = serving
-        self._worker = worker
-        self._nvml = nvml
-        self._before = before
-        self._idle_cores = idle_cores
-        self._check_files = check_files
+        self._offload = self._plan.loaded.offload
         self._seen: list[GpuReading] = []  # since the present wave began
         self._energy_j: list[float | None] = []
 
     @property
     def facts(self) -> LoadFacts:
-        facts, offload = self._worker.facts, self._placement.offload
         return replace(
-            facts,
-            placement=str(offload),
-            split=offload.split,
-            n_cpu_moe=offload.n_cpu_moe,
-            cpu_tensors=offload.cpu_tensors,
+            self._worker.facts,
+            placement=str(self._offload),
+            split=self._offload.split,
+            n_cpu_moe=self._offload.n_cpu_moe,
+            cpu_tensors=self._offload.cpu_tensors,
             setback=self._setback,
             for_its_user=self._serving,
             gpu_uuids=[gpu.uuid for gpu in self._before],
@@ -79,18 +67,17 @@ class RunningModel:
         started_at, other_s = time.perf_counter(), other_cpu_seconds(self._worker.pid)
         async for replies in self._worker.run(calls):
             self._check_files()
-            if calls[0].prompt.timed:
+            if self.is_timing:
                 end = self._own(self._nvml.read())
-                other_cores = (other_cpu_seconds(self._worker.pid) - other_s) / max(
-                    time.perf_counter() - started_at, 0.2
-                )
+                elapsed_s = max(time.perf_counter() - started_at, 0.2)
+                other_cores = (other_cpu_seconds(self._worker.pid) - other_s) / elapsed_s
                 energy_j, marks = _growth(start, end, "energy_j"), tuple(self._marks(end, other_cores))
                 replies = {
                     key: replace(reply, details=replace(reply.details, energy_j=energy_j, marks=marks))
                     for key, reply in replies.items()
                 }
             for key, reply in replies.items():
-                keep_reply(by_key[key], reply, self._placement.offload.computed_by(str(self._worker.facts.engine)))
+                keep_reply(by_key[key], reply, self._offload.computed_by(str(self._worker.facts.engine)))
             self.has_replied |= calls[0].phase != WARM_UP
             yield replies
         self._energy_j.append(_growth(start, self._own(self._nvml.read()), "energy_j"))
@@ -100,11 +87,12 @@ class RunningModel:
 
     def _marks(self, end: list[GpuReading], other_cores: float) -> list[str]:
         seen, device = [*self._seen, *end], self._worker.facts.device
+        idle_cores = physical_cores() - (self._worker.facts.threads or 0)
         conditions = {
             "partly on the CPU": device == "gpu+cpu",
             "the GPU throttled": any(gpu.is_throttled for gpu in seen),
             "another process used the GPU": any((gpu.busy_processes or 0) > 1 for gpu in seen),
-            "another process used the CPU": device != "gpu" and other_cores > self._idle_cores + _MOST_OTHER_CORES,
+            "another process used the CPU": device != "gpu" and other_cores > idle_cores + _MOST_OTHER_CORES,
         }
         return [mark for mark, holds in conditions.items() if holds]
 

@@ -64,8 +64,7 @@ class ModelTable(GenerationTable):
     def label(self) -> str:
         if self.name:
             return self.name
-        is_gguf = self.model.casefold().endswith(".gguf")
-        if is_gguf and not self.provider:
+        if self.model.casefold().endswith(".gguf") and not self.provider:
             return Path(self.model).stem
         # Results get posted, so no name shows a folder.
         return Path(self.model).name if self.model.startswith(("/", "~", "..")) else self.model
@@ -95,10 +94,8 @@ class ModelTable(GenerationTable):
         """One text may list several, as llama-server's --rpc does."""
         servers = [each.strip().casefold() for value in values for each in value.split(",")]
         for server in servers:
-            if (
-                not (found := re.fullmatch(r"([a-z0-9][a-z0-9._-]*):([1-9][0-9]{0,4})", server))
-                or int(found[2]) > 65535
-            ):
+            found = re.fullmatch(r"([a-z0-9][a-z0-9._-]*):([1-9][0-9]{0,4})", server)
+            if not found or int(found[2]) > 65535:
                 raise ValueError('write each server as "HOST:PORT", such as "attic:50052" or "192.168.1.20:50052".')
             if not is_on_home_network(found[1]):
                 raise ValueError(

@@ -15,7 +15,7 @@ from appliance.gguf.identity import base_of, families_of, vocabulary_of
 from appliance.gguf.labels import false_label
 from appliance.store.locate import Located
 
-Identity = tuple[tuple[str, ...], str, Weights | Endpoint]
+_Resolved = tuple[tuple[str, ...], str, Weights | Endpoint]  # families, base and source
 
 
 def resolve_model(file: RunFile, table: ModelTable, found: Located | None, *, judged: bool) -> Model:
@@ -26,7 +26,7 @@ def resolve_model(file: RunFile, table: ModelTable, found: Located | None, *, ju
     return Model(table.label, families, base, source, table.role, file.generation_of(table), table.judging)
 
 
-def _endpoint(file: RunFile, table: ModelTable, stated: tuple[str, ...]) -> Identity:
+def _endpoint(file: RunFile, table: ModelTable, stated: tuple[str, ...]) -> _Resolved:
     assert table.provider
     # OpenRouter's ids begin with the maker, whose name may say more or nothing.
     families = stated or families_in(table.model, table.model.rpartition("/")[2])
@@ -56,7 +56,7 @@ def _base_url(table: ModelTable) -> str:
     return f"{url}/v1" if table.provider == "ollama" and not url.endswith("/v1") else url
 
 
-def _weights(table: ModelTable, stated: tuple[str, ...], found: Located) -> Identity:
+def _weights(table: ModelTable, stated: tuple[str, ...], found: Located) -> _Resolved:
     weights = Weights(found.reference, (), found.pinned, found.quant, table.runtime)
     families, name = stated or found.families, found.reference.casefold().rpartition(":")[0]
     if found.needs_pull:
@@ -76,10 +76,6 @@ def _weights(table: ModelTable, stated: tuple[str, ...], found: Located) -> Iden
     families = families or families_of(header, found.files[0].path.stem)
     context = table.context or header.number(f"{header.architecture}.context_length")
     bits = bits_per_weight([tensor for each in headers for tensor in each.tensors])
-    weights = replace(
-        weights,
-        runtime=replace(weights.runtime, context=context),
-        vocabulary=vocabulary_of(found.paths[0], header),
-        bits_per_weight=bits,
-    )
+    runtime, vocabulary = replace(weights.runtime, context=context), vocabulary_of(found.paths[0], header)
+    weights = replace(weights, runtime=runtime, vocabulary=vocabulary, bits_per_weight=bits)
     return families, base_of(header, families), weights

@@ -118,9 +118,9 @@ def usual_shape(parameters: float, bits_per_weight: float, active_parameters: fl
     # About half of what a token reads in a mixture is experts.
     read = min(active_parameters or parameters, parameters) / parameters / 2
     expert_bytes = round(block_bytes * (1 - read)) if active_parameters else 0
-    blocks = [
-        replace(block, experts=((f"blk.{n}.ffn_up_exps", expert_bytes),) * bool(expert_bytes)) for n in range(count)
-    ]
+    blocks = [block] * count
+    if expert_bytes:
+        blocks = [replace(block, experts=((f"blk.{n}.ffn_up_exps", expert_bytes),)) for n in range(count)]
     layers, share = (*blocks, Layer(ends_bytes)), read / (1 - read)
     return Shape(layers, ends_bytes, file_bytes, round(parameters), share, 150_000, 16 * width, 131_072)
 
@@ -131,8 +131,8 @@ def shape_of(headers: Sequence[Header]) -> Shape:
     tensors = [tensor for header in headers for tensor in header.tensors]
     by_part: dict[str, list[Tensor]] = defaultdict(list)
     for tensor in tensors:
-        part = tensor.name.split(".")[1] if tensor.name.startswith("blk.") else "token_embd" in tensor.name and "input"
-        by_part[part or "output"].append(tensor)
+        end = "input" if "token_embd" in tensor.name else "output"
+        by_part[tensor.name.split(".")[1] if tensor.name.startswith("blk.") else end].append(tensor)
     tied = not any(tensor.name == "output.weight" for tensor in by_part["output"])
     output = by_part["output"] + [t for t in by_part["input"] if tied and t.name == "token_embd.weight"]
     count = min(sizes.of("block_count"), len(by_part) + sizes.of("nextn_predict_layers"), _MOST_LAYERS)
@@ -212,4 +212,4 @@ def _window(sizes: _Sizes, number: int) -> int:
     else:
         period = pattern[0] if pattern and pattern[0] > 0 else _WINDOW_PERIODS.get(sizes.header.architecture, 1)
         slides = number % period < period - 1
-    return sizes.of("attention.sliding_window") * slides
+    return sizes.of("attention.sliding_window") if slides else 0

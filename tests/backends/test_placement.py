@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from appliance.backends.llama.estimate import usage_by_formula
-from appliance.backends.llama.hardware import Card, Machine, Offload
-from appliance.backends.llama.placement import CARD_RESERVE_BYTES, Placer
+from appliance.backends.llama.hardware import CARD_RESERVE_BYTES, Card, Machine, Offload
+from appliance.backends.llama.placement import Placer
 from appliance.backends.machine import Assumed, Survey
 from appliance.core.runtime import Runtime
 from appliance.core.workload import Wave, Workload

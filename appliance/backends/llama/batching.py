@@ -51,9 +51,7 @@ class Batcher:
         self._free_slots = list(reversed(range(context.params.slots)))
         self._running: list[_Slot] = []
         self._held: dict[Branch, _Slot] = {}  # evaluated prefixes that still have children to serve
-        self._open = (
-            [prefix_tree(sequences, cache)] if sequences else []
-        )  # a stack: depth first keeps few prefixes held
+        self._open = [prefix_tree(sequences, cache)]  # a stack: going depth first keeps few prefixes in the KV cache
         self.evaluated_tokens = 0
 
     def run(self) -> Iterator[dict[str, Reply]]:
@@ -79,12 +77,10 @@ class Batcher:
         branch = self._open[-1]
         child, parent = branch.children[0], self._held.get(branch)
         inherited = parent.position if parent else 0
-        reservation = _Reservation(
-            (child.most_tokens if isinstance(child, TokenSequence) else len(child.tokens)) - inherited
-        )
+        length = child.most_tokens if isinstance(child, TokenSequence) else len(child.tokens)
         # The last child takes over the prefix's own slot.
         take_over = parent is not None and (take_over or len(branch.children) == 1)
-        if reservation.tokens > self._free_tokens() or not (self._free_slots or take_over):
+        if length - inherited > self._free_tokens() or not (self._free_slots or take_over):
             return False
         branch.children.popleft()
         if not branch.children:
@@ -95,10 +91,10 @@ class Batcher:
             slot_id = self._free_slots.pop()
             if parent:
                 self._context.fork(parent.id, slot_id)
-        reservations = [*(parent.reservations if parent else []), reservation]
+        reservations = [*(parent.reservations if parent else []), _Reservation(length - inherited)]
         self._on_begin((child if isinstance(child, TokenSequence) else child.first_sequence).key)
         if isinstance(child, Branch) and child.saved:
-            self._context.restore(slot_id, child.saved.state, inherited := len(child.tokens))
+            self._context.restore(slot_id, child.saved.state, inherited := length)
         done, undone = child.tokens[:inherited], child.tokens[inherited:]
         slot = _Slot(child, slot_id, reservations, done, undone, inherited, time.perf_counter())
         if isinstance(child, TokenSequence):
@@ -119,10 +115,8 @@ class Batcher:
             self._prefix_cache.keep(slot.evaluated, lambda: self._context.save(slot.id))
 
     def _free_tokens(self) -> int:
-        reservations = {
-            reservation for slot in (*self._running, *self._held.values()) for reservation in slot.reservations
-        }
-        return self._context.params.n_ctx - sum(reservation.tokens for reservation in reservations)
+        reserved = {each for slot in (*self._running, *self._held.values()) for each in slot.reservations}
+        return self._context.params.n_ctx - sum(each.tokens for each in reserved)
 
     def _next_group(self) -> list[_Slot]:
         """In a step of unequal sequences, llama.cpp works through the cells of all of them for every token.

@@ -79,12 +79,8 @@ class ChatTemplate:
 
     def _render(self, messages: Sequence[Message], variables: Variables) -> str:
         entries = [
-            {
-                "role": message.role,
-                "content": message.text,
-                **(self._reply_fields if message.role == "assistant" else {}),
-            }
-            for message in messages
+            {"role": each.role, "content": each.text, **(self._reply_fields if each.role == "assistant" else {})}
+            for each in messages
         ]
         return self._run(entries, {**variables, "add_generation_prompt": True})
 

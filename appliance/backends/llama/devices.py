@@ -33,8 +33,8 @@ class _Properties(ctypes.Structure):
     _fields_ = (
         ("name", c_char_p),
         ("description", c_char_p),
-        ("memory_free", c_size_t),
-        ("memory_total", c_size_t),
+        ("free", c_size_t),
+        ("total", c_size_t),
         ("type", c_int),
         ("device_id", c_char_p),
         ("capabilities", c_bool * 32),
@@ -51,9 +51,7 @@ def cards_of(server: str | None) -> list[Card]:
             continue  # one card that two backends can drive
         description = "rpc-server" if server else found.description.decode(errors="replace")
         integrated = found.type == _INTEGRATED
-        cards.append(
-            Card(name, len(cards), description, found.memory_total, found.memory_free, pci_id, server, integrated)
-        )
+        cards.append(Card(name, len(cards), description, found.total, found.free, pci_id, server, integrated))
     return cards
 
 
@@ -74,9 +72,7 @@ def _devices(server: str | None) -> dict[str, int]:
         add_server = _registry_procedure(_registry_named(b"RPC"), b"ggml_backend_rpc_add_server")
         if not (registry := ctypes.CFUNCTYPE(c_void_p, c_char_p)(add_server)(server.encode())):
             raise LlamaError
-        return {
-            f"RPC{number}[{server}]": _registry_device(registry, number) for number in range(_registry_size(registry))
-        }
+        return {f"RPC{n}[{server}]": _registry_device(registry, n) for n in range(_registry_size(registry))}
     devices = [_device_at(number) for number in range(_device_count())]
     # As in llama.cpp, an integrated GPU serves only where there is no other.
     dedicated, integrated = ([each for each in devices if _type_of(each) == kind] for kind in (_DEDICATED, _INTEGRATED))

@@ -73,11 +73,11 @@ class Pace:
         return on_cards_s + from_ram / _RAM_BYTES_PER_S + cpu_flops / (_CORE_FLOPS * self._cores)
 
     def wave_seconds(self, wave: Wave, params: ContextParams) -> float:
-        shares = wave.calls > 1 and params.slots >= _SLOTS_TO_SHARE
-        steps = wave.prompt_tokens * (_SHARE_NOT_SHARED if shares else 1) / BATCH_TOKENS
+        prefix_slots = 1 if wave.calls > 1 and params.slots >= _SLOTS_TO_SHARE else 0
+        steps = wave.prompt_tokens * (_SHARE_NOT_SHARED if prefix_slots else 1) / BATCH_TOKENS
         seconds = steps * self.step_seconds(BATCH_TOKENS)
         if wave.writers:
-            at_once = max(1, min(params.slots - shares, params.n_ctx * wave.writers // wave.writer_tokens))
+            at_once = max(1, min(params.slots - prefix_slots, params.n_ctx * wave.writers // wave.writer_tokens))
             together = wave.writers / math.ceil(wave.writers / at_once)
             seconds += wave.output_tokens / together * self.step_seconds(together)
         return seconds

@@ -20,9 +20,8 @@ class GrammarError(Exception):
 def grammar_for(schema: Schema) -> str:
     rules = _Rules()
     root = rules.name_of(schema)
-    return (
-        "\n".join([f"root ::= {root}", *(f"{name} ::= {body}" for body, name in rules.names.items())]) + _SHARED_RULES
-    )
+    lines = [f"root ::= {root}", *(f"{name} ::= {body}" for body, name in rules.names.items())]
+    return "\n".join(lines) + _SHARED_RULES
 
 
 class _Rules:

@@ -6,6 +6,9 @@ from dataclasses import dataclass, field
 from appliance.core.wording import counted, size_text
 from appliance.gguf.shape import EXPERTS_PATTERN
 
+# As llama-server keeps: for the scratch memory of the backend's matrix products, which llama.cpp does not count.
+CARD_RESERVE_BYTES = 2**30
+
 
 @dataclass(frozen=True)
 class Card:
@@ -103,11 +106,9 @@ class Offload:
     def __str__(self) -> str:
         if not self.cards:
             return "CPU"
-        text = (
-            "+".join(map(str, self.cards)).replace("+GPU ", "+")
-            if not self.servers
-            else " + ".join(map(str, self.cards))
-        )
+        text = " + ".join(map(str, self.cards))
+        if not self.servers:
+            text = text.replace(" + GPU ", "+")
         if self.gpu_layers < self.layers:
             text = f"{self.gpu_layers}/{self.layers} layers on {text}"
         if self.has_experts_in_ram:
@@ -124,7 +125,7 @@ class Usage:
     card_bytes: dict[Card, int]
     ram_bytes: int
 
-    def fits_into(self, machine: Machine, reserve_bytes: int) -> bool:
+    def fits_into(self, machine: Machine, reserve_bytes: int = CARD_RESERVE_BYTES) -> bool:
         spare = {card: card.free_bytes - reserve_bytes for card in machine.cards}
         shared = (max(size - card.carve_out_bytes, 0) for card, size in self.card_bytes.items() if card.shares_ram)
         in_ram = self.ram_bytes + sum(shared)

@@ -1,4 +1,8 @@
-"""What a worker and its parent say to each other."""
+"""The messages between a worker and its parent.
+
+A worker answers a Load with LoadFacts. It answers each later list of calls with Started and replies by key, and then
+with LoadFacts again. Without a Load it answers the Ask messages. Any answer may be Refused, or an OperatorError.
+"""
 
 import pickle
 import re
@@ -6,11 +10,10 @@ import struct
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
+from typing import IO, Any
 
 from appliance.backends.llama.hardware import Offload
 from appliance.backends.llama.placement import MOST_SLOTS
-from appliance.core.calls import Reply
-from appliance.core.observations import LoadFacts
 from appliance.core.runtime import Runtime
 from appliance.gguf.shape import ContextParams
 from appliance.gguf.skeleton import Skeleton
@@ -20,7 +23,6 @@ LENGTH = struct.Struct("<Q")
 OUT_OF_MEMORY = re.compile(
     r"out of memory|OutOf(Device|Host)Memory|(failed|unable) to allocate|allocation failed|ALLOC_FAILED|bad_alloc"
 )
-OUT_OF_RAM = re.compile(r"OutOfHostMemory|bad_alloc|insufficient memory|allocate (CPU|\w+_Host)\w* buffer")
 # In a worker's log, it ends the errors that the worker has got over.
 ERRORS_HANDLED = "\f"
 CONNECTION_LOST = re.compile(r"Remote RPC server crashed|Failed to connect|RPC handshake failed")
@@ -28,8 +30,6 @@ CONNECTION_LOST = re.compile(r"Remote RPC server crashed|Failed to connect|RPC h
 
 @dataclass(frozen=True)
 class Load:
-    """The first message to a worker that is to hold a model. Each later one is a list of calls."""
-
     name: str
     path: Path
     today: date  # fixed per run, for templates that state the date
@@ -40,7 +40,7 @@ class Load:
 
 @dataclass(frozen=True)
 class AskBuild:
-    """For a worker that holds no model, as are the next two. Answered with a Build."""
+    pass
 
 
 @dataclass(frozen=True)
@@ -63,34 +63,13 @@ class Build:
 
 
 @dataclass(frozen=True)
-class Idle:
-    """The model is loaded, or a wave is done."""
-
-    facts: LoadFacts
-
-
-@dataclass(frozen=True)
 class Started:
     key: str
 
 
 @dataclass(frozen=True)
-class Finished:
-    replies: dict[str, Reply]
-
-
-@dataclass(frozen=True)
 class Refused:
-    """llama.cpp could not do it."""
-
-    reason: str
-
-
-@dataclass(frozen=True)
-class Stopped:
-    """The operator's problem."""
-
-    reason: str
+    reason: str  # from llama.cpp's log
 
 
 def is_device_fault(reason: str) -> bool:
@@ -100,3 +79,9 @@ def is_device_fault(reason: str) -> bool:
 def frame(message: object) -> bytes:
     body = pickle.dumps(message)
     return LENGTH.pack(len(body)) + body
+
+
+def read_frame(pipe: IO[bytes]) -> Any:
+    """Returns None once the pipe is closed."""
+    head = pipe.read(LENGTH.size)
+    return pickle.loads(pipe.read(*LENGTH.unpack(head))) if len(head) == LENGTH.size else None

@@ -11,15 +11,13 @@ from functools import cache
 from itertools import compress
 
 from appliance.backends.llama.estimate import OP_OFFLOAD_TOKENS, Pace, usage_by_formula
-from appliance.backends.llama.hardware import Card, Machine, Offload, Usage
+from appliance.backends.llama.hardware import CARD_RESERVE_BYTES, Card, Machine, Offload, Usage
 from appliance.backends.llama.packing import Packer
 from appliance.core.runtime import Runtime
 from appliance.core.workload import Workload
 from appliance.gguf.shape import ContextParams, Shape
 
 MOST_SLOTS = 36
-# As llama-server keeps: for the scratch memory of the backend's matrix products, which llama.cpp does not count.
-CARD_RESERVE_BYTES = 2**30
 _SLOT_COUNTS = (MOST_SLOTS, OP_OFFLOAD_TOKENS - 1, 24, 16, 12, 8, 6, 4, 3, 2, 1)
 _AS_QUICK = 1.03
 _MOST_CORRECTIONS = 12
@@ -98,7 +96,7 @@ class Placer:
         for attempt in range(_MOST_CORRECTIONS):
             if not (found := search(errors)) or not (usage := self._measure(found.offload, found.params)):
                 return best or found
-            if usage.fits_into(self._machine, CARD_RESERVE_BYTES):
+            if usage.fits_into(self._machine):
                 best = replace(found, usage=usage)
                 if attempt:
                     break
@@ -129,7 +127,7 @@ class Placer:
         for_slots = formula.ram_bytes - usage_by_formula(self._shape, offload, one_slot).ram_bytes
         # The extra slots must leave as much RAM free as they take, for the page cache and for other programs.
         is_modest = usage.ram_bytes + for_slots <= self._machine.ram_bytes
-        if not (is_modest and usage.fits_into(self._machine, CARD_RESERVE_BYTES)):
+        if not (is_modest and usage.fits_into(self._machine)):
             return None
         fits = offload.gpu_layers == offload.layers or not self._cards or self._runtime.gpu_layers == 0
         return Placement(offload, params, usage, fits)

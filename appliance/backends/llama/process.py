@@ -3,13 +3,14 @@
 import asyncio
 import os
 import pickle
+import re
 import signal
-import subprocess
 import sys
 import tempfile
 import threading
 from collections.abc import AsyncIterator, Sequence
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
+from subprocess import PIPE, Popen
 from typing import IO, Any
 
 from appliance.backends.llama.messages import (
@@ -17,22 +18,20 @@ from appliance.backends.llama.messages import (
     ERRORS_HANDLED,
     LENGTH,
     OUT_OF_MEMORY,
-    OUT_OF_RAM,
-    Finished,
-    Idle,
     Load,
     Refused,
     Started,
-    Stopped,
     frame,
     is_device_fault,
+    read_frame,
 )
 from appliance.core.backend import WorkerDied
 from appliance.core.calls import Call, Reply
 from appliance.core.errors import OperatorError
 from appliance.core.observations import LoadFacts
 
-WORKER_COMMAND = (sys.executable, "-P", "-m", "appliance.backends.llama.worker")
+_COMMAND = (sys.executable, "-P", "-m", "appliance.backends.llama.worker")
+_OUT_OF_RAM = re.compile(r"OutOfHostMemory|bad_alloc|insufficient memory|allocate (CPU|\w+_Host)\w* buffer")
 _LAST_LINES = 6  # a backend logs its reason, then where it was, and then aborts
 
 
@@ -41,7 +40,7 @@ class DeviceFault(Exception):
 
     def __init__(self, reason: str) -> None:
         self.out_of_memory = not CONNECTION_LOST.search(reason)
-        self.out_of_ram = bool(OUT_OF_RAM.search(reason))
+        self.out_of_ram = bool(_OUT_OF_RAM.search(reason))
         # llama.cpp logs a failed allocation once more for each function that it passes through.
         first = next(filter(OUT_OF_MEMORY.search, reason.split("; ")), reason)
         what = "RAM" if self.out_of_ram else "memory"
@@ -50,11 +49,13 @@ class DeviceFault(Exception):
         )
 
 
-def worker_environment() -> dict[str, str]:
-    return os.environ | {
+def _process_options(log: IO[bytes]) -> dict[str, Any]:
+    environment = os.environ | {
         "OPENBLAS_NUM_THREADS": "1",  # numpy's idle threads would compete with llama.cpp's
         "GGML_NO_BACKTRACE": "1",  # on a crash it would start a debugger
     }
+    # In a process group of its own it gets no Ctrl-C, and the parent decides when it ends.
+    return {"stdin": PIPE, "stdout": PIPE, "stderr": log, "env": environment, "process_group": 0}
 
 
 def cause_of_death(status: int, log: IO[bytes]) -> str:
@@ -71,51 +72,41 @@ class Worker:
         self._process = process
         self._log = log
 
-    def run(self, calls: Sequence[Call]) -> AsyncIterator[dict[str, Reply]]:
-        return self.exchange(list(calls))
-
-    async def exchange(self, request: Load | list[Call]) -> AsyncIterator[dict[str, Reply]]:
+    async def run(self, request: Load | Sequence[Call]) -> AsyncIterator[dict[str, Reply]]:
         assert self._process.stdin and self._process.stdout
         begun: set[str] = set()
         try:
-            self._process.stdin.write(frame(request))
+            self._process.stdin.write(frame(request if isinstance(request, Load) else list(request)))
             await self._process.stdin.drain()
             while True:
                 [length] = LENGTH.unpack(await self._process.stdout.readexactly(LENGTH.size))
                 match pickle.loads(await self._process.stdout.readexactly(length)):
                     case Started(key):
                         begun.add(key)
-                    case Finished(replies):
+                    case dict() as replies:
                         begun -= replies.keys()
                         yield replies
-                    case Idle(facts):
+                    case LoadFacts() as facts:
                         self.facts = facts
                         return
-                    case Stopped(reason):
-                        raise OperatorError(reason)
+                    case OperatorError() as problem:
+                        raise problem
                     case Refused(reason):
                         raise DeviceFault(reason) if is_device_fault(reason) else WorkerDied(reason, begun)
         except (asyncio.IncompleteReadError, ConnectionError) as error:
             cause = cause_of_death(await self._process.wait(), self._log)
-            raise (
-                DeviceFault(cause.partition(": ")[2]) if is_device_fault(cause) else WorkerDied(cause, begun)
-            ) from error
+            if is_device_fault(cause):
+                raise DeviceFault(cause.partition(": ")[2]) from error
+            raise WorkerDied(cause, begun) from error
 
 
 @asynccontextmanager
 async def start_worker(load: Load) -> AsyncIterator[Worker]:
     with tempfile.TemporaryFile() as log:
-        process = await asyncio.create_subprocess_exec(
-            *WORKER_COMMAND,
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=log,
-            env=worker_environment(),
-            process_group=0,  # Ctrl-C is for the parent, which ends the worker in its own time
-        )
+        process = await asyncio.create_subprocess_exec(*_COMMAND, **_process_options(log))
         try:
             worker = Worker(process, log)
-            async for _ in worker.exchange(load):
+            async for _ in worker.run(load):
                 pass
             yield worker
         finally:
@@ -129,45 +120,42 @@ class NoAnswer(Exception):
 
 
 class Probe:
+    """Asks llama.cpp about devices and memory, in a worker that holds no model.
+
+    A GPU backend takes memory on every card that it is asked about, until its process ends. So the parent never loads
+    llama.cpp, and a probe is closed before any model is loaded.
+    """
+
     def __init__(self) -> None:
-        self._running: tuple[subprocess.Popen[bytes], IO[bytes]] | None = None
-        self._resources = ExitStack()
+        self._process: Popen[bytes] | None = None
 
     def ask(self, question: object, timeout_s: float = 120) -> Any:
-        process, log = self._running = self._running or self._start()
+        if not self._process:
+            self._log = tempfile.TemporaryFile()  # noqa: SIM115
+            self._process = Popen(_COMMAND, **_process_options(self._log))
+        process = self._process
         assert process.stdin and process.stdout
         (deadline := threading.Timer(timeout_s, process.kill)).start()
         try:
             with suppress(BrokenPipeError):  # it may have said why before it ended
                 process.stdin.write(frame(question))
                 process.stdin.flush()
-            head = process.stdout.read(LENGTH.size)
-            if len(head) < LENGTH.size:
+            if (answer := read_frame(process.stdout)) is None:
                 late = process.wait() == -signal.SIGKILL
-                raise NoAnswer(f"no answer within {timeout_s:g} s" if late else cause_of_death(process.wait(), log))
-            answer = pickle.loads(process.stdout.read(LENGTH.unpack(head)[0]))
-        except NoAnswer:
-            self.close()
-            raise
+                cause = f"no answer within {timeout_s:g} s" if late else cause_of_death(process.wait(), self._log)
+                answer = NoAnswer(cause)
         finally:
             deadline.cancel()
-        if isinstance(answer, Stopped):
+        if isinstance(answer, Exception):
             self.close()
-            raise OperatorError(answer.reason)
+            raise answer
         if isinstance(answer, Refused):
             raise NoAnswer(answer.reason)
         return answer
 
-    def _start(self) -> tuple[subprocess.Popen[bytes], IO[bytes]]:
-        log = self._resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
-        pipe = subprocess.PIPE
-        process = subprocess.Popen(
-            WORKER_COMMAND, stdin=pipe, stdout=pipe, stderr=log, env=worker_environment(), process_group=0
-        )
-        self._resources.callback(process.communicate)
-        self._resources.callback(process.kill)
-        return process, log
-
     def close(self) -> None:
-        self._running = None
-        self._resources.close()
+        if self._process:
+            self._process.kill()
+            self._process.communicate()
+            self._log.close()
+            self._process = None

@@ -195,9 +195,9 @@ class ChatFormatter:
     def prompt(self, messages: Sequence[Message], *, thinking: bool, insist: bool = False) -> tuple[str, bool]:
         """And whether it ends inside the reasoning."""
         plain = [Message(message.role, self.vocabulary.as_plain_text(message.text)) for message in messages]
-        return (
-            self.format.up_to_reasoning(plain, insist=insist) if thinking else (self.format.up_to_answer(plain), False)
-        )
+        if thinking:
+            return self.format.up_to_reasoning(plain, insist=insist)
+        return self.format.up_to_answer(plain), False
 
 
 def formatter_of(model: NativeModel, name: str, today: date, context: int | None) -> ChatFormatter:

@@ -66,15 +66,13 @@ class Grammar:
         self._sampler = llama.llama_sampler_init_grammar(vocabulary.pointer, rules.encode(), b"root")
         if not self._sampler:
             raise GrammarError(f"llama.cpp refuses its grammar ({LlamaError()})")
+        weakref.finalize(self, llama.llama_sampler_free, self._sampler)
 
     def allowed(self, tokens: NDArray[np.intp]) -> NDArray[np.intp]:
         return tokens.compress(np.isfinite(_applied(self._sampler, tokens, 0)[1]))
 
     def accept(self, token: int) -> None:
         llama.llama_sampler_accept(self._sampler, token)
-
-    def close(self) -> None:
-        llama.llama_sampler_free(self._sampler)
 
 
 class Sampler:

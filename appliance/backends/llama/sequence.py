@@ -32,13 +32,13 @@ class TooLong(Exception):
 
 class TokenSequence:
     def __init__(self, call: Call, formatter: ChatFormatter) -> None:
-        self.key = call.key
-        self._form = call.prompt.form
+        self.key, prompt = call.key, call.prompt
+        self._form = prompt.form
         self._vocabulary = formatter.vocabulary
         self._style = formatter.format.style
         self._end_of_answer = self._vocabulary.marker_token(formatter.format.end)
-        self._budget = call.prompt.generation.thinking_tokens
-        self._limit = 1 if isinstance(self._form, Choice) else call.prompt.generation.max_tokens
+        self._budget = prompt.generation.thinking_tokens
+        self._limit = 1 if isinstance(self._form, Choice) else prompt.generation.max_tokens
         self._reasoning: list[int] = []
         self._output_tokens = 0
         self._first_token_at: float | None = None
@@ -46,20 +46,20 @@ class TokenSequence:
         thinking = bool(self._budget)
         # A model that is held to a form cannot open its reasoning by itself.
         text, self._starts_in_reasoning = formatter.prompt(
-            call.prompt.messages, thinking=thinking, insist=self._form is not None
+            prompt.messages, thinking=thinking, insist=self._form is not None
         )
         self._lead, self._options = self._tokenize_choice(self._style.closing if self._starts_in_reasoning else text)
         self.tokens = self._vocabulary.encode_prompt(text.rstrip(" "))
         if not self._starts_in_reasoning:
             self.tokens += self._lead
         self._sampler = Sampler(
-            call.prompt.generation, call.seed, self._vocabulary.size, self.tokens, self._suppressed(call.prompt)
+            prompt.generation, call.seed, self._vocabulary.size, self.tokens, self._suppressed(prompt)
         )
         markers = self._vocabulary.encode_continuation(self._style.opener + self._style.closing)
         self._marker_tokens = max(_MARKER_TOKENS, len(markers) + len(self._lead) + max(map(len, [[], *self._options])))
         self._fit_into(formatter.context)
-        self.is_conversation = call.prompt.continued
-        follow_up = _follow_up(call.prompt)
+        self.is_conversation = prompt.continued
+        follow_up = _follow_up(prompt)
         self.next_prompt = (
             self._vocabulary.encode_prompt(formatter.render(follow_up, thinking=thinking)) if follow_up else None
         )
@@ -75,8 +75,9 @@ class TokenSequence:
 
     def _suppressed(self, prompt: Prompt) -> list[int]:
         """A timed call may not end early, so that all files are timed on the same number of tokens."""
-        enders = [*self._vocabulary.eog_tokens, *filter(None, [self._end_of_answer])]
-        return self._vocabulary.suppressed + enders * (prompt.timed and prompt.form is None)
+        if prompt.timed and prompt.form is None:
+            return [*self._vocabulary.suppressed, *self._vocabulary.eog_tokens, *filter(None, [self._end_of_answer])]
+        return self._vocabulary.suppressed
 
     def _tokenize_choice(self, before: str) -> tuple[list[int], list[list[int]]]:
         """Tokenized together with the lead, because a space may belong to either."""
@@ -148,23 +149,19 @@ class TokenSequence:
         end_of_answer = None if grammar else self._end_of_answer  # a grammar knows best where the answer ends
         answer: list[int] = []
         cut_off = False
-        try:
-            while not self._vocabulary.is_eog(token := self._choose(logits, grammar)) and token != end_of_answer:
-                answer.append(token)
-                self._output_tokens += 1
-                if may_open:
-                    start = self._vocabulary.detokenize(answer).lstrip()
-                    may_open = opener.startswith(start) and start != opener
-                    if start.startswith(opener):
-                        answer = []
-                        logits = yield from self._reason((yield [token]))
-                        continue
-                if cut_off := len(answer) >= self._limit:
-                    break
-                logits = yield [token]
-        finally:
-            if grammar:
-                grammar.close()
+        while not self._vocabulary.is_eog(token := self._choose(logits, grammar)) and token != end_of_answer:
+            answer.append(token)
+            self._output_tokens += 1
+            if may_open:
+                start = self._vocabulary.detokenize(answer).lstrip()
+                may_open = opener.startswith(start) and start != opener
+                if start.startswith(opener):
+                    answer = []
+                    logits = yield from self._reason((yield [token]))
+                    continue
+            if cut_off := len(answer) >= self._limit:
+                break
+            logits = yield [token]
         text = self._vocabulary.detokenize(answer, markers=False).decode(errors="replace")
         return Reply(text=text.strip().removesuffix(self._style.after_answer).rstrip(), cut_off=cut_off)
 

@@ -1,7 +1,6 @@
 """The child process that holds one model, or answers a probe. Its exit frees all the memory, on the GPU too."""
 
 import os
-import pickle
 import queue
 import sys
 import threading
@@ -9,18 +8,15 @@ from collections.abc import Callable
 from typing import Any
 
 from appliance.backends.llama.messages import (
-    LENGTH,
     AskBuild,
     AskCards,
     AskUsage,
     Build,
-    Finished,
-    Idle,
     Load,
     Refused,
     Started,
-    Stopped,
     frame,
+    read_frame,
 )
 from appliance.core.errors import OperatorError
 from appliance.core.llama_build import load_failure
@@ -30,8 +26,8 @@ def _listen(inbox: "queue.SimpleQueue[Any]") -> None:
     """The pipe closes when the parent ends, however it ends, and the worker goes with it mid-step."""
     try:
         with open(0, "rb") as pipe:
-            while head := pipe.read(LENGTH.size):
-                inbox.put(pickle.loads(pipe.read(LENGTH.unpack(head)[0])))
+            while (message := read_frame(pipe)) is not None:
+                inbox.put(message)
     finally:
         os._exit(0)
 
@@ -49,7 +45,7 @@ def main() -> None:
     try:
         from appliance.backends.llama.library import LlamaError
     except (ImportError, OSError, RuntimeError) as error:
-        send(Stopped(load_failure(str(error))))
+        send(OperatorError(load_failure(str(error))))
         return
     while True:
         try:
@@ -58,7 +54,7 @@ def main() -> None:
             else:
                 send(_answer(message))
         except OperatorError as error:
-            send(Stopped(str(error)))
+            send(OperatorError(str(error)))
         except LlamaError as error:
             send(Refused(str(error)))
 
@@ -68,9 +64,9 @@ def _serve(load: Load, receive: Callable[[], Any], send: Callable[[object], None
 
     runner = ModelRunner(load)
     while True:
-        send(Idle(runner.facts))
+        send(runner.facts)
         for replies in runner.run(receive(), lambda key: send(Started(key))):
-            send(Finished(replies))
+            send(replies)
 
 
 def _answer(question: AskBuild | AskCards | AskUsage) -> object:

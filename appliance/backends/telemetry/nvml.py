@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 import pynvml
@@ -15,10 +16,8 @@ _BUSY_PERCENT = 5
 def _read(*ways: Callable[[], Any]) -> Any:
     """NVML renames its functions from driver to driver."""
     for way in ways:
-        try:
+        with suppress(pynvml.NVMLError, AttributeError):
             return way()
-        except (pynvml.NVMLError, AttributeError):
-            continue
     return None
 
 
@@ -28,10 +27,9 @@ class Nvml:
         self.driver: str | None = _read(pynvml.nvmlSystemGetDriverVersion) if count else None
         self._devices = []
         for index in range(count):
-            handle = _read(lambda index=index: pynvml.nvmlDeviceGetHandleByIndex(index))  # type: ignore[misc]
-            uuid = _read(lambda handle=handle: pynvml.nvmlDeviceGetUUID(handle))  # type: ignore[misc]
-            if handle is not None and uuid:
-                self._devices.append((index, uuid, handle))
+            with suppress(pynvml.NVMLError):
+                handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+                self._devices.append((index, pynvml.nvmlDeviceGetUUID(handle), handle))
 
     def keep_to(self, uuids: Iterable[str | None]) -> None:
         """NVML also sees the cards that CUDA_VISIBLE_DEVICES hides from the engine."""
@@ -45,7 +43,7 @@ class Nvml:
 def _reading(index: int, uuid: str, handle: object) -> GpuReading:
     memory = _read(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle))
     pci = _read(lambda: pynvml.nvmlDeviceGetPciInfo(handle))
-    reasons = _read(
+    bits = _read(
         lambda: pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle),
         lambda: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle),
     )
@@ -67,8 +65,6 @@ def _reading(index: int, uuid: str, handle: object) -> GpuReading:
         ),
         sm_clock_mhz=_read(lambda: pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)),
         memory_clock_mhz=_read(lambda: pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_MEM)),
-        throttle_reasons=None
-        if reasons is None
-        else sorted({n for bit, n in _THROTTLE_REASONS.items() if reasons & bit}),
+        throttle_reasons=None if bits is None else sorted({n for bit, n in _THROTTLE_REASONS.items() if bits & bit}),
         busy_processes=None if processes is None else len({p.pid for p in processes if p.smUtil >= _BUSY_PERCENT}),
     )
