@@ -1,1 +1,1 @@
-"""What answers a call: llama.cpp in a child process, or a server."""
+"""Backends answer calls: llama.cpp in a child process, or a server."""

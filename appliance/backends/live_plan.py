@@ -1,4 +1,4 @@
-"""Keeps one model's plan true while a run goes on: cards fill up and empty, and other machines go away."""
+"""Updates one model's plan during a run, as free memory changes and rpc-servers go away."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from appliance.core.errors import InputError, OperatorError
 from appliance.core.observations import Serving
 from appliance.core.workload import Workload
 
-_NOTICEABLE_BYTES = 256 * 2**20  # a smaller change of free memory leaves a plan as it is, so that timings pool
+_NOTICEABLE_BYTES = 256 * 2**20  # a smaller change keeps the plan, so that timings can be pooled
 _FIRST_STEP_BYTES = 512 * 2**20
 _MOST_FAULTS_IN_A_ROW = 8
 
@@ -33,12 +33,12 @@ class LivePlan:
         self.serving: Serving | None = None
         self._workload = workload
         self._has_loaded = self._was_timed = False
-        self._limits: dict[bool, dict[Card, int]] = {True: {}, False: {}}  # for timed and for batched calls
+        self._limits: dict[bool, dict[Card, int]] = {True: {}, False: {}}  # as in Planner.plan
         self._fault: _Fault | None = None
         self._faults_in_a_row = 0
 
     def replan(self, survey: Survey, machine: Machine) -> None:
-        # Timed calls are spread over the run and pool only under one placement, so that one stays while it can.
+        # Timings from different placements cannot be pooled, so the timed placement stays while it fits.
         kept = self.plan.timed if self.plan and self._was_timed else None
         kept = kept if kept and kept.usage.fits_into(machine, CARD_RESERVE_BYTES // 2) else None
         self.plan = self.planner.plan(survey, machine, self._workload, self._limits, kept)
@@ -55,7 +55,7 @@ class LivePlan:
             raise OperatorError(f"{self.planner.model.name} {fault}. {remedy}") from fault
 
     def refresh(self, *, timed: bool) -> str | None:
-        """Looks at the machine before a load. Says what happened, if the model must now make do with less."""
+        """Checks the machine before a load. Returns a warning if the model now gets less."""
         name, before, fault, self._fault = self.planner.model.name, self.plan, self._fault, None
         has_cards = not before or before.machine.cards or self.planner.runtime.rpc
         if before and not has_cards and _still_holds(before, replace(before.machine, ram_bytes=available_ram_bytes())):
@@ -67,7 +67,7 @@ class LivePlan:
             if lost:
                 cause = f"lost the rpc-server {', '.join(lost)}"
             elif fault and fault.error.out_of_memory and fault.placement.usage.fits_into(machine):
-                self._step_down(fault)  # nothing on the machine explains it, so llama.cpp needs more than it counts
+                self._step_down(fault)  # it should have fitted, so llama.cpp needs more than it counts
             if fault or not before or not _still_holds(before, machine):
                 try:
                     self.replan(survey, machine)
@@ -76,7 +76,7 @@ class LivePlan:
             assert self.plan
             if timed and lost and (not before or self._is_worse(before, timed)):
                 self.plan = before
-                raise next(iter(lost.values()))  # its timings would not be those of the model on its cards
+                raise next(iter(lost.values()))  # timings without those cards would mislead
             if timed:
                 self.planner.check_timing(survey, machine)
                 self._was_timed = True
@@ -116,7 +116,7 @@ class LivePlan:
         return now > was or new.params.slots < old.params.slots
 
     def beside_others(self, taken: Collection[Card], *, timed: bool) -> Plan | None:
-        """The plan on cards that no loaded model uses, if it lies wholly on them, so that neither slows the other.
+        """Moves the plan wholly onto cards that no loaded model uses, or returns None.
 
         Timed calls move only to cards of the same kind, or the timings of two files could not be compared.
         """

@@ -1,4 +1,4 @@
-"""Finds out what this machine, and the rpc-servers that a model names, have to offer."""
+"""Finds the cards and the memory of this machine, and of the rpc-servers that a model names."""
 
 import os
 import re
@@ -30,18 +30,18 @@ _CONNECT_S, _ANSWER_S = 5, 20
 
 @dataclass(frozen=True)
 class Assumed:
-    """Another machine to plan for. What is None is as it is here."""
+    """Another machine to plan for. A field that is None is taken from this one."""
 
     card_bytes: tuple[int, ...] | None = None
     ram_bytes: int | None = None
 
 
 class Unreachable(OperatorError):
-    """An rpc-server cannot be used."""
+    pass
 
 
 class Survey:
-    """One look at the machine. It holds GPU memory until it is closed."""
+    """A snapshot of the machine, taken through a probe. It holds GPU memory until it is closed."""
 
     def __init__(self, assumed: Assumed | None = None) -> None:
         self._assumed = assumed or Assumed()
@@ -64,7 +64,7 @@ class Survey:
 
     @cached_property
     def machine(self) -> Machine:
-        """Without other machines' cards."""
+        """This machine alone, without any rpc-server's cards."""
         ram_bytes = self._assumed.ram_bytes or available_ram_bytes()
         if (sizes := self._assumed.card_bytes) is not None:
             cards = [
@@ -88,7 +88,7 @@ class Survey:
             if OUT_OF_MEMORY.search(str(error)):
                 raise _too_full(str(error)) from error
             cards, errors = [], [str(error)]
-        # A 27B on the CPU takes days, so a GPU that fails to start is not passed over in silence.
+        # A 27B on the CPU takes days, so a GPU that fails to start is an error.
         if not cards and (errors or gpu_backend()) and not is_cpu_wanted():
             cause = errors[0] if errors else f"it was built for {gpu_backend()}, and finds no device"
             remedy = "Install or update the driver, and check CUDA_VISIBLE_DEVICES."
@@ -133,14 +133,14 @@ class Survey:
         return Placer(shape, Runtime(), self.machine, self.measure)
 
     def measure(self, shape: Shape, offload: Offload, params: ContextParams) -> Usage | None:
-        """What llama.cpp would allocate. None where it cannot be asked."""
+        """Returns what llama.cpp would allocate, or None where it cannot be asked."""
         if self._assumed.card_bytes is None:
             with suppress(NoAnswer):  # if the file is at fault, its load says so
                 return self._lay_out(shape, offload, params)
         return None
 
     def objection(self, shape: Shape, runtime: Runtime) -> str | None:
-        """llama.cpp's reason, if it accepts the model with default settings but not with these. It needs no card."""
+        """Returns llama.cpp's reason if it accepts the model with default settings, but not with these."""
         try:
             self._lay_out(shape, Offload(), ContextParams(1, BATCH_TOKENS, runtime))
         except NoAnswer as error:
@@ -165,8 +165,8 @@ def _too_full(sign: str) -> OperatorError:
 
 
 def _identified(card: Card, readings: Sequence[GpuReading]) -> Card:
-    """CUDA numbers the cards fastest first and NVML by their slot, so they are matched by their PCI address."""
-    if card.shares_ram:  # whatever it has beyond all of the system's RAM must be its own
+    """Adds NVML's index and UUID. CUDA orders cards differently, so they are matched by PCI address."""
+    if card.shares_ram:  # memory beyond the system's RAM must be a carve-out
         card = replace(card, carve_out_bytes=max(card.total_bytes - total_ram_bytes(), 0))
     by_address = [gpu for gpu in readings if gpu.pci_id and gpu.pci_id == card.pci_id]
     by_name = [gpu for gpu in readings if gpu.name == card.name and not (gpu.pci_id and card.pci_id)]

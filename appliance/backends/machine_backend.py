@@ -52,9 +52,9 @@ class MachineBackend:
         self._nvml = Nvml()
         self._engine_build = ""
         self._plans: dict[str, LivePlan] = {}
-        self._placed: dict[str, Placement | None] = {}  # loaded or loading; None while its place is being found
+        self._placed: dict[str, Placement | None] = {}  # None while the model is being placed
         self._running: dict[str, RunningModel] = {}
-        sample_host()  # each reading of the processor covers the time since the one before
+        sample_host()  # a CPU reading covers the time since the one before
 
     def prepare(self, workloads: Mapping[str, Workload]) -> dict[str, Serving]:
         usage = {}
@@ -121,7 +121,7 @@ class MachineBackend:
             del self._placed[model.name]
 
     async def _until_released(self, before: list[GpuReading]) -> None:
-        """The driver frees a process's VRAM a moment after it ends, and the next placement counts on it."""
+        """Waits until the driver has freed the worker's VRAM, which the next placement counts on."""
         baseline = {gpu.uuid: gpu.used_bytes + _SETTLED_BYTES for gpu in before if gpu.used_bytes is not None}
         for _ in range(_SETTLE_STEPS if baseline else 0):
             if all((gpu.used_bytes or 0) <= baseline[gpu.uuid] for gpu in self._nvml.read() if gpu.uuid in baseline):
@@ -165,6 +165,6 @@ def _paths(model: Model) -> list[Path]:
 
 
 def _into_page_cache(path: Path, start: int) -> None:
-    """Without copying. It opens the file itself, because it may outlive a cancelled caller."""
+    """It opens the file itself, because its thread may outlive a cancelled caller."""
     with path.open("rb") as file, Path(os.devnull).open("wb") as nowhere:
         os.sendfile(nowhere.fileno(), file.fileno(), start, _CHUNK_BYTES)

@@ -31,7 +31,7 @@ class Plan:
 
     @property
     def loaded(self) -> Placement:
-        """The placement to load, in a plan that needs no reloads. Batched calls have the larger context."""
+        """The placement to load, in a plan that needs no reloads."""
         placement = self.batched or self.timed
         assert placement
         return placement
@@ -40,7 +40,7 @@ class Plan:
         return self.timed if timed else self.batched
 
     def for_one_load(self, *, timed: bool) -> "Plan":
-        """What a load for the one kind of call can serve."""
+        """Drops the other kind of call, if that needs another offload."""
         if not self.needs_reloads:
             return self
         return replace(self, batched=None) if timed else replace(self, timed=None)
@@ -59,7 +59,7 @@ class Crowding:
 
 
 class Planner:
-    """For one local model of a run."""
+    """Checks and places one local model of a run."""
 
     def __init__(self, model: Model, shape: Shape, settings: Settings) -> None:
         assert isinstance(model.source, Weights)
@@ -73,7 +73,7 @@ class Planner:
         self._context_limit = "trained" if most == shape.trained_context else "key"
 
     def machine(self, survey: Survey, without: Collection[str] = ()) -> Machine:
-        """With the cards of the model's rpc-servers."""
+        """Adds the cards of the model's rpc-servers to this machine's."""
         remote = [card for server in self.runtime.rpc if server not in without for card in survey.cards_behind(server)]
         return replace(survey.machine, cards=(*survey.machine.cards, *remote))
 
@@ -97,10 +97,7 @@ class Planner:
         limits: Mapping[bool, Mapping[Card, int]] | None = None,
         timed: Placement | None = None,
     ) -> Plan:
-        """`limits` holds, for timed (True) and for batched calls, the most that is to count as free on a card.
-
-        `timed` is a placement for timed calls that is to be kept.
-        """
+        """`limits` caps each card's free bytes, for timed (True) and batched calls. A given `timed` is kept."""
         batched, limits = None, limits or {}
         if not timed and workload.has(timed=True):
             timed = self._for_timing(survey, _limited(machine, limits.get(True, {})))
@@ -111,14 +108,14 @@ class Planner:
         return Plan(machine, timed, batched)
 
     def _for_timing(self, survey: Survey, machine: Machine) -> Placement:
-        """As its user would run it: one sequence, at the context that they will use if that can be had."""
+        """Places one sequence as a user would run it, at `use_context` if that fits."""
         least = self._timed_call_context
         if not (placement := self._longest(survey, machine, max(self.use_context, least), least)):
             raise self._refusal(survey, machine, least)
         return placement
 
     def _longest(self, survey: Survey, machine: Machine, wanted: int, least: int) -> Placement | None:
-        """At the wanted context, or else at half of it, and so on."""
+        """Halves the wanted context until it fits, down to `least`."""
         contexts = [*(wanted >> n for n in range(wanted.bit_length()) if wanted >> n > least), min(least, wanted)]
         return next(filter(None, map(self.placer(survey, machine).single, contexts)), None)
 
@@ -137,7 +134,7 @@ class Planner:
             self._for_timing(survey, machine)
 
     def serving(self, survey: Survey, machine: Machine, limits: Mapping[Card, int]) -> Serving:
-        """How it would run alone, at the context that its user wants. `limits` are those of its timed calls."""
+        """Says how a user would run it alone, within the `limits` of its timed calls."""
         placement = self._longest(survey, _limited(machine, limits), self.use_context, _LEAST_USEFUL_CONTEXT)
         context = placement.params.n_ctx if placement else self.use_context
         return Serving(
@@ -150,7 +147,7 @@ class Planner:
         )
 
     def crowding(self, survey: Survey, machine: Machine, *, timed: bool) -> Crowding | None:
-        """None too where the model's keys say where it is to run."""
+        """Returns None if other programs hardly slow the model, or its keys fix the placement."""
         freed, held_bytes = self._without_other_programs(machine)
         if not held_bytes or self.runtime.gpu_layers is not None or self.runtime.n_cpu_moe is not None:
             return None
@@ -171,7 +168,7 @@ class Planner:
             )
 
     def _without_other_programs(self, machine: Machine) -> tuple[Machine, int]:
-        """With the VRAM that they hold."""
+        """Returns the machine as it would be without them, and the VRAM that they hold."""
         cards = [card for card in self._allowed(machine).cards if not (card.server or card.shares_ram)]
         freed = {c: replace(c, free_bytes=c.total_bytes - _DESKTOP_BYTES) for c in cards if _taken(c) > _DESKTOP_BYTES}
         held_bytes = sum(_taken(card) for card in cards if card in freed)

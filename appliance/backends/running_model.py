@@ -1,4 +1,4 @@
-"""A loaded model, with what the hardware does while it works."""
+"""Runs calls on a loaded model, and adds what the hardware did meanwhile."""
 
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -13,7 +13,7 @@ from appliance.core.observations import GpuReading, LoadFacts, Readings, Serving
 from appliance.stats.summaries import total
 from appliance.store.references import keep_reply
 
-_MOST_OTHER_CORES = 0.5  # of other processes' work, on average, beyond the cores that the model leaves idle
+_MOST_OTHER_CORES = 0.5  # the average use by other processes, beyond the cores that the model leaves idle
 
 
 @dataclass

@@ -24,7 +24,7 @@ class GenerationTable(Table):
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     thinking: bool | None = None
     thinking_budget: Tokens | None = None
-    system: Annotated[str, Field(max_length=100_000)] | None = None  # "" on a model takes back the common one
+    system: Annotated[str, Field(max_length=100_000)] | None = None  # "" on a model overrides the common one
     top_k: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
     min_p: Annotated[float, Field(ge=0, le=1)] | None = None
@@ -66,7 +66,7 @@ class ModelTable(GenerationTable):
             return self.name
         if self.model.casefold().endswith(".gguf") and not self.provider:
             return Path(self.model).stem
-        # Results get posted, so no name shows a folder.
+        # Results get shared, so no name shows a folder.
         return Path(self.model).name if self.model.startswith(("/", "~", "..")) else self.model
 
     @property
@@ -76,7 +76,7 @@ class ModelTable(GenerationTable):
 
     @property
     def judging(self) -> Generation:
-        """Jurors have their own limits: of a contestant's keys, only its thinking carries over."""
+        """Jurors have their own limits. Of a contestant's keys, only those for thinking carry over."""
         keys = {key: value for key, value in self.stated().items() if self.role == "judgeonly" or "thinking" in key}
         return replace(JUDGING, **keys)
 

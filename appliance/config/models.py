@@ -28,7 +28,7 @@ def resolve_model(file: RunFile, table: ModelTable, found: Located | None, *, ju
 
 def _endpoint(file: RunFile, table: ModelTable, stated: tuple[str, ...]) -> _Resolved:
     assert table.provider
-    # OpenRouter's ids begin with the maker, whose name may say more or nothing.
+    # OpenRouter's ids begin with the maker, so the name is also read without it.
     families = stated or families_in(table.model, table.model.rpartition("/")[2])
     if file.max_cost_usd is not None and not table.price:
         raise InputError(

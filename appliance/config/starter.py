@@ -20,7 +20,7 @@ from appliance.store.offers import offers_for
 _USUAL_BITS = {quant.casefold(): bits for quant, bits in reversed(BITS_PER_WEIGHT.items())}
 _OTHER_BITS = 4.6  # of a juror's Q4_0
 _CONTESTANTS = 3
-_STEP = 1.1  # in size, from one contestant to the next
+_STEP = 1.1  # the least ratio of two contestants' sizes
 _REFERENCE_BITS, _MOST_BITS = 8, 12
 _MAX_TOKENS = 1024
 _JUROR_CONTEXT = 3 * _MAX_TOKENS + PROMPT_TOKENS
@@ -93,7 +93,7 @@ def starter_file(alias: str | None, survey: Survey, *, offline: bool) -> str:
 
 
 def _well_apart(quants: list[_File]) -> list[_File]:
-    """The first, and the next ones that differ enough in size to be worth their download."""
+    """Keeps the first, and those after it that differ enough in size to be worth their download."""
     chosen = quants[:1]
     for quant in quants[1:]:
         small, large = sorted(each.shape.file_bytes for each in (chosen[-1], quant))
@@ -125,7 +125,7 @@ def _estimated(alias: str, source: Source, quant: str) -> _File:
 
 
 def _from_headers(files: Iterator[_File], offline: bool) -> Iterator[_File]:
-    """Each with its real shape, if its file is in the store or its header can be fetched."""
+    """Replaces each estimate by the real shape, if the file is stored or its header can be fetched."""
     for file in files:
         with suppress(ApplianceError, ValueError):
             [offer] = offers_for(file.name, offline=offline)
@@ -134,7 +134,7 @@ def _from_headers(files: Iterator[_File], offline: bool) -> Iterator[_File]:
 
 
 def _quants_of(alias: str, source: Source, offline: bool) -> tuple[list[_File], bool]:
-    """Those that `fit` lists, smallest first, and whether they are only estimated."""
+    """Returns the quants that `fit` lists, smallest first, and whether they are only estimated."""
     try:
         offers = [] if source.converter else offers_for(alias, offline=offline)
     except ApplianceError:

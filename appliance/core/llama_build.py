@@ -1,4 +1,4 @@
-"""What the installed llama.cpp was built for, found without loading it, and what to do when it cannot be loaded."""
+"""Finds what llama.cpp was built for without loading it, and words the remedy when it cannot be loaded."""
 
 import shlex
 import shutil
@@ -31,7 +31,7 @@ def rebuild_command(backend: str | None) -> str:
 
 
 def load_failure(error: str) -> str:
-    """The cause and the remedy, from what importing llama_cpp raised."""
+    """Explains an error from importing llama_cpp."""
     if "libcuda.so" in error:
         return (
             "llama.cpp was built for CUDA, but there is no NVIDIA driver here (libcuda.so.1 is missing). Install the "

@@ -15,12 +15,12 @@ class Runtime:
     n_cpu_moe: int | None = None
     threads: int | None = None
     gpus: tuple[int, ...] | None = None  # as nvidia-smi numbers them
-    # HOST:PORT of rpc-servers. A run goes on when one has moved, or is taken out of its file.
+    # HOST:PORT of rpc-servers. Not compared, so that a run can resume with other servers.
     rpc: tuple[str, ...] = field(default=(), compare=False)
 
     @property
     def variant(self) -> str:
-        """The settings that make this another contestant than the same file with its defaults. Mostly empty."""
+        """Names the marked settings that differ from their defaults, and so make this another contestant."""
         marked = (each for each in fields(self) if each.metadata == _CHANGES_OUTPUT)
         return ", ".join(
             f"{each.name} {value}" for each in marked if (value := getattr(self, each.name)) != each.default
@@ -28,10 +28,10 @@ class Runtime:
 
     @property
     def context_params(self) -> dict[str, int]:
-        """The fields of llama_context_params that these settings decide, in every context that is made or measured."""
+        """The fields of llama_context_params that these settings decide, for every context."""
         return {"n_threads": self.threads, "n_threads_batch": self.threads} if self.threads else {}
 
     @property
     def server_flags(self) -> list[str]:
-        """The same for llama-server. The flags that place the weights come from the placement."""
+        """The same settings as llama-server flags. Those that place the weights come from the Offload."""
         return ["-t", str(self.threads)] if self.threads else []

@@ -25,7 +25,7 @@ BITS_PER_WEIGHT = {
 _N_CTX_PADDING = 256
 _MOST_LAYERS = 1024
 _CACHE_BYTES, _FLOAT_BYTES = 2, 4
-# Every nth layer attends to everything, where the header does not list them.
+# Every nth layer has full attention, where the header does not list the sliding ones.
 _WINDOW_PERIODS = {"gemma2": 2, "gemma3": 6, "gemma3n": 5, "gpt-oss": 2, "cohere2": 4, "olmo2": 4, "exaone4": 4}
 
 
@@ -39,7 +39,7 @@ class ContextParams:
 
     @property
     def swa_full(self) -> bool:
-        """Sliding-window layers must keep all tokens where there are forks, which may need what their parent forgot."""
+        """Whether sliding-window layers keep all tokens. A fork may need those that left its parent's window."""
         return self.slots > 1
 
 
@@ -49,7 +49,7 @@ class Layer:
     kv_bytes: int = 0  # keys and values, for each token
     state_bytes: int = 0  # recurrent state, for each sequence
     window: int = 0
-    experts: tuple[tuple[str, int], ...] = ()  # the part of the weights that is expert tensors: names and bytes
+    experts: tuple[tuple[str, int], ...] = ()  # the expert tensors among the weights, with their bytes
     largest_bytes: int = 0  # of one tensor
 
     @property
@@ -74,7 +74,7 @@ class Layer:
 class Shape:
     layers: tuple[Layer, ...]  # the last is the output layer, as llama.cpp counts them
     input_bytes: int  # the embeddings, which stay in RAM
-    file_bytes: int  # of all tensors; less than the above where the output layer shares the embeddings
+    file_bytes: int  # of all tensors; tied embeddings count once
     parameters: int
     expert_share: float  # of the experts that one token uses
     vocabulary: int
@@ -83,7 +83,7 @@ class Shape:
     skeleton: Skeleton | None = field(default=None, repr=False)  # None: the shape is only an estimate
 
     def compute_bytes(self, params: ContextParams) -> int:
-        """The buffers of one step, which each device that computes needs."""
+        """Returns the size of the compute buffer, which each device that computes needs."""
         tokens = BATCH_TOKENS + -BATCH_TOKENS % params.slots
         # One mask for the layers with a window, and one for those without.
         attended = sum({layer.window: layer.cached_tokens(params) for layer in self.layers if layer.kv_bytes}.values())
@@ -92,7 +92,7 @@ class Shape:
         return masks + max(tokens * self.activation_floats * _FLOAT_BYTES, logits) + logits
 
     def op_offload_bytes(self, params: ContextParams, *, whole_layers: bool) -> int:
-        """A GPU that takes over large batches from the CPU holds a copy of one tensor, or of one layer's cache."""
+        """A GPU that computes large batches for the CPU holds a copy of one tensor, or of one layer's cache."""
         blocks = self.layers[:-1]
         caches = [layer.kv_bytes * layer.cached_tokens(params) for layer in blocks] if whole_layers else []
         return max([*caches, *(layer.largest_bytes for layer in blocks)], default=0)
@@ -109,7 +109,7 @@ class Shape:
 
 
 def usual_shape(parameters: float, bits_per_weight: float, active_parameters: float | None = None) -> Shape:
-    """For a model whose header cannot be had: one of that size, in proportions that are common today."""
+    """Estimates the shape of a model whose header cannot be had, from proportions that are common today."""
     count = round(min(max((parameters / 2e5) ** (1 / 3), 24), 80))
     file_bytes = round(parameters * bits_per_weight / 8)
     ends_bytes, width = file_bytes // 25, round(math.sqrt(parameters / count / 13))
@@ -126,7 +126,7 @@ def usual_shape(parameters: float, bits_per_weight: float, active_parameters: fl
 
 
 def shape_of(headers: Sequence[Header]) -> Shape:
-    """The headers of all of a model's shards."""
+    """Takes the headers of all of a model's shards."""
     sizes = _Sizes(headers[0])
     tensors = [tensor for header in headers for tensor in header.tensors]
     by_part: dict[str, list[Tensor]] = defaultdict(list)
@@ -136,7 +136,7 @@ def shape_of(headers: Sequence[Header]) -> Shape:
     tied = not any(tensor.name == "output.weight" for tensor in by_part["output"])
     output = by_part["output"] + [t for t in by_part["input"] if tied and t.name == "token_embd.weight"]
     count = min(sizes.of("block_count"), len(by_part) + sizes.of("nextn_predict_layers"), _MOST_LAYERS)
-    # Layers that only predict further tokens are not loaded, but llama.cpp counts them among those that it offloads.
+    # Multi-token prediction layers are not loaded, but llama.cpp counts them among those that it offloads.
     loaded = sizes.of("block_count") - sizes.of("nextn_predict_layers")
     layers = [_layer(sizes, n, by_part[str(n)]) if n < loaded else Layer(0) for n in range(count)]
     vocabulary = next((t.shape[-1] for t in by_part["input"] if t.name == "token_embd.weight" and t.shape), 0)
@@ -205,7 +205,7 @@ def _layer(sizes: _Sizes, number: int, tensors: list[Tensor]) -> Layer:
 
 
 def _window(sizes: _Sizes, number: int) -> int:
-    """An architecture whose pattern is unknown counts as attending to everything, which errs on the safe side."""
+    """Returns the layer's sliding window, or 0. An unknown pattern counts as full attention, to be safe."""
     pattern = sizes.per_layer("attention.sliding_window_pattern")
     if len(pattern) > 1:
         slides = bool(pattern[number % len(pattern)])

@@ -16,11 +16,11 @@ _UINT32, _STRING = 4, 8
 @dataclass(frozen=True)
 class Skeleton:
     header: bytes
-    file_bytes: int  # what follows the header is a hole
+    file_bytes: int  # the rest is a sparse hole
 
 
 def skeleton_of(headers: Sequence[Header], vocabulary: int) -> Skeleton | None:
-    """All shards become one file. None if the size of a tensor's type is unknown here."""
+    """Joins all shards into one file. Returns None if the size of a tensor's type is unknown here."""
     architecture = headers[0].architecture
     entries = headers[0].encoded | {
         key: encoded_text(key) + value

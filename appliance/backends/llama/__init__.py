@@ -1,1 +1,1 @@
-"""The local engine. Only the worker process imports llama.cpp."""
+"""Runs GGUF files through llama.cpp, which only worker processes import."""

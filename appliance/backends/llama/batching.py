@@ -1,7 +1,7 @@
 """Continuous batching over a prefix tree.
 
-A shared prefix is evaluated once, in a sequence of its own, and forked at its tip for each turn or longer
-prefix that goes on from it. Nothing is ever rolled back, which recurrent and hybrid models could not do.
+A shared prefix is evaluated once, in a slot of its own, and forked for each prompt or longer prefix that continues it.
+Nothing is ever rolled back, which recurrent and hybrid models could not do.
 """
 
 import time
@@ -17,7 +17,7 @@ from appliance.gguf.shape import BATCH_TOKENS
 
 @dataclass(eq=False)
 class _Reservation:
-    """Cells of the cache. They are free again when no sequence includes them."""
+    """A part of the KV cache. It is free again when no slot refers to it."""
 
     tokens: int
 
@@ -32,7 +32,7 @@ class _Slot:
     inherited: int
     started_at: float
     steps: Steps | None = None
-    saves_at: int | None = None  # the length at which it is kept for a later wave
+    saves_at: int | None = None  # the length at which the prefix cache saves it
 
     @property
     def position(self) -> int:
@@ -43,14 +43,14 @@ class Batcher:
     def __init__(
         self, context: Context, sequences: Sequence[TokenSequence], cache: PrefixCache, on_begin: Callable[[str], None]
     ) -> None:
-        """`on_begin` hears of a turn before it runs."""
+        """`on_begin` gets a call's key before any of its tokens are evaluated."""
         assert all(sequence.most_tokens <= context.params.n_ctx for sequence in sequences)
         self._context = context
         self._prefix_cache = cache
         self._on_begin = on_begin
         self._free_slots = list(reversed(range(context.params.slots)))
         self._running: list[_Slot] = []
-        self._held: dict[Branch, _Slot] = {}  # evaluated prefixes that still have children to serve
+        self._held: dict[Branch, _Slot] = {}  # evaluated prefixes whose children have not all started
         self._open = [prefix_tree(sequences, cache)]  # a stack: going depth first keeps few prefixes in the KV cache
         self.evaluated_tokens = 0
 
@@ -66,7 +66,7 @@ class Batcher:
                 continue
             if self._running:
                 return
-            # Idle prefixes fill the room. Give up the one needed last; its children evaluate it again.
+            # Idle prefixes fill the KV cache. Evict the one needed last; its children evaluate it again.
             last_needed = next(branch for branch in self._open if branch in self._held)
             if last_needed is self._open[-1]:
                 self._start_next(take_over=True)
@@ -119,9 +119,9 @@ class Batcher:
         return self._context.params.n_ctx - sum(each.tokens for each in reserved)
 
     def _next_group(self) -> list[_Slot]:
-        """In a step of unequal sequences, llama.cpp works through the cells of all of them for every token.
+        """Picks the slots of the next batch. In a mixed batch every token attends over the cache of all of them.
 
-        So a long prompt steps alone, and writers step without prompts. Prompts go first, so that more write at once.
+        So a long prompt runs alone, and prompts never run beside decoding. They go first, so that more decode at once.
         """
         prompts = [slot for slot in self._running if len(slot.unevaluated) > 1]
         long = [slot for slot in prompts if len(slot.unevaluated) >= self._context.efficient_tokens]

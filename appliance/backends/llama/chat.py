@@ -53,20 +53,20 @@ class ChatTemplate:
         self._takes_system = self._keeps([Message("system", "Mind the gap."), _QUESTION])
         talk = [_QUESTION, Message("assistant", "Good day."), Message("user", "How are you?")]
         if not self._keeps(talk):
-            # Some insist that every reply comes with its reasoning, be it empty.
+            # Some templates require a reasoning field in every reply, even an empty one.
             self._reply_fields = dict.fromkeys(_REASONING_FIELDS, "")
             if talk[1].text not in self._render(talk, THINKING_OFF):
                 raise TemplateError("it drops the model's earlier replies")
 
     def render(self, messages: Sequence[Message], variables: Variables) -> str:
-        """With the generation prompt."""
+        """Renders the messages and the generation prompt."""
         if messages[0].role == "system" and not self._takes_system:
             system, first, *rest = messages
             messages = [Message("user", f"{system.text}\n\n{first.text}"), *rest]
         return self._render(messages, variables)
 
     def render_reasoned(self, question: str, reasoning: str, answer: str, variables: Variables) -> str:
-        """A finished exchange, in which the model reasoned before it answered."""
+        """Renders a finished exchange in which the model reasoned."""
         reply = {"role": "assistant", "content": answer, **dict.fromkeys(_REASONING_FIELDS, reasoning)}
         return self._run([{"role": "user", "content": question}, reply], {**variables, "add_generation_prompt": False})
 
@@ -120,7 +120,7 @@ def _bounded() -> Iterator[None]:
     limits = resource.getrlimit(resource.RLIMIT_AS)
     if limits[0] == resource.RLIM_INFINITY:
         resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + _MAX_ADDED_MEMORY, limits[1]))
-    # It repeats because Jinja swallows errors while it folds constants.
+    # The alarm repeats because Jinja swallows errors while it folds constants.
     signal.setitimer(signal.ITIMER_REAL, MAX_SECONDS, 0.05)
     try:
         yield
@@ -135,7 +135,7 @@ def _bounded() -> Iterator[None]:
 
 
 def ways_to_turn_off(template: ChatTemplate) -> Iterator[Variables]:
-    """A model that will be led past its reasoning must not be told to reason at length, so the effort is the least."""
+    """Yields variables that turn reasoning off, best first. Each asks for the least effort, in case it is ignored."""
     efforts = [effort for effort in ("none", "no_think", "minimal") if _knows(template, effort)]
     for switches in (_OFF, THINKING_OFF):
         yield from ({**switches, **_effort(effort)} for effort in (*efforts, "low"))
@@ -143,7 +143,7 @@ def ways_to_turn_off(template: ChatTemplate) -> Iterator[Variables]:
 
 
 def ways_to_turn_on() -> Iterator[Variables]:
-    """The template's own effort is kept, unless that is none."""
+    """Yields variables that turn reasoning on, those that keep the template's own effort first."""
     for switches in (_ON, THINKING_ON):
         yield switches
         yield from ({**switches, **_effort(effort)} for effort in ("medium", "high"))
@@ -154,7 +154,7 @@ def _effort(level: str) -> Variables:
 
 
 def _knows(template: ChatTemplate, effort: str) -> bool:
-    """Some templates copy any word into the prompt, though the model was trained on only low, medium and high."""
+    """Whether it handles this effort. Some copy any word into the prompt, also one that the model never learnt."""
     prompt, made_up = _prompt_at(template, effort), _prompt_at(template, _MADE_UP_EFFORT)
     return prompt is not None and (made_up is None or prompt != made_up.replace(_MADE_UP_EFFORT, effort))
 

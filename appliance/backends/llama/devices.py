@@ -42,7 +42,7 @@ class _Properties(ctypes.Structure):
 
 
 def cards_of(server: str | None) -> list[Card]:
-    """Those of one rpc-server, or this machine's. Reading a CUDA card's free memory takes some of it."""
+    """Lists the cards of an rpc-server, or of this machine. Asking a CUDA card takes some of its memory."""
     cards: list[Card] = []
     for name, device in _devices(server).items():
         _read_properties(device, ctypes.byref(found := _Properties()))
@@ -80,7 +80,7 @@ def _devices(server: str | None) -> dict[str, int]:
 
 
 def keep_connections_checked() -> None:
-    """llama.cpp would wait for ever on a machine that has lost its power or its cable. TCP keepalive ends the wait."""
+    """Turns on TCP keepalive, or llama.cpp would wait for ever on an rpc-server that has lost power or network."""
 
     def check() -> None:
         while True:

@@ -1,7 +1,7 @@
-"""What an offload takes in memory and in time, by formula.
+"""Estimates the memory and the time that an offload takes.
 
-The memory formulas guide the search for a placement, which llama.cpp then checks. They stand alone only for cards that
-are not here. The times come from round figures for the hardware; expect them to be off by a factor of two.
+The memory formulas guide the search for a placement, which llama.cpp then checks if the cards are here.
+The times come from round figures for the hardware; expect them to be off by a factor of two.
 """
 
 import math
@@ -11,13 +11,13 @@ from appliance.backends.llama.hardware import Offload, Usage
 from appliance.core.workload import Wave
 from appliance.gguf.shape import BATCH_TOKENS, ContextParams, Shape
 
-# From this many tokens on, a GPU takes over the operations of weights in RAM, and copies them for every step.
+# From this batch size on, a GPU also computes with weights in RAM, and copies them for every batch.
 OP_OFFLOAD_TOKENS = 32
 
 _GPU_BYTES_PER_S, _GPU_FLOPS = 600e9, 50e12
 _RAM_BYTES_PER_S, _CORE_FLOPS = 30e9, 100e9
 _PCIE_BYTES_PER_S, _DISK_BYTES_PER_S, _NETWORK_BYTES_PER_S = 12e9, 1.5e9, 110e6
-_SHARE_NOT_SHARED = 0.6  # of prompt tokens, where there are slots to hold the shared prefixes
+_SHARE_NOT_SHARED = 0.6  # of prompt tokens, given slots for the shared prefixes
 _SLOTS_TO_SHARE = 3
 
 
@@ -36,7 +36,7 @@ def usage_by_formula(shape: Shape, offload: Offload, params: ContextParams) -> U
 
 
 def _moved_experts(shape: Shape, offload: Offload) -> list[int]:
-    """Bytes for each layer."""
+    """Returns each layer's bytes of experts that are assigned to RAM."""
     return [
         sum(size for name, size in layer.experts if number < offload.n_cpu_moe or name in offload.cpu_tensors)
         for number, layer in enumerate(shape.layers)
@@ -54,7 +54,7 @@ class Pace:
         self._experts_in_ram += sum(_moved_experts(shape, offload)[first:])
 
     def _bytes_read(self, tokens: float) -> tuple[float, float]:
-        """From the cards and from RAM, in one step. Each token chooses its own experts."""
+        """Returns the bytes that one step reads from VRAM and from RAM. Each token chooses its own experts."""
         chosen = 1 - (1 - self._shape.expert_share) ** tokens
         from_ram = self._dense_in_ram + self._experts_in_ram * chosen
         return self._dense + self._experts * chosen - from_ram, from_ram

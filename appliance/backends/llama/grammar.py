@@ -14,7 +14,7 @@ ws ::= " "?
 
 
 class GrammarError(Exception):
-    """A reply cannot be held to its schema."""
+    pass
 
 
 def grammar_for(schema: Schema) -> str:

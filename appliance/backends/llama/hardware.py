@@ -6,23 +6,23 @@ from dataclasses import dataclass, field
 from appliance.core.wording import counted, size_text
 from appliance.gguf.shape import EXPERTS_PATTERN
 
-# As llama-server keeps: for the scratch memory of the backend's matrix products, which llama.cpp does not count.
+# Left free as by llama-server, for the scratch memory of matrix products, which llama.cpp does not count.
 CARD_RESERVE_BYTES = 2**30
 
 
 @dataclass(frozen=True)
 class Card:
-    """A device of llama.cpp's. It is the same card however much of it is free."""
+    """One of llama.cpp's devices. Cards compare by `device` alone."""
 
     device: str  # llama.cpp's name for it, such as CUDA0, Vulkan1 or RPC0[attic:50052]
-    index: int = field(compare=False)  # as nvidia-smi numbers it; other cards count in llama.cpp's order
+    index: int = field(compare=False)  # as in nvidia-smi, or else in llama.cpp's order
     name: str = field(compare=False)
     total_bytes: int = field(compare=False)
     free_bytes: int = field(compare=False)
     pci_id: str | None = field(default=None, compare=False)
     server: str | None = field(default=None, compare=False)  # HOST:PORT, for a card of another machine
     shares_ram: bool = field(default=False, compare=False)  # an integrated GPU
-    carve_out_bytes: int = field(default=0, compare=False)  # what the firmware keeps for it, outside the system's RAM
+    carve_out_bytes: int = field(default=0, compare=False)  # RAM that the firmware sets aside for it
     uuid: str | None = field(default=None, compare=False)  # where NVML knows the card
 
     def __str__(self) -> str:
@@ -46,7 +46,7 @@ class Machine:
 
 @dataclass(frozen=True)
 class Offload:
-    """The cards hold the last layers, in this order. The default is the CPU alone."""
+    """Where the weights lie. The cards hold the last layers, in this order; the default is the CPU alone."""
 
     layers: int = 0  # in all, as llama.cpp counts them
     cards: tuple[Card, ...] = ()
@@ -74,20 +74,20 @@ class Offload:
 
     @property
     def cpu_patterns(self) -> list[str]:
-        """Match the tensors that stay in RAM although their layer is on a card."""
+        """Regular expressions for the tensors that stay in RAM although their layer is on a card."""
         whole_layers = [rf"blk\.{layer}\.{EXPERTS_PATTERN}" for layer in range(self.n_cpu_moe)]
         return [*whole_layers, *map(re.escape, self.cpu_tensors)]
 
     def computed_by(self, engine_build: str) -> str:
-        """What decides the last digits of a result."""
+        """Names the build and the devices, since they round differently."""
         return "; ".join([engine_build, self.device, *sorted({card.name for card in self.cards})])
 
     def flags(self, machine: Machine) -> list[str]:
-        """What llama-server must be told to place it alike."""
+        """The llama-server flags for this offload."""
         if not self.cards:
             return ["--device", "none"] if any(not card.server for card in machine.cards) else []
         flags = []
-        # llama-server numbers the remote devices through, over all the servers that it is given.
+        # llama-server numbers the remote devices consecutively over all servers.
         remote = [card for server in self.servers for card in machine.cards if card.server == server]
         if remote:
             flags += ["--rpc", ",".join(self.servers)]
@@ -120,7 +120,7 @@ class Offload:
 
 @dataclass(frozen=True)
 class Usage:
-    """Weights, cache and compute buffers."""
+    """The memory of weights, KV cache and compute buffers."""
 
     card_bytes: dict[Card, int]
     ram_bytes: int

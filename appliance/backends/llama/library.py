@@ -18,7 +18,7 @@ _log: list[tuple[int, str]] = []
 
 
 class LlamaError(Exception):
-    """llama.cpp refused, and its log says why."""
+    """A call to llama.cpp failed. The message comes from its log."""
 
     def __init__(self) -> None:
         super().__init__("; ".join(logged_errors()[:3]) or "llama.cpp gave no reason")
@@ -47,7 +47,7 @@ def _keep_log(level: int, text: bytes, _: object) -> None:
 
 
 def function(name: str, result: Any, *arguments: Any) -> Any:
-    """Found through libllama. The wheel holds libggml twice, and each copy has a device registry of its own."""
+    """Binds a C function through libllama. The wheel holds libggml twice, each with its own device registry."""
     return ctypes.CFUNCTYPE(result, *arguments)((name, llama.llama_cpp._lib))
 
 
@@ -58,7 +58,7 @@ def engine_build() -> str:
 
 llama.llama_log_set(_keep_log, ctypes.c_void_p(0))
 llama.llama_backend_init()
-# That one file only: ggml_backend_load_all would also run libraries from the working folder, which may be a stranger's.
+# Not ggml_backend_load_all, which would also run libraries from the working folder, and that may be untrusted.
 if _plug_in := os.environ.get("GGML_BACKEND_PATH"):
     function("ggml_backend_load", ctypes.c_void_p, ctypes.c_char_p)(os.fsencode(_plug_in))
 STARTUP_ERRORS = logged_errors()

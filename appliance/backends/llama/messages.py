@@ -19,11 +19,11 @@ from appliance.gguf.shape import ContextParams
 from appliance.gguf.skeleton import Skeleton
 
 LENGTH = struct.Struct("<Q")
-# In the words of llama.cpp, CUDA, cuBLAS, ROCm, Vulkan and C++.
+# As llama.cpp, CUDA, cuBLAS, ROCm, Vulkan and C++ word it.
 OUT_OF_MEMORY = re.compile(
     r"out of memory|OutOf(Device|Host)Memory|(failed|unable) to allocate|allocation failed|ALLOC_FAILED|bad_alloc"
 )
-# In a worker's log, it ends the errors that the worker has got over.
+# A mark in a worker's log: the worker has survived the errors before it.
 ERRORS_HANDLED = "\f"
 CONNECTION_LOST = re.compile(r"Remote RPC server crashed|Failed to connect|RPC handshake failed")
 

@@ -20,9 +20,9 @@ from appliance.core.errors import OperatorError
 from appliance.core.observations import LoadFacts, WaveFacts
 from appliance.gguf.shape import BATCH_TOKENS, ContextParams
 
-_LEAST_N_CTX = 1024  # so that short calls, one after the other, find the same context
+_LEAST_N_CTX = 1024  # so that short calls in a row share one context
 _PREFIX_SLOTS = 4
-_CHOICES_AT_ONCE = 3  # readings leave at once, so few are ever held at full length
+_CHOICES_AT_ONCE = 3  # a Choice ends right after its prompt, so few are in the cache together
 
 
 class ModelRunner:
@@ -103,7 +103,7 @@ class ModelRunner:
             try:
                 self._context = Context(self._model, params)
             except LlamaError as error:
-                # A smaller cache needs no new load. Beyond that, the parent finds the weights another place.
+                # A smaller KV cache needs no reload. If none fits, the parent places the weights anew.
                 if timed or params == least or CONNECTION_LOST.search(str(error)):
                     raise
                 slots, n_ctx = max(1, params.slots * 3 // 4), max(least.n_ctx, params.n_ctx * 3 // 4)

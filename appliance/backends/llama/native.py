@@ -37,7 +37,7 @@ class NativeModel:
     def __init__(
         self, path: Path, offload: Offload = _ON_THE_CPU, *, vocabulary_only: bool = False, no_alloc: bool = False
     ) -> None:
-        """With `no_alloc` it is only laid out, to learn how much memory it would take."""
+        """With `no_alloc` the model is only laid out, to measure its memory."""
         self.devices = pointers_to(offload.cards)
         patterns = [_Override(pattern.encode(), _cpu_buffer_type()) for pattern in offload.cpu_patterns]
         # Each list ends with an empty entry, and llama.cpp keeps pointing to it.
@@ -63,13 +63,13 @@ class NativeModel:
         self.vocabulary_pointer = vocabulary
         self.vocabulary_size: int = llama.llama_vocab_n_tokens(vocabulary)
         self.trained_context: int = llama.llama_model_n_ctx_train(pointer)
-        # Recurrent state has no past, and a sliding window forgets it.
+        # Neither recurrent state nor a sliding window can go back to an earlier position.
         self.can_rewind = not (
             llama.llama_model_is_recurrent(pointer)
             or llama.llama_model_is_hybrid(pointer)
             or llama.llama_model_n_swa(pointer)
         )
-        # What llama.cpp did, which is not always what it was asked.
+        # llama.cpp may offload other layers than it was asked to.
         placed = logged(r"offloaded (\d+)/(\d+) layers") if offload.cards else None
         self.gpu_layers, self.layers = (int(placed[1]), int(placed[2])) if placed else (0, offload.layers)
 
@@ -89,11 +89,11 @@ class Span:
     slot: int
     position: int
     tokens: Sequence[int]
-    logits: int  # for this many of its last tokens
+    logits: int  # how many of its last tokens need logits
 
 
 class Context:
-    """One cache for all sequences, so that a fork shares its prefix instead of copying it."""
+    """All sequences share one KV cache, so that a fork shares its prefix instead of copying it."""
 
     def __init__(self, model: NativeModel, params: ContextParams, outputs: int = 0) -> None:
         """`outputs` is the most rows of logits that one batch may ask for, if that is more than one for each slot."""
@@ -114,7 +114,7 @@ class Context:
         self.params = params
         # llama.cpp logs the first after trying it out, and the second where a setting requires it.
         self.flash_attention = bool(logged("Flash Attention enabled|flash_attn += enabled"))
-        self.efficient_tokens = 256 if model.gpu_layers else 64  # a step of fewer leaves the device partly idle
+        self.efficient_tokens = 256 if model.gpu_layers else 64  # a smaller batch leaves the device partly idle
         self.pointer = pointer
         memory = llama.llama_get_memory(pointer)
         if memory is None:
@@ -124,7 +124,7 @@ class Context:
         self._batch = llama.llama_batch_init(BATCH_TOKENS, 0, 1)
 
     def evaluate(self, spans: Sequence[Span]) -> list[Logits | None]:
-        """The logits after each span that wants them, valid until the next call."""
+        """Returns the logits after each span that wants them. They are valid until the next call."""
         batch, index, rows = self._batch, 0, []
         # Each access to a ctypes field builds a new object, so they are read once.
         tokens, positions, counts, sequences = batch.token, batch.pos, batch.n_seq_id, batch.seq_id
@@ -144,7 +144,7 @@ class Context:
         return [None if row is None else self._logits(row) for row in rows]
 
     def evaluate_all(self, position: int, tokens: Sequence[int], skipped: int) -> Logits:
-        """The logits after each token but the first `skipped`, a row each, for the sequence in slot 0."""
+        """Continues slot 0, and returns a row of logits for each token after the first `skipped`."""
         self.evaluate([Span(0, position, tokens, count := len(tokens) - skipped)])
         return self._logits(skipped, count).reshape(count, -1) if count else np.empty((0, 0), np.float32)
 
@@ -153,7 +153,7 @@ class Context:
         return np.asarray((ctypes.c_float * (count * self._vocabulary_size)).from_address(address), np.float32)
 
     def fork(self, source: int, target: int) -> None:
-        """Always at the source's tip: recurrent state cannot be rolled back."""
+        """Copies the whole sequence, because recurrent state cannot be rolled back."""
         llama.llama_memory_seq_cp(self._memory, source, target, -1, -1)
 
     def save(self, slot: int) -> bytearray:
@@ -176,7 +176,7 @@ class Context:
         llama.llama_free(self.pointer)
 
 
-# llama.cpp has no C function for this. Its C++ one returns a std::map, laid out by libstdc++ as follows.
+# The memory breakdown has no C API. The C++ function returns a std::map, which libstdc++ lays out like this.
 class _Map(ctypes.Structure):
     _fields_ = (("unused", c_size_t * 2), ("root", c_void_p), ("ends", c_void_p * 2), ("size", c_size_t))
 
@@ -208,7 +208,7 @@ def _nodes(address: int | None) -> Iterator[_Node]:
 
 
 def measure(skeleton: Skeleton, offload: Offload, params: ContextParams) -> Usage:
-    """Allocates nothing."""
+    """Returns what llama.cpp would allocate, without allocating it."""
     with os.fdopen(os.memfd_create("skeleton"), "wb", buffering=0) as file:
         file.write(skeleton.header)
         file.truncate(skeleton.file_bytes)

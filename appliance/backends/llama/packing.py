@@ -1,4 +1,4 @@
-"""Puts as much of a model on the cards as fits beside a cache of a given size.
+"""Puts as much of a model on the cards as fits beside a given KV cache.
 
 As in llama-server, a mixture of experts gives up experts before whole layers, so that attention stays on the GPU.
 """
@@ -25,7 +25,7 @@ class Packer:
         self._experts = [(number, name) for number, layer in enumerate(shape.layers) for name, _ in layer.experts]
 
     def pack(self) -> Offload | None:
-        """A number that is given must be met, or the result is None. As few cards are used as will do."""
+        """Uses as few cards as will do. Returns None if the user's `gpu_layers` or `n_cpu_moe` cannot be met."""
         gpu_layers, n_cpu_moe = self._params.runtime.gpu_layers, self._params.runtime.n_cpu_moe
         total, cards = len(self._sizes), list(self._budgets)
         layers = total if gpu_layers is None or gpu_layers < 0 else min(gpu_layers, total)
@@ -49,7 +49,7 @@ class Packer:
     def _balanced(self, cards: Sequence[Card], layers: int, moved: int) -> Offload:
         """Leaves each card about the same memory free, so that a larger cache fits the same split.
 
-        Beside remote cards, this machine's are filled, because every remote layer crosses the network at a load.
+        Beside remote cards the local ones are filled, because remote layers cross the network at every load.
         """
         step = max(self._budgets.values()) // _BALANCE_STEPS + 1
 
@@ -77,7 +77,7 @@ class Packer:
     def _fill(
         self, cards: Sequence[Card], layers: int, moved: int, *, single_tensors: bool = False, kept_free: int = 0
     ) -> Offload:
-        """Up to `layers`, with the first `moved` expert tensors in RAM. llama.cpp offloads from the last layer back.
+        """Offloads up to `layers`, from the last one back, with the first `moved` expert tensors in RAM.
 
         With `single_tensors`, a card's first layer may leave more of its experts in RAM, to use up the card.
         """
@@ -104,7 +104,7 @@ class Packer:
                 in_ram.update(shed)
                 left, number = left - size, number - 1
                 split[card] += 1
-        if not all(split.values()):  # another card may now be the one that takes over
+        if not all(split.values()):  # without the empty cards, another may need the op offload buffer
             used = [card for card in cards if split[card]]
             return self._fill(used, layers, moved, single_tensors=single_tensors, kept_free=kept_free)
         return self._offload(split, in_ram)

@@ -29,7 +29,7 @@ _Errors = Counter[Card | None]  # what llama.cpp counts beyond the formulas, on 
 @dataclass(frozen=True)
 class Placement:
     offload: Offload
-    params: ContextParams  # the most that its cache may hold
+    params: ContextParams  # of the largest context that it may make
     usage: Usage
     fits: bool  # no layer is left to the CPU for lack of VRAM. Experts may lie in RAM: a token reads few of them
 
@@ -42,25 +42,25 @@ class Placement:
 
 
 class Placer:
-    """For one model on one machine. Its methods return None where nothing fits, or a given number cannot be met."""
+    """Places one model on one machine. Its methods return None where nothing fits."""
 
     def __init__(self, shape: Shape, runtime: Runtime, machine: Machine, measure: Measure | None = None) -> None:
         self._shape = shape
         self._runtime = runtime
         self._machine = machine
         self._measure = cache(lambda offload, params: measure(shape, offload, params) if measure else None)
-        # This machine's cards first, and the roomiest of them. A few megabytes must not change the order.
+        # Local cards first, by free memory. It is rounded, so that a few megabytes do not change the order.
         self._cards = sorted(machine.cards, key=lambda card: (bool(card.server), -round(card.free_bytes / 2**30)))
 
     def single(self, context: int) -> Placement | None:
         return self._checked(lambda errors: self._packed(ContextParams(1, context, self._runtime), errors))
 
     def most_slots(self, offload: Offload, context: int) -> Placement | None:
-        """With the weights where they are."""
+        """Finds the most slots that fit beside this offload."""
         return self._checked(lambda errors: next(self._with_offload(offload, context, errors), None))
 
     def batched(self, context: int, workload: Workload, timed: Offload | None) -> Placement | None:
-        """`timed` is where the model's timed calls run. Keeping to it saves loads."""
+        """Finds the quickest placement for the work. Keeping to `timed`, the offload of timed calls, saves loads."""
         waves = Counter(wave for wave in workload.waves if not wave.timed)
 
         def seconds(placement: Placement) -> float:
@@ -116,8 +116,8 @@ class Placer:
         return filter(None, (self._estimated(offload, params, errors) for params in self._sizes(context)))
 
     def _estimated(self, offload: Offload, params: ContextParams, errors: _Errors) -> Placement | None:
-        # llama.cpp tries out flash attention with one token for each slot. If the GPU takes over that trial from a
-        # layer on the CPU, it turns flash attention off, and the compute buffer grows by gigabytes.
+        # llama.cpp tests flash attention with one token for each slot. If that batch is large enough for op offload
+        # from a CPU layer, it turns flash attention off, and the compute buffer grows by gigabytes.
         if offload.device == "gpu+cpu" and params.slots >= OP_OFFLOAD_TOKENS:
             return None
         formula = usage_by_formula(self._shape, offload, params)
@@ -133,5 +133,5 @@ class Placer:
         return Placement(offload, params, usage, fits)
 
     def _sizes(self, context: int) -> list[ContextParams]:
-        """The contexts to try, largest first. Most calls are far shorter than the longest, so three slots share one."""
+        """Lists contexts, largest first. Most calls are far shorter than `context`, so it serves three slots."""
         return [ContextParams(slots, max(context, slots * context // 3), self._runtime) for slots in _SLOT_COUNTS]

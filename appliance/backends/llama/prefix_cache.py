@@ -14,8 +14,8 @@ from appliance.backends.telemetry.host import available_ram_bytes
 
 AT_THE_END = -1
 _SHARE_OF_RAM = 0.25
-_LEAST_SHARE = 0.25  # of a saved sequence, to be worth restoring
-_LEAST_SAVED_TOKENS = 8  # a branch takes a slot and a step of its own
+_LEAST_SHARE = 0.25  # of a saved sequence must match, for it to be worth restoring
+_LEAST_SAVED_TOKENS = 8  # a branch costs a slot and a step
 _TOKENS = attrgetter("tokens")
 
 
@@ -28,7 +28,7 @@ class SavedState:
 @dataclass(frozen=True)
 class CacheHit:
     saved: SavedState
-    length: int  # of the tokens that the turn can take from it
+    length: int  # of the matching prefix
 
 
 class PrefixCache:
@@ -38,7 +38,10 @@ class PrefixCache:
         self._spare_bytes = available_ram_bytes() * _SHARE_OF_RAM
 
     def length_to_keep(self, sequence: TokenSequence) -> int | None:
-        """Templates reword past replies. A model that cannot rewind is saved before the first token that may change."""
+        """Returns the length at which to save the sequence, or None if no later call shares it.
+
+        Templates reword past replies, so a model that cannot rewind is saved before the first token that may change.
+        """
         if sequence.next_prompt is None:
             return None
         if sequence.is_conversation and self._can_rewind:
@@ -46,7 +49,7 @@ class PrefixCache:
         return shared_length(sequence.tokens[:-1], sequence.next_prompt)
 
     def keep(self, tokens: list[int], save: Callable[[], bytearray]) -> None:
-        """When it is full, the old stay: rounds come back to every prefix in turn, so eviction would leave no hit."""
+        """Saves a state while RAM lasts. Rounds cycle through all prefixes, so evicting would leave no hit."""
         place = bisect_right(self._saved, tokens, key=_TOKENS)
         if self._spare_bytes > 0 and not (place and self._saved[place - 1].tokens == tokens):
             self._saved.insert(place, saved := SavedState(tokens.copy(), save()))
@@ -72,11 +75,11 @@ def shared_length(first: Sequence[int], second: Sequence[int]) -> int:
 
 @dataclass(eq=False)
 class Branch:
-    """A prefix, and what goes on from it."""
+    """A shared prefix, and what continues it."""
 
     tokens: list[int]
     children: deque["Branch | TokenSequence"] = field(default_factory=deque)
-    saved: SavedState | None = None  # it is restored from this, and not evaluated
+    saved: SavedState | None = None  # restored from this instead of evaluated
 
     @property
     def first_sequence(self) -> TokenSequence:
@@ -98,7 +101,7 @@ def prefix_tree(sequences: Sequence[TokenSequence], cache: PrefixCache) -> Branc
 
 def _grow(root: Branch, sequences: Sequence[TokenSequence]) -> None:
     ordered = sorted(sequences, key=lambda sequence: sequence.tokens)
-    # Never a whole prompt: each turn evaluates its last token itself, to get the logits.
+    # Each sequence must evaluate its last token itself, to get the logits.
     shared = [shared_length(first.tokens[:-1], second.tokens[:-1]) for first, second in pairwise(ordered)]
     unplaced = [(root, 0, len(ordered))]
     while unplaced:

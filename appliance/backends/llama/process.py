@@ -36,7 +36,7 @@ _LAST_LINES = 6  # a backend logs its reason, then where it was, and then aborts
 
 
 class DeviceFault(Exception):
-    """A card is full, or another machine is gone. No call is to blame."""
+    """A card is full, or an rpc-server is gone. No call is to blame."""
 
     def __init__(self, reason: str) -> None:
         self.out_of_memory = not CONNECTION_LOST.search(reason)

@@ -1,4 +1,4 @@
-"""Where a model's reasoning and answer start and end, learnt by having its template write a known reply.
+"""Learns where a model's reasoning and answer start and end, by having its template render a known reply.
 
 A generation prompt often stops short of the answer: inside a message header, or in reasoning that it has opened.
 """
@@ -33,18 +33,18 @@ _LONGEST_HEADER = 400  # characters
 class ReplyFormat:
     template: ChatTemplate
     off: Variables
-    on: Variables | None  # None: nothing makes the template let the model reason
+    on: Variables | None  # None if the template never lets the model reason
     style: ReasoningStyle  # think tags if the template shows none, since a model may write those unasked
-    header: str  # leads to the answer from a prompt that is not inside the reasoning
-    end: str  # the marker that follows an answer, which need not be one that ends the turn
+    header: str  # what leads from the generation prompt to the answer
+    end: str  # the marker after an answer, which need not be an EOG token
 
     def up_to_answer(self, messages: Sequence[Message]) -> str:
         prompt = self.template.render(messages, self.off)
-        # Each prompt is looked at anew, because some templates obey a switch such as /think in a message.
+        # Some templates obey a switch such as /think in a message, so each prompt is checked.
         return prompt + (self.style.closing if _is_open(prompt, self.style) else self.header)
 
     def up_to_reasoning(self, messages: Sequence[Message], *, insist: bool) -> tuple[str, bool]:
-        """And whether it ends inside the reasoning. Unless we insist, a model that can open its own may do without."""
+        """Returns the prompt, and whether it ends inside the reasoning. `insist` opens that for the model."""
         if self.on is None:
             return self.up_to_answer(messages), False
         prompt = self.template.render(messages, self.on)
@@ -73,7 +73,7 @@ def learn_reply_format(template: ChatTemplate) -> ReplyFormat:
 
 
 def _header(ending: str, lead: str, style: ReasoningStyle) -> str:
-    """`lead` is what the template writes between a question and its answer, and `ending` as much as it prompts."""
+    """Returns the text from the prompt's `ending` to the answer. `lead` is all text between question and answer."""
     if style.compulsory:
         return style.opener + style.closing
     if _is_open(ending, style):
@@ -87,7 +87,7 @@ def _header(ending: str, lead: str, style: ReasoningStyle) -> str:
 
 
 def _learn_reasoning(template: ChatTemplate) -> tuple[Variables | None, ReasoningStyle]:
-    """The variables that let the model reason, and its markers."""
+    """Returns the variables that let the model reason, and its markers."""
     shut = None
     for on in ways_to_turn_on():
         with suppress(TemplateError):
@@ -102,7 +102,7 @@ def _learn_reasoning(template: ChatTemplate) -> tuple[Variables | None, Reasonin
 
 
 def _style_written(template: ChatTemplate, on: Variables, ending: str) -> ReasoningStyle | None:
-    """From a reply with reasoning, if the template writes that out."""
+    """Reads the markers from a rendered reply, if the template keeps its reasoning."""
     try:
         reply = template.render_reasoned(_QUESTION, _REASONING, _ANSWER, on).rpartition(_QUESTION)[2]
     except TemplateError:
@@ -118,14 +118,14 @@ def _style_written(template: ChatTemplate, on: Variables, ending: str) -> Reason
 
 
 def _opener_ending(opened: str, template: ChatTemplate) -> str:
-    """The least of the text's end that tells it from the start of an answer."""
+    """Returns the shortest ending of the text that differs from the lead to an answer."""
     lead = _around_answer(template, THINKING_ON)[0].rstrip()
     endings = (opened[piece.start() :] for piece in reversed(list(_PIECE.finditer(opened))))
     return next((ending for ending in endings if not lead.endswith(ending.rstrip())), "")
 
 
 def _style_named(template: ChatTemplate, ending: str, lead: str) -> ReasoningStyle | None:
-    """From the template's source, if it drops reasoning from replies. They still show what precedes an answer."""
+    """Reads the markers from the source of a template that drops reasoning from replies."""
     tag = re.search(r"<([\w:|]+)>\s*$", ending)
     if tag and tag[0].strip() not in lead and f"</{tag[1]}>" in template.source:
         style = tags_named(tag[1])
@@ -145,10 +145,10 @@ def _prompt_ending(template: ChatTemplate, variables: Variables) -> str:
 
 
 def _around_answer(template: ChatTemplate, variables: Variables) -> tuple[str, str]:
-    """What stands between a question and its answer, and between that and the next question.
+    """Returns the text between a question and its answer, and between that and the next question.
 
-    The reply is an earlier one, because some models that never reason have a template that gives the last reply
-    an empty block of reasoning.
+    It uses an earlier reply, because some templates give the last one an empty block of reasoning even if the model
+    never reasons.
     """
     talk = [Message("user", _QUESTION), Message("assistant", _ANSWER), Message("user", _NEXT_QUESTION)]
     lead, _, after = template.render(talk, variables).rpartition(_QUESTION)[2].partition(_ANSWER)
@@ -156,7 +156,7 @@ def _around_answer(template: ChatTemplate, variables: Variables) -> tuple[str, s
 
 
 def _rest_of(written: str, ending: str) -> str | None:
-    """What `written` has beyond the point at which a prompt's `ending` stops. None if it never passes that point."""
+    """Returns the rest of `written` after the prompt's `ending`, or None if it does not contain that."""
     if not (bare := ending.rstrip()):
         return written.removeprefix(ending)
     for piece in _PIECE.finditer(bare):
@@ -177,7 +177,7 @@ def _is_shut(ending: str, style: ReasoningStyle) -> bool:
 
 @dataclass(frozen=True)
 class ChatFormatter:
-    """All that a turn needs to know about the loaded model."""
+    """Turns messages into the loaded model's prompts."""
 
     vocabulary: Vocabulary
     format: ReplyFormat
@@ -185,15 +185,14 @@ class ChatFormatter:
 
     @property
     def style(self) -> ReasoningStyle | None:
-        """None: the template does not let the model reason."""
+        """None if the template does not let the model reason."""
         return None if self.format.on is None else self.format.style
 
     def render(self, messages: Sequence[Message], *, thinking: bool) -> str:
-        """Without thinking, the text leads straight to the answer."""
         return self.prompt(messages, thinking=thinking)[0]
 
     def prompt(self, messages: Sequence[Message], *, thinking: bool, insist: bool = False) -> tuple[str, bool]:
-        """And whether it ends inside the reasoning."""
+        """Returns the prompt, and whether it ends inside the reasoning."""
         plain = [Message(message.role, self.vocabulary.as_plain_text(message.text)) for message in messages]
         if thinking:
             return self.format.up_to_reasoning(plain, insist=insist)

@@ -15,9 +15,9 @@ from appliance.backends.llama.native import Logits
 from appliance.backends.llama.vocabulary import Vocabulary
 from appliance.core.models import Generation
 
-_NEGLIGIBLE = 18.0  # tokens this far below the best, in scaled logits, have under 2e-8 of its chance
+_NEGLIGIBLE = 18.0  # a token this far below the best scaled logit has under 2e-8 of its probability
 _SHORTLIST = 256
-_PENALISED_TOKENS = 64  # the latest, of the prompt too, as in llama-server
+_PENALISED_TOKENS = 64  # the last ones, prompt included, as in llama-server
 _CANDIDATE = np.dtype([("id", np.int32), ("logit", np.float32), ("p", np.float32)])
 
 
@@ -27,7 +27,7 @@ class BrokenLogits(Exception):
 
 
 def _applied(sampler: Any, tokens: NDArray[np.intp], logits: Logits | float) -> tuple[NDArray[np.intp], Logits]:
-    """The tokens that one of llama.cpp's samplers leaves, and their logits."""
+    """Returns the tokens that a llama.cpp sampler keeps, and their logits."""
     candidates = np.zeros(len(tokens), _CANDIDATE)
     candidates["id"], candidates["logit"] = tokens, logits
     data = candidates.ctypes.data_as(llama.llama_token_data_p)
@@ -85,7 +85,7 @@ class Sampler:
         self._suppressed = np.array(suppressed, np.intp)
 
     def probabilities(self, logits: Logits) -> NDArray[np.float64]:
-        """Of each token, at temperature 1."""
+        """Returns the distribution at temperature 1."""
         return probabilities_of(self._without_suppressed(logits))
 
     def choose(self, logits: Logits, grammar: Grammar | None = None) -> int:
@@ -108,7 +108,7 @@ class Sampler:
     def _sample(self, logits: Logits, tokens: NDArray[np.intp] | None = None) -> int:
         """Without `tokens`, the logits are those of the whole vocabulary."""
         if self._chain:
-            if not np.isfinite(logits.max()):  # llama.cpp would sort them
+            if not np.isfinite(logits.max()):  # llama.cpp cannot sort NaN
                 raise BrokenLogits
             tokens, logits = self._chain.apply(np.arange(len(logits)) if tokens is None else tokens, logits)
         drawn = self._draw(logits)

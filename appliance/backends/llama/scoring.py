@@ -23,7 +23,7 @@ from appliance.stats.bradley_terry import Matrix
 from appliance.store.references import distribution_path
 
 _TOP_TOKENS, _DRAWN_TOKENS = 512, 256
-_STEPS_PER_NAT = 2048  # log-probabilities are kept in 16 bits, down to -32
+_STEPS_PER_NAT = 2048  # log-probabilities are stored in 16 bits, down to -32
 _FLOOR = -(2**16 - 1) / _STEPS_PER_NAT
 _MOST_LOGITS = 2**25  # in one step: 128 MB
 _TILE = 64  # matrix kernels are fastest on whole tiles of tokens
@@ -99,9 +99,9 @@ def compare_with_reference(context: Context, path: Path) -> Scored:
 
 
 def _predictions(context: Context, tokens: list[int], first: int) -> Iterator[tuple[Logits, int]]:
-    """Logits, with their peak at 0, and the token that really came next.
+    """Yields each position's logits, shifted to a maximum of 0, and the token that follows.
 
-    Always alone and in the same pieces, so that the same file gives the same numbers.
+    The batches are always the same, so that a file always gives the same numbers.
     """
     context.release(0)
     for start in range(0, len(tokens) - 1, context.outputs):
@@ -116,14 +116,14 @@ def _predictions(context: Context, tokens: list[int], first: int) -> Iterator[tu
 
 
 def _rest(logits: Logits, top: NDArray[np.integer]) -> Logits:
-    """The weights outside the top. One minus the top's sum would be all rounding."""
+    """Returns the weights outside the top. Subtracting the top's sum would lose them to rounding."""
     weights: Logits = np.exp(logits)
     weights[top] = 0
     return weights
 
 
 def _log_probabilities(logits: Logits, kept: NDArray[np.integer], rest: float, target: int) -> tuple[Matrix, float]:
-    """Of the rest bucket, the top tokens and the drawn ones, in that order; and the surprise at the target."""
+    """Returns those of the rest bucket, the top tokens and the drawn ones, and the target's NLL."""
     own = logits[kept].astype(np.float64)
     normaliser = np.log(np.exp(own[:-_DRAWN_TOKENS]).sum() + rest)
     log_probs = np.concatenate([[np.log(rest + 1e-300)], own]) - normaliser
@@ -131,7 +131,7 @@ def _log_probabilities(logits: Logits, kept: NDArray[np.integer], rest: float, t
 
 
 def _divergence(reference: Matrix, other: Matrix) -> float:
-    buckets = reference[:-_DRAWN_TOKENS] - np.log(np.exp(reference[:-_DRAWN_TOKENS]).sum())  # so that rounding cancels
+    buckets = reference[:-_DRAWN_TOKENS] - np.log(np.exp(reference[:-_DRAWN_TOKENS]).sum())  # cancels rounding
     between = np.exp(buckets) @ (buckets - other[:-_DRAWN_TOKENS])
     # With r the ratio of a drawn token's two shares of the bucket, r - 1 - log r is unbiased and never negative.
     log_ratios = (other[-_DRAWN_TOKENS:] - other[0]) - (reference[-_DRAWN_TOKENS:] - reference[0])

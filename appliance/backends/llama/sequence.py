@@ -1,7 +1,7 @@
-"""One call as the model lives it: prompt, perhaps reasoning, then an answer written or read.
+"""Generates the reply to one call: perhaps reasoning, then text or the probabilities of a Choice's options.
 
-A turn is a generator. It yields the tokens to evaluate next and is sent the logits that follow them,
-so that the batcher can interleave many without knowing what they do.
+`steps` yields the tokens to evaluate next and is sent the logits that follow them, so that the batcher can
+interleave many sequences.
 """
 
 import time
@@ -18,11 +18,11 @@ from appliance.core.calls import Call, Choice, Details, Message, Prompt, Reply
 
 Steps = Generator[list[int], Logits, Reply]
 
-# A model that gives its options less than this is about to say something else, and their ratio is noise.
+# A model that gives the options less probability is about to say something else, and their ratio is noise.
 # The least measured on the demo's models is 0.09, for a 135M model at 2 bits.
 LEAST_OPTION_MASS = 0.001
 
-_MARKER_TOKENS = 32  # the least room for what closes the reasoning and leads into the answer
+_MARKER_TOKENS = 32  # reserved at least, for the markers between reasoning and answer
 _LEAST_OUTPUT_TOKENS = 16
 
 
@@ -44,7 +44,7 @@ class TokenSequence:
         self._first_token_at: float | None = None
 
         thinking = bool(self._budget)
-        # A model that is held to a form cannot open its reasoning by itself.
+        # A grammar or a Choice leaves the model no way to open its reasoning itself.
         text, self._starts_in_reasoning = formatter.prompt(
             prompt.messages, thinking=thinking, insist=self._form is not None
         )
@@ -70,7 +70,7 @@ class TokenSequence:
 
     @property
     def most_tokens(self) -> int:
-        """The longest that its sequence can grow."""
+        """The length that it can reach."""
         return len(self.tokens) + self._budget + self._limit + self._marker_tokens
 
     def _suppressed(self, prompt: Prompt) -> list[int]:
@@ -80,7 +80,7 @@ class TokenSequence:
         return self._vocabulary.suppressed
 
     def _tokenize_choice(self, before: str) -> tuple[list[int], list[list[int]]]:
-        """Tokenized together with the lead, because a space may belong to either."""
+        """Returns the options' common first tokens, and each one's rest. A space may belong to lead or option."""
         if not isinstance(self._form, Choice):
             return [], []
         bare = before.rstrip(" ")  # a prompt's last space belongs to the word that follows
@@ -90,7 +90,7 @@ class TokenSequence:
         return lead, [path[len(lead) :] for path in paths]
 
     def _fit_into(self, context: int) -> None:
-        """The output may be cut short by the context. The prompt never is."""
+        """Shortens the output to fit the context. The prompt is never cut."""
         spare = context - len(self.tokens) - self._marker_tokens
         if spare < min(self._limit, _LEAST_OUTPUT_TOKENS):
             raise TooLong(f"the prompt has {len(self.tokens):,} tokens, too many for a context of {context:,}")
@@ -98,7 +98,7 @@ class TokenSequence:
         self._limit = min(self._limit, spare - self._budget)
 
     def steps(self, logits: Logits, started_at: float) -> Steps:
-        """Goes on from the logits after the prompt."""
+        """Starts from the logits after the prompt."""
         try:
             if self._starts_in_reasoning:
                 logits = yield from self._reason(logits)
@@ -130,7 +130,7 @@ class TokenSequence:
         while len(self._reasoning) < self._budget:
             token = self._choose(logits)
             tail = tail[-len(closer) :] + self._vocabulary.detokenize([token])
-            # Where reasoning is a message of its own, a file may list its closer among the tokens that end a turn.
+            # Where reasoning is a message of its own, its closing marker may be an EOG token.
             if self._vocabulary.is_eog(token) and closer not in tail:
                 raise _EndedInReasoning
             self._reasoning.append(token)
@@ -146,7 +146,7 @@ class TokenSequence:
         grammar = Grammar(self._vocabulary, grammar_for(self._form)) if isinstance(self._form, dict) else None
         opener = self._style.opener.strip().encode()
         may_open = grammar is None and not self._starts_in_reasoning
-        end_of_answer = None if grammar else self._end_of_answer  # a grammar knows best where the answer ends
+        end_of_answer = None if grammar else self._end_of_answer  # the grammar ends the answer
         answer: list[int] = []
         cut_off = False
         while not self._vocabulary.is_eog(token := self._choose(logits, grammar)) and token != end_of_answer:
@@ -166,13 +166,13 @@ class TokenSequence:
         return Reply(text=text.strip().removesuffix(self._style.after_answer).rstrip(), cut_off=cut_off)
 
     def _would_reason(self, logits: Logits) -> bool:
-        """Unasked, which only a reading that starts at the reply's first token leaves it room for."""
+        """Whether it opens its reasoning unasked, which it can only at the reply's first token."""
         if self._lead or self._starts_in_reasoning:
             return False
         return self._vocabulary.detokenize([int(logits.argmax())]).strip() == self._style.opener.strip().encode()
 
     def _score_options(self, logits: Logits) -> Steps:
-        """Follows the options only as far as they need to differ: "1" and "10" take a second step."""
+        """Evaluates only the tokens that options share: "1" and "10" take a second step."""
         if self._would_reason(logits):
             logits = yield self._vocabulary.encode_continuation(self._style.opener + self._style.closing)
         weights = [0.0] * len(self._options)
@@ -203,7 +203,7 @@ class TokenSequence:
 
 
 def _follow_up(prompt: Prompt) -> list[Message] | None:
-    """A made-up later call, which shows how many of this one's tokens will come again."""
+    """Makes up a later call, to show which of this one's tokens will come again."""
     if prompt.continued:
         return [*prompt.messages, Message("assistant", "Yes."), Message("user", "Why?")]
     if prompt.shared_prefix:

@@ -1,4 +1,4 @@
-"""Text to tokens and back, with message text kept apart from the template's control tokens."""
+"""Tokenizes and detokenizes. Text inside a message never becomes a control token."""
 
 import ctypes
 import re
@@ -8,7 +8,7 @@ import llama_cpp as llama
 
 from appliance.backends.llama.native import NativeModel
 
-# A Unicode noncharacter. It marks where the tokenizer must not read on, and never reaches the model.
+# A Unicode noncharacter at which text is split before it is tokenized. It never reaches the model.
 TOKEN_BREAK = "\ufdd0"
 
 _SPECIAL = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_USER_DEFINED | llama.LLAMA_TOKEN_ATTR_UNKNOWN
@@ -26,7 +26,7 @@ class Vocabulary:
         special = [t for t in range(model.vocabulary_size) if attributes(self.pointer, t) & _SPECIAL]
         self.size = model.vocabulary_size
         self.eog_tokens = list(filter(self.is_eog, special))
-        # Runs of white space are special in some vocabularies, and are text all the same.
+        # Some vocabularies mark runs of white space as special, but those are text.
         self.markers = {text for token in special if len((text := self._text_of(token)).strip()) > 1}
         self._marker_lengths = sorted({len(marker) for marker in self.markers})
         firsts = "".join({marker[0] for marker in self.markers})
@@ -34,11 +34,11 @@ class Vocabulary:
         self._adds_space = self.detokenize(self._tokenize("a")).startswith(b" ")
         count = ctypes.c_int32()
         suppressed = llama.llama_vocab_get_suppress_tokens(self.pointer, ctypes.pointer(count))
-        # The file forbids these, such as those that stand for an image. Its weights alone do not rule them out.
+        # The file forbids these tokens, such as image placeholders, which its weights do not rule out.
         self.suppressed: list[int] = [suppressed[index] for index in range(count.value)] if suppressed else []
 
     def as_plain_text(self, text: str) -> str:
-        """Puts a seam into every marker, so that `<|im_end|>` in an answer is never a control token."""
+        """Breaks up every marker, so that `<|im_end|>` in an answer is never a control token."""
 
         def with_break(match: re.Match[str]) -> str:
             starts = (text[match.start() : match.start() + length] for length in self._marker_lengths)
@@ -47,7 +47,7 @@ class Vocabulary:
         return self._possible_marker.sub(with_break, text)
 
     def encode_prompt(self, rendered: str) -> list[int]:
-        """With exactly one start token if the model uses one, whether or not the template wrote it."""
+        """Gives exactly one BOS token if the model uses one, whether or not the template wrote it."""
         first, *rest = rendered.split(TOKEN_BREAK)
         tokens = self._tokenize(first)
         for part in rest:
@@ -57,13 +57,13 @@ class Vocabulary:
         return tokens
 
     def encode_continuation(self, text: str) -> list[int]:
-        """Without the space that SentencePiece puts before a text's first word."""
+        """Leaves out the space that SentencePiece puts before a text's first word."""
         if not self._adds_space:
             return self._tokenize(text)
         return self._tokenize("\n" + text)[len(self._tokenize("\n")) :]
 
     def encode_after(self, before: str, text: str) -> list[int]:
-        """As the model learnt it in that place: after a marker, SentencePiece does put a space."""
+        """Tokenizes `text` as it follows `before`: after a marker, SentencePiece does put a space."""
         before = before[-_NEARBY:].rpartition(TOKEN_BREAK)[2]
         known, joined = self._tokenize(before), self._tokenize(before + text)
         return joined[len(known) :] if joined[: len(known)] == known else self.encode_continuation(text)
@@ -72,7 +72,7 @@ class Vocabulary:
         return self._tokenize(text)[-1] if text in self.markers else None
 
     def detokenize(self, tokens: Iterable[int], *, markers: bool = True) -> bytes:
-        """Bytes, because one token may be part of a character."""
+        """Returns bytes, because a token may be part of a character."""
         return b"".join(self._piece(token, markers) for token in tokens)
 
     def is_eog(self, token: int) -> bool:
@@ -88,6 +88,6 @@ class Vocabulary:
 
     def _tokenize(self, text: str) -> list[int]:
         data = text.encode(errors="replace")
-        capacity = 3 * len(data) + 8  # at worst, SentencePiece spells a space in three byte tokens
+        capacity = 3 * len(data) + 8  # at worst, SentencePiece takes three byte tokens for a space
         tokens = (llama.llama_token * capacity)()
         return list(tokens[: llama.llama_tokenize(self.pointer, data, len(data), tokens, capacity, False, True)])

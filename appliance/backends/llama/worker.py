@@ -23,7 +23,7 @@ from appliance.core.llama_build import load_failure
 
 
 def _listen(inbox: "queue.SimpleQueue[Any]") -> None:
-    """The pipe closes when the parent ends, however it ends, and the worker goes with it mid-step."""
+    """Queues messages, and ends the worker at once when the pipe closes, however the parent ended."""
     try:
         with open(0, "rb") as pipe:
             while (message := read_frame(pipe)) is not None:

@@ -25,7 +25,7 @@ def describe_host() -> Host:
 
 
 def physical_cores() -> int:
-    """That this process may use. llama.cpp gets slower on their second threads."""
+    """Counts those that this process may use. Hyperthreads slow llama.cpp down."""
     return min(psutil.cpu_count(logical=False) or 1, len(os.sched_getaffinity(0)))
 
 
@@ -49,7 +49,7 @@ def resident_bytes(pid: int) -> int | None:
 
 
 def other_cpu_seconds(pid: int) -> float:
-    """A counter of the processor time that all others have used."""
+    """Returns the processor time that all other processes have used so far."""
     machine, own = psutil.cpu_times(), 0.0
     with suppress(psutil.Error):
         own = sum(psutil.Process(pid).cpu_times()[:2])

@@ -14,7 +14,7 @@ _BUSY_PERCENT = 5
 
 
 def _read(*ways: Callable[[], Any]) -> Any:
-    """NVML renames its functions from driver to driver."""
+    """Returns the first result that works, since NVML renames functions between drivers."""
     for way in ways:
         with suppress(pynvml.NVMLError, AttributeError):
             return way()
@@ -32,7 +32,7 @@ class Nvml:
                 self._devices.append((index, pynvml.nvmlDeviceGetUUID(handle), handle))
 
     def keep_to(self, uuids: Iterable[str | None]) -> None:
-        """NVML also sees the cards that CUDA_VISIBLE_DEVICES hides from the engine."""
+        """Drops the other cards. NVML also sees those that CUDA_VISIBLE_DEVICES hides."""
         wanted = set(uuids)
         self._devices = [device for device in self._devices if device[1] in wanted] or self._devices
 
