@@ -9,9 +9,9 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from appliance.backends.llama.formatter import ChatFormatter, formatter_of
 from appliance.backends.llama.native import NativeModel
 from appliance.backends.llama.prefix_cache import shared_length
-from appliance.backends.llama.reply_format import ChatFormatter, formatter_of
 from appliance.backends.llama.sequence import TokenSequence
 from appliance.core.calls import Call, Choice, Message, Prompt, phase_of
 from appliance.core.models import Generation

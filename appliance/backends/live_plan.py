@@ -127,9 +127,8 @@ class LivePlan:
         free = [card for card in plan.machine.cards if card not in taken and (numbers is None or card.index in numbers)]
         moves: dict[Card, Card] = {}
         for card in placement.offload.cards:
-            alike = (
-                each for each in free if not timed or (each.name, each.total_bytes) == (card.name, card.total_bytes)
-            )
+            kind = card.name, card.total_bytes
+            alike = (each for each in free if not timed or (each.name, each.total_bytes) == kind)
             if not (other := max(alike, key=lambda each: (each == card, each.free_bytes), default=None)):
                 return None
             moves[card] = other

@@ -172,7 +172,6 @@ def _identified(card: Card, readings: Sequence[GpuReading]) -> Card:
     by_name = [gpu for gpu in readings if gpu.name == card.name and not (gpu.pci_id and card.pci_id)]
     if len(same := by_address or by_name) != 1:
         return card
+    [gpu] = same
     # A full CUDA card reports 0 of 0 bytes free.
-    return replace(
-        card, index=same[0].index, uuid=same[0].uuid, total_bytes=card.total_bytes or same[0].total_bytes or 0
-    )
+    return replace(card, index=gpu.index, uuid=gpu.uuid, total_bytes=card.total_bytes or gpu.total_bytes or 0)

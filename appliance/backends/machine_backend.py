@@ -57,11 +57,9 @@ class MachineBackend:
         sample_host()  # a CPU reading covers the time since the one before
 
     def prepare(self, workloads: Mapping[str, Workload]) -> dict[str, Serving]:
-        usage = {}
+        serving = {}
         with Survey() as survey:
-            for model in self._settings.models:
-                if not model.is_local:
-                    continue
+            for model in (each for each in self._settings.models if each.is_local):
                 paths = _paths(model)
                 planner = Planner(model, shape_of(read_model_headers(paths)), self._settings)
                 workload = workloads.get(model.name, Workload())
@@ -72,8 +70,8 @@ class MachineBackend:
                     self._engine_build = survey.build.description
                     live.replan(survey, planner.machine(survey))
                     assert live.serving
-                    usage[model.name] = replace(live.serving, path=without_home(str(paths[0])))
-        return usage
+                    serving[model.name] = replace(live.serving, path=without_home(str(paths[0])))
+        return serving
 
     def describe(self) -> Host:
         gpus = [Gpu(g.index, g.uuid, g.name, g.total_bytes, self._idle_watts.get(g.uuid)) for g in self._nvml.read()]

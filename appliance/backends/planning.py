@@ -170,9 +170,8 @@ class Planner:
     def _without_other_programs(self, machine: Machine) -> tuple[Machine, int]:
         """Returns the machine as it would be without them, and the VRAM that they hold."""
         cards = [card for card in self._allowed(machine).cards if not (card.server or card.shares_ram)]
-        freed = {c: replace(c, free_bytes=c.total_bytes - _DESKTOP_BYTES) for c in cards if _taken(c) > _DESKTOP_BYTES}
-        held_bytes = sum(_taken(card) for card in cards if card in freed)
-        return replace(machine, cards=tuple(freed.get(card, card) for card in machine.cards)), held_bytes
+        held = {card: used for card in cards if (used := card.total_bytes - card.free_bytes) > _DESKTOP_BYTES}
+        return _with_free(machine, {card: card.total_bytes - _DESKTOP_BYTES for card in held}), sum(held.values())
 
     def _refusal(self, survey: Survey, machine: Machine, context: int) -> InputError:
         """Says why nothing was found, and what would fit."""
@@ -198,21 +197,18 @@ class Planner:
                 options.append(f"{quant} (about {size_text(smaller.file_bytes)})")
                 break
         needed = shape.bytes_in_one_memory(ContextParams(1, context, self.runtime))
+        largest = f"The largest that would fit: {' or '.join(options)}." if options else "No quant of it would fit."
         return InputError(
-            f"{name} needs {size_text(needed)} at a context of {context:,} "
-            f"tokens. Free here are {size_text(machine.vram_bytes)} of VRAM and "
-            f"{size_text(machine.ram_bytes)} of RAM. "
-            + (f"The largest that would fit: {' or '.join(options)}." if options else "No quant of it would fit.")
-            + " Or free some memory, or add another machine's cards with `rpc`."
+            f"{name} needs {size_text(needed)} at a context of {context:,} tokens. Free here are "
+            f"{size_text(machine.vram_bytes)} of VRAM and {size_text(machine.ram_bytes)} of RAM. {largest} "
+            "Or free some memory, or add another machine's cards with `rpc`."
         )
 
 
-def _taken(card: Card) -> int:
-    return card.total_bytes - card.free_bytes
-
-
 def _limited(machine: Machine, limits: Mapping[Card, int]) -> Machine:
-    cards = (
-        replace(card, free_bytes=min(card.free_bytes, limits.get(card, card.free_bytes))) for card in machine.cards
-    )
+    return _with_free(machine, {card: min(card.free_bytes, limits[card]) for card in machine.cards if card in limits})
+
+
+def _with_free(machine: Machine, free_bytes: Mapping[Card, int]) -> Machine:
+    cards = (replace(card, free_bytes=free_bytes.get(card, card.free_bytes)) for card in machine.cards)
     return replace(machine, cards=tuple(cards))

@@ -58,8 +58,8 @@ class Layer:
 
     def scaled(self, scale: float) -> "Layer":
         experts = tuple((name, int(size * scale)) for name, size in self.experts)
-        sizes = int(self.weight_bytes * scale), int(self.largest_bytes * scale)
-        return replace(self, weight_bytes=sizes[0], largest_bytes=sizes[1], experts=experts)
+        weights, largest = int(self.weight_bytes * scale), int(self.largest_bytes * scale)
+        return replace(self, weight_bytes=weights, largest_bytes=largest, experts=experts)
 
     def cache_bytes(self, params: ContextParams) -> int:
         return self.kv_bytes * self.cached_tokens(params) + self.state_bytes * params.slots

@@ -7,8 +7,8 @@ from tempfile import TemporaryDirectory
 import llama_cpp
 import numpy as np
 
+from appliance.backends.llama.formatter import formatter_of
 from appliance.backends.llama.native import NativeModel
-from appliance.backends.llama.reply_format import formatter_of
 from appliance.backends.llama.sequence import TokenSequence
 from appliance.core.calls import Call, Prompt, exchange
 from appliance.core.models import Generation

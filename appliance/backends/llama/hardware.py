@@ -59,14 +59,10 @@ class Offload:
         return sum(self.split)
 
     @property
-    def has_experts_in_ram(self) -> bool:
-        return bool(self.n_cpu_moe or self.cpu_tensors)
-
-    @property
     def device(self) -> str:
         if not self.cards:
             return "cpu"
-        return "gpu" if self.gpu_layers == self.layers and not self.has_experts_in_ram else "gpu+cpu"
+        return "gpu" if self.gpu_layers == self.layers and not (self.n_cpu_moe or self.cpu_tensors) else "gpu+cpu"
 
     @property
     def servers(self) -> list[str]:
@@ -111,7 +107,7 @@ class Offload:
             text = text.replace(" + GPU ", "+")
         if self.gpu_layers < self.layers:
             text = f"{self.gpu_layers}/{self.layers} layers on {text}"
-        if self.has_experts_in_ram:
+        if self.n_cpu_moe or self.cpu_tensors:
             text += f", n_cpu_moe {self.n_cpu_moe}"
         if self.cpu_tensors:
             text += f" and {counted(len(self.cpu_tensors), 'tensor')}"

@@ -52,8 +52,7 @@ def function(name: str, result: Any, *arguments: Any) -> Any:
 
 
 def engine_build() -> str:
-    features = llama.llama_print_system_info().decode().strip(" |")
-    return f"{VERSION}; {features}"
+    return f"{VERSION}; {llama.llama_print_system_info().decode().strip(' |')}"
 
 
 llama.llama_log_set(_keep_log, ctypes.c_void_p(0))

@@ -7,11 +7,11 @@ from dataclasses import replace
 from appliance.backends.llama.batching import Batcher
 from appliance.backends.llama.chat import TemplateError
 from appliance.backends.llama.devices import keep_connections_checked
+from appliance.backends.llama.formatter import formatter_of
 from appliance.backends.llama.library import VERSION, LlamaError, engine_build
 from appliance.backends.llama.messages import CONNECTION_LOST, Load, is_device_fault
 from appliance.backends.llama.native import Context, NativeModel, usage_of
 from appliance.backends.llama.prefix_cache import PrefixCache
-from appliance.backends.llama.reply_format import formatter_of
 from appliance.backends.llama.scoring import score, scoring_context
 from appliance.backends.llama.sequence import TokenSequence, TooLong
 from appliance.backends.telemetry.host import physical_cores
@@ -43,7 +43,7 @@ class ModelRunner:
             layers=self._model.layers,
             threads=self._runtime.threads or physical_cores(),
             context=self._formatter.context,
-            can_reason=self._formatter.style is not None,
+            can_reason=self._formatter.on is not None,
             load_s=time.perf_counter() - started_at,
         )
 

@@ -26,6 +26,12 @@ class BrokenLogits(Exception):
         return "the model computes NaN or infinity"
 
 
+def peak_of(logits: Logits) -> float:
+    if not np.isfinite(peak := float(logits.max())):
+        raise BrokenLogits
+    return peak
+
+
 def _applied(sampler: Any, tokens: NDArray[np.intp], logits: Logits | float) -> tuple[NDArray[np.intp], Logits]:
     """Returns the tokens that a llama.cpp sampler keeps, and their logits."""
     candidates = np.zeros(len(tokens), _CANDIDATE)
@@ -36,29 +42,20 @@ def _applied(sampler: Any, tokens: NDArray[np.intp], logits: Logits | float) -> 
     return candidates["id"][: array.size], candidates["logit"][: array.size]
 
 
-class _Chain:
-    """The penalties and cut-offs, in llama-server's order. The temperature comes after them."""
-
-    def __init__(self, generation: Generation, vocabulary_size: int, prompt: Sequence[int]) -> None:
-        self._chain = llama.llama_sampler_chain_init(llama.llama_sampler_chain_default_params())
-        weakref.finalize(self, llama.llama_sampler_free, self._chain)
-        for sampler in (
-            llama.llama_sampler_init_penalties(
-                vocabulary_size, _PENALISED_TOKENS, generation.repeat_penalty, 0, generation.presence_penalty
-            ),
-            llama.llama_sampler_init_top_k(generation.top_k),
-            llama.llama_sampler_init_top_p(generation.top_p, 1),
-            llama.llama_sampler_init_min_p(generation.min_p, 1),
-        ):
-            llama.llama_sampler_chain_add(self._chain, sampler)
-        for token in prompt[-_PENALISED_TOKENS:]:
-            self.accept(token)
-
-    def apply(self, tokens: NDArray[np.intp], logits: Logits) -> tuple[NDArray[np.intp], Logits]:
-        return _applied(self._chain, tokens, logits)
-
-    def accept(self, token: int) -> None:
-        llama.llama_sampler_accept(self._chain, token)
+def _sampler_chain(generation: Generation, vocabulary_size: int, prompt: Sequence[int]) -> Any:
+    """Chains the penalties and cut-offs in llama-server's order. The temperature comes after them."""
+    chain = llama.llama_sampler_chain_init(llama.llama_sampler_chain_default_params())
+    repeat, presence = generation.repeat_penalty, generation.presence_penalty
+    for sampler in (
+        llama.llama_sampler_init_penalties(vocabulary_size, _PENALISED_TOKENS, repeat, 0, presence),
+        llama.llama_sampler_init_top_k(generation.top_k),
+        llama.llama_sampler_init_top_p(generation.top_p, 1),
+        llama.llama_sampler_init_min_p(generation.min_p, 1),
+    ):
+        llama.llama_sampler_chain_add(chain, sampler)
+    for token in prompt[-_PENALISED_TOKENS:]:
+        llama.llama_sampler_accept(chain, token)
+    return chain
 
 
 class Grammar:
@@ -80,13 +77,17 @@ class Sampler:
         self, generation: Generation, seed: int, vocabulary_size: int, prompt: Sequence[int], suppressed: Sequence[int]
     ) -> None:
         self._temperature = generation.temperature
-        self._chain = _Chain(generation, vocabulary_size, prompt) if generation.uses_samplers else None
+        self._chain = _sampler_chain(generation, vocabulary_size, prompt) if generation.uses_samplers else None
+        if self._chain:
+            weakref.finalize(self, llama.llama_sampler_free, self._chain)
         self._random = np.random.default_rng(seed)
         self._suppressed = np.array(suppressed, np.intp)
 
     def probabilities(self, logits: Logits) -> NDArray[np.float64]:
         """Returns the distribution at temperature 1."""
-        return probabilities_of(self._without_suppressed(logits))
+        logits = self._without_suppressed(logits)
+        weights = np.exp(logits - peak_of(logits), dtype=np.float64)
+        return np.asarray(weights / weights.sum())
 
     def choose(self, logits: Logits, grammar: Grammar | None = None) -> int:
         logits = self._without_suppressed(logits)
@@ -102,15 +103,14 @@ class Sampler:
         if grammar:
             grammar.accept(token)
         if self._chain:
-            self._chain.accept(token)
+            llama.llama_sampler_accept(self._chain, token)
         return token
 
     def _sample(self, logits: Logits, tokens: NDArray[np.intp] | None = None) -> int:
         """Without `tokens`, the logits are those of the whole vocabulary."""
         if self._chain:
-            if not np.isfinite(logits.max()):  # llama.cpp cannot sort NaN
-                raise BrokenLogits
-            tokens, logits = self._chain.apply(np.arange(len(logits)) if tokens is None else tokens, logits)
+            peak_of(logits)  # llama.cpp cannot sort NaN
+            tokens, logits = _applied(self._chain, np.arange(len(logits)) if tokens is None else tokens, logits)
         drawn = self._draw(logits)
         return drawn if tokens is None else int(tokens[drawn])
 
@@ -133,10 +133,3 @@ class Sampler:
         likely = np.flatnonzero(logits >= logits[best] - _NEGLIGIBLE * self._temperature)
         cumulative = np.exp((logits[likely] - logits[best]) / self._temperature, dtype=np.float64).cumsum()
         return int(likely[np.searchsorted(cumulative, self._random.random() * cumulative[-1])])
-
-
-def probabilities_of(logits: Logits) -> NDArray[np.float64]:
-    if not np.isfinite(best := logits.max()):
-        raise BrokenLogits
-    weights = np.exp(logits - best, dtype=np.float64)
-    return np.asarray(weights / weights.sum())

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from appliance.backends.llama.formatter import ChatFormatter
 from appliance.backends.llama.native import Context, Logits, NativeModel
-from appliance.backends.llama.reply_format import ChatFormatter
-from appliance.backends.llama.sampling import BrokenLogits
+from appliance.backends.llama.sampling import BrokenLogits, peak_of
 from appliance.backends.llama.vocabulary import TOKEN_BREAK
 from appliance.core.calls import Call, Message, Reply, Scored, Scoring
 from appliance.core.errors import OperatorError
@@ -107,12 +107,9 @@ def _predictions(context: Context, tokens: list[int], first: int) -> Iterator[tu
     for start in range(0, len(tokens) - 1, context.outputs):
         piece = tokens[:-1][start : start + context.outputs]
         skipped = min(max(first - 1 - start, 0), len(piece))
-        for logits, target in zip(
-            context.evaluate_all(start, piece, skipped), tokens[start + skipped + 1 :], strict=False
-        ):
-            if not np.isfinite(peak := logits.max()):
-                raise BrokenLogits
-            yield logits - peak, target
+        rows = context.evaluate_all(start, piece, skipped)
+        for logits, target in zip(rows, tokens[start + skipped + 1 :], strict=False):
+            yield logits - peak_of(logits), target
 
 
 def _rest(logits: Logits, top: NDArray[np.integer]) -> Logits:

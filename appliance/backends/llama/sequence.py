@@ -10,9 +10,9 @@ from collections.abc import Generator
 from dataclasses import replace
 from itertools import takewhile
 
+from appliance.backends.llama.formatter import ChatFormatter
 from appliance.backends.llama.grammar import GrammarError, grammar_for
 from appliance.backends.llama.native import Logits
-from appliance.backends.llama.reply_format import ChatFormatter
 from appliance.backends.llama.sampling import BrokenLogits, Grammar, Sampler
 from appliance.core.calls import Call, Choice, Details, Message, Prompt, Reply
 
@@ -35,8 +35,8 @@ class TokenSequence:
         self.key, prompt = call.key, call.prompt
         self._form = prompt.form
         self._vocabulary = formatter.vocabulary
-        self._style = formatter.format.style
-        self._end_of_answer = self._vocabulary.marker_token(formatter.format.end)
+        self._style = formatter.style
+        self._end_of_answer = self._vocabulary.marker_token(formatter.end)
         self._budget = prompt.generation.thinking_tokens
         self._limit = 1 if isinstance(self._form, Choice) else prompt.generation.max_tokens
         self._reasoning: list[int] = []

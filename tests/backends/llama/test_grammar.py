@@ -4,7 +4,6 @@ import ast
 import importlib
 import json
 import pkgutil
-from contextlib import closing
 from functools import cache
 
 import numpy as np
@@ -32,11 +31,11 @@ def tiny_formatter():
 
 def accepts(schema, value):
     vocabulary = tiny_formatter().vocabulary
-    with closing(Grammar(vocabulary, grammar_for(schema))) as grammar:
-        for token in [*vocabulary.encode_continuation(json.dumps(value, ensure_ascii=False)), END_OF_TURN]:
-            if not len(grammar.allowed(np.array([token]))):
-                return False
-            grammar.accept(token)
+    grammar = Grammar(vocabulary, grammar_for(schema))
+    for token in [*vocabulary.encode_continuation(json.dumps(value, ensure_ascii=False)), END_OF_TURN]:
+        if not len(grammar.allowed(np.array([token]))):
+            return False
+        grammar.accept(token)
     return True
 
 

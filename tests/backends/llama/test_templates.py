@@ -132,7 +132,7 @@ each_shape = pytest.mark.parametrize("shape", SHAPES.values(), ids=SHAPES)
 def test_a_prompt_ends_where_the_answer_starts_or_else_the_reasoning(shape):
     formatter = formatter_for(shape.source)
     endings = [formatter.render(HELLO, thinking=thinking).partition("Hi<|over|>")[2] for thinking in (False, True)]
-    assert endings == [shape.to_answer, shape.to_reasoning] and formatter.style
+    assert endings == [shape.to_answer, shape.to_reasoning] and formatter.on
 
 
 @each_shape
@@ -199,7 +199,7 @@ def test_a_model_that_may_not_reason_is_told_the_least_effort_that_it_knows(sett
 
 def test_an_answer_gets_its_header_also_from_a_model_that_cannot_reason():
     formatter = formatter_for(template("<|bot|>to all:<|says|>{{ m.content }}<|over|>", "<|bot|>"))
-    assert formatter.style is None
+    assert formatter.on is None
     assert all(formatter.render(HELLO, thinking=each).endswith("<|bot|>to all:<|says|>") for each in (False, True))
 
 
@@ -244,8 +244,9 @@ def test_every_template_in_llama_cpps_source_works_or_is_refused_by_name(path):
     assert all(message.text in off and message.text in on for message in talk)
     assert all(map(str.endswith, (off, on), ENDINGS.get(path.stem, ())))
     assert not re.search(r"Reasoning( strength)?: (medium|high)", off)
-    assert reasons == (formatter.style is not None)
-    if style := formatter.style:
+    assert reasons == (formatter.on is not None)
+    if formatter.on:
+        style = formatter.style
         assert on.rstrip().endswith(style.opener.strip()) and not off.rstrip().endswith(style.opener.strip())
         sequence = sequence_of(formatter, generation=Generation(9, thinking=True), form={"type": "boolean"})
         reply, _ = generate(sequence, formatter.vocabulary, "hm" + style.closer, "true")

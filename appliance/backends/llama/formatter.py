@@ -30,7 +30,9 @@ _LONGEST_HEADER = 400  # characters
 
 
 @dataclass(frozen=True)
-class ReplyFormat:
+class ChatFormatter:
+    vocabulary: Vocabulary
+    context: int
     template: ChatTemplate
     off: Variables
     on: Variables | None  # None if the template never lets the model reason
@@ -38,16 +40,17 @@ class ReplyFormat:
     header: str  # what leads from the generation prompt to the answer
     end: str  # the marker after an answer, which need not be an EOG token
 
-    def up_to_answer(self, messages: Sequence[Message]) -> str:
-        prompt = self.template.render(messages, self.off)
-        # Some templates obey a switch such as /think in a message, so each prompt is checked.
-        return prompt + (self.style.closing if _is_open(prompt, self.style) else self.header)
+    def render(self, messages: Sequence[Message], *, thinking: bool) -> str:
+        return self.prompt(messages, thinking=thinking)[0]
 
-    def up_to_reasoning(self, messages: Sequence[Message], *, insist: bool) -> tuple[str, bool]:
+    def prompt(self, messages: Sequence[Message], *, thinking: bool, insist: bool = False) -> tuple[str, bool]:
         """Returns the prompt, and whether it ends inside the reasoning. `insist` opens that for the model."""
-        if self.on is None:
-            return self.up_to_answer(messages), False
-        prompt = self.template.render(messages, self.on)
+        plain = [Message(message.role, self.vocabulary.as_plain_text(message.text)) for message in messages]
+        if not thinking or self.on is None:
+            prompt = self.template.render(plain, self.off)
+            # Some templates obey a switch such as /think in a message, so each prompt is checked.
+            return prompt + (self.style.closing if _is_open(prompt, self.style) else self.header), False
+        prompt = self.template.render(plain, self.on)
         if _is_open(prompt, self.style):
             return prompt, True
         # An answer with a header of its own could not be told from reasoning by how it starts.
@@ -56,20 +59,32 @@ class ReplyFormat:
         return prompt, False
 
 
-def learn_reply_format(template: ChatTemplate) -> ReplyFormat:
-    on, style = _learn_reasoning(template)
-    error = None
+def formatter_of(model: NativeModel, name: str, today: date, context: int | None) -> ChatFormatter:
+    source, vocabulary = model.chat_template, Vocabulary(model)
+    try:
+        if not source:
+            raise TemplateError("the file has none")
+        template = ChatTemplate(source, vocabulary.start_text, vocabulary.end_text, today)
+        on, style = _learn_reasoning(template)
+        off, header, end = _learn_answer(template, style)
+    except TemplateError as error:
+        raise OperatorError(
+            f"The chat template of {name} cannot be used: {str(error).rstrip('.')}. "
+            "If this is a chat model, take another file of it."
+        ) from error
+    return ChatFormatter(vocabulary, context or model.trained_context, template, off, on, style, header, end)
+
+
+def _learn_answer(template: ChatTemplate, style: ReasoningStyle) -> tuple[Variables, str, str]:
+    """Returns the variables that turn reasoning off, and the answer's header and end marker."""
     for off in ways_to_turn_off(template):
         try:
             lead, after = _around_answer(template, off)
-            header = _header(_prompt_ending(template, off), lead, style)
-        except TemplateError as refusal:
-            error = refusal
-            continue
-        end = re.match(_TAG, after.lstrip())
-        return ReplyFormat(template, off, on, style, header, end[0] if end else "")
-    assert error
-    raise error
+            end = re.match(_TAG, after.lstrip())
+            return off, _header(_prompt_ending(template, off), lead, style), end[0] if end else ""
+        except TemplateError as error:
+            last_error = error
+    raise last_error
 
 
 def _header(ending: str, lead: str, style: ReasoningStyle) -> str:
@@ -173,41 +188,3 @@ def _is_open(prompt: str, style: ReasoningStyle) -> bool:
 
 def _is_shut(ending: str, style: ReasoningStyle) -> bool:
     return style.closer.strip() in ending.partition(style.opener.strip())[2]
-
-
-@dataclass(frozen=True)
-class ChatFormatter:
-    """Turns messages into the loaded model's prompts."""
-
-    vocabulary: Vocabulary
-    format: ReplyFormat
-    context: int
-
-    @property
-    def style(self) -> ReasoningStyle | None:
-        """None if the template does not let the model reason."""
-        return None if self.format.on is None else self.format.style
-
-    def render(self, messages: Sequence[Message], *, thinking: bool) -> str:
-        return self.prompt(messages, thinking=thinking)[0]
-
-    def prompt(self, messages: Sequence[Message], *, thinking: bool, insist: bool = False) -> tuple[str, bool]:
-        """Returns the prompt, and whether it ends inside the reasoning."""
-        plain = [Message(message.role, self.vocabulary.as_plain_text(message.text)) for message in messages]
-        if thinking:
-            return self.format.up_to_reasoning(plain, insist=insist)
-        return self.format.up_to_answer(plain), False
-
-
-def formatter_of(model: NativeModel, name: str, today: date, context: int | None) -> ChatFormatter:
-    source, vocabulary = model.chat_template, Vocabulary(model)
-    try:
-        if not source:
-            raise TemplateError("the file has none")
-        reply_format = learn_reply_format(ChatTemplate(source, vocabulary.start_text, vocabulary.end_text, today))
-    except TemplateError as error:
-        raise OperatorError(
-            f"The chat template of {name} cannot be used: {str(error).rstrip('.')}. "
-            "If this is a chat model, take another file of it."
-        ) from error
-    return ChatFormatter(vocabulary, reply_format, context or model.trained_context)
