@@ -9,6 +9,7 @@ from appliance.backends.machine import Survey
 from appliance.core.errors import InputError, OperatorError
 from appliance.core.models import Model, Weights
 from appliance.core.observations import Serving
+from appliance.core.runtime import Runtime
 from appliance.core.settings import Settings
 from appliance.core.wording import size_text
 from appliance.core.workload import Workload
@@ -16,6 +17,7 @@ from appliance.gguf.shape import BITS_PER_WEIGHT, ContextParams, Shape
 
 _DESKTOP_BYTES = 2 * 2**30  # VRAM that a screen, the driver and our own context take, and that nobody can free
 _CLEARLY_SLOWER = 1.25
+_CUDA_DEVICES = ("CUDA", "ROCm", "MUSA")  # the three share their kernels
 _LEAST_USEFUL_CONTEXT = 1024
 
 
@@ -121,15 +123,23 @@ class Planner:
 
     def check(self, survey: Survey) -> None:
         """Refuses a model that cannot run as asked. It needs no rehearsal, so it is quick."""
-        if self.runtime.n_cpu_moe and not any(layer.experts for layer in self.shape.layers):
-            raise InputError(f"{self.model.name} has no experts, so `n_cpu_moe` would do nothing. Remove the key.")
+        name, layers = self.model.name, self.shape.layers
+        if self.runtime.n_cpu_moe and not any(layer.experts for layer in layers):
+            raise InputError(f"{name} has no experts, so `n_cpu_moe` would do nothing. Remove the key.")
+        has_kv_cache = any(layer.kv_values for layer in layers) or not any(layer.state_bytes for layer in layers)
+        if self.runtime.cache_type != Runtime.cache_type and not has_kv_cache:
+            raise InputError(f"{name} has only recurrent state, so `cache_type` would do nothing. Remove the key.")
         if self.runtime.variant and (reason := survey.objection(self.shape, self.runtime)):
-            raise InputError(
-                f"llama.cpp cannot run {self.model.name} with {self.runtime.variant}: {reason}. Remove the key."
-            )
+            raise InputError(f"llama.cpp cannot run {name} with {self.runtime.variant}: {reason}. Remove the key.")
         machine = self.machine(survey)
-        if not self.placer(survey, machine).single(self._batch_context):
+        if not (placement := self.placer(survey, machine).single(self._batch_context)):
             raise self._refusal(survey, machine, self._batch_context)
+        on_cuda = any(card.device.startswith(_CUDA_DEVICES) for card in placement.offload.cards)
+        if self.runtime.cache_type == "iq4_nl" and on_cuda:
+            raise InputError(
+                f"{name} asks for an iq4_nl cache, for which this GPU has no flash attention, so attention would run "
+                'on the CPU. Take cache_type = "q4_0", which is as small.'
+            )
         if self.is_timed:
             self._for_timing(survey, machine)
 

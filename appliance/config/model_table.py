@@ -11,7 +11,7 @@ from pydantic import Field, TypeAdapter, field_validator, model_validator
 from appliance.core.documents import Table
 from appliance.core.fields import AnyCase, Name, OneOrMany, Text, Tokens
 from appliance.core.models import JUDGING, FileRole, Generation, ProviderName, is_on_home_network
-from appliance.core.runtime import Runtime
+from appliance.core.runtime import CacheType, Runtime
 
 KEY_VARIABLE = "[A-Z_][A-Z0-9_]{0,63}|[a-z_]{1,32}"
 _MOST_RPC_SERVERS = 8
@@ -53,6 +53,7 @@ class ModelTable(GenerationTable):
     n_cpu_moe: Annotated[int, Field(ge=0, le=10_000)] | None = None
     rpc: Annotated[list[Name], OneOrMany, Field(max_length=_MOST_RPC_SERVERS)] = Field(default_factory=list)
     threads: Annotated[int, Field(ge=1, le=512)] | None = None
+    cache_type: Annotated[CacheType, AnyCase] | None = None
     provider: Annotated[ProviderName, AnyCase] | None = None
     base_url: Text | None = None
     api_key_env: Text | None = None

@@ -24,7 +24,7 @@ BITS_PER_WEIGHT = {
 }
 _N_CTX_PADDING = 256
 _MOST_LAYERS = 1024
-_CACHE_BYTES, _FLOAT_BYTES = 2, 4
+_MASK_BYTES, _FLOAT_BYTES = 2, 4
 # Every nth layer has full attention, where the header does not list the sliding ones.
 _WINDOW_PERIODS = {"gemma2": 2, "gemma3": 6, "gemma3n": 5, "gpt-oss": 2, "cohere2": 4, "olmo2": 4, "exaone4": 4}
 
@@ -46,7 +46,7 @@ class ContextParams:
 @dataclass(frozen=True)
 class Layer:
     weight_bytes: int
-    kv_bytes: int = 0  # keys and values, for each token
+    kv_values: int = 0  # the numbers in one token's keys and values
     state_bytes: int = 0  # recurrent state, for each sequence
     window: int = 0
     experts: tuple[tuple[str, int], ...] = ()  # the expert tensors among the weights, with their bytes
@@ -62,7 +62,10 @@ class Layer:
         return replace(self, weight_bytes=weights, largest_bytes=largest, experts=experts)
 
     def cache_bytes(self, params: ContextParams) -> int:
-        return self.kv_bytes * self.cached_tokens(params) + self.state_bytes * params.slots
+        return self.kv_bytes(params) + self.state_bytes * params.slots
+
+    def kv_bytes(self, params: ContextParams) -> int:
+        return int(self.kv_values * self.cached_tokens(params) * params.runtime.cache_bits / 8)
 
     def cached_tokens(self, params: ContextParams) -> int:
         sliding = self.window and not params.swa_full
@@ -86,15 +89,15 @@ class Shape:
         """Returns the size of the compute buffer, which each device that computes needs."""
         tokens = BATCH_TOKENS + -BATCH_TOKENS % params.slots
         # One mask for the layers with a window, and one for those without.
-        attended = sum({layer.window: layer.cached_tokens(params) for layer in self.layers if layer.kv_bytes}.values())
-        masks = attended * (tokens * _CACHE_BYTES + params.slots * _FLOAT_BYTES)
+        attended = sum({layer.window: layer.cached_tokens(params) for layer in self.layers if layer.kv_values}.values())
+        masks = attended * (tokens * _MASK_BYTES + params.slots * _FLOAT_BYTES)
         logits = params.slots * self.vocabulary * _FLOAT_BYTES
         return masks + max(tokens * self.activation_floats * _FLOAT_BYTES, logits) + logits
 
     def op_offload_bytes(self, params: ContextParams, *, whole_layers: bool) -> int:
         """A GPU that computes large batches for the CPU holds a copy of one tensor, or of one layer's cache."""
         blocks = self.layers[:-1]
-        caches = [layer.kv_bytes * layer.cached_tokens(params) for layer in blocks] if whole_layers else []
+        caches = [layer.kv_bytes(params) for layer in blocks] if whole_layers else []
         return max([*caches, *(layer.largest_bytes for layer in blocks)], default=0)
 
     def bytes_in_one_memory(self, params: ContextParams) -> int:
@@ -114,7 +117,7 @@ def usual_shape(parameters: float, bits_per_weight: float, active_parameters: fl
     file_bytes = round(parameters * bits_per_weight / 8)
     ends_bytes, width = file_bytes // 25, round(math.sqrt(parameters / count / 13))
     block_bytes = (file_bytes - 2 * ends_bytes) // count
-    block = Layer(block_bytes, kv_bytes=width // 2, largest_bytes=block_bytes // 4)
+    block = Layer(block_bytes, kv_values=width // 4, largest_bytes=block_bytes // 4)
     # About half of what a token reads in a mixture is experts.
     read = min(active_parameters or parameters, parameters) / parameters / 2
     expert_bytes = round(block_bytes * (1 - read)) if active_parameters else 0
@@ -201,7 +204,7 @@ def _layer(sizes: _Sizes, number: int, tensors: list[Tensor]) -> Layer:
             or sizes.of("embedding_length") // heads
             for part in ("key", "value")
         )
-    return replace(weights, kv_bytes=floats * _CACHE_BYTES, state_bytes=state, window=window)
+    return replace(weights, kv_values=floats, state_bytes=state, window=window)
 
 
 def _window(sizes: _Sizes, number: int) -> int:
