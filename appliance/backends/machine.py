@@ -124,7 +124,7 @@ class Survey:
         except NoAnswer as error:
             raise Unreachable(
                 f"The rpc-server {server} cannot be used ({error}). It serves one client at a time, and must be "
-                "built from the same llama.cpp as the engine here. Behind a tunnel, see that it runs."
+                "built from the same llama.cpp as this machine's. Behind a tunnel, see that it runs."
             ) from error
         return self._remote[server]
 

@@ -87,7 +87,7 @@ class Planner:
             return machine
         if unknown := set(numbers) - {card.index for card in machine.cards if not card.server}:
             raise InputError(
-                f"{self.model.name} asks for GPU {min(unknown)}, which the engine cannot use. Run: appliance doctor"
+                f"{self.model.name} asks for GPU {min(unknown)}, which llama.cpp cannot use. Run: appliance doctor"
             )
         return replace(machine, cards=tuple(card for card in machine.cards if card.server or card.index in numbers))
 

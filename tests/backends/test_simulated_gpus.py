@@ -53,11 +53,12 @@ def assert_placed_as_planned(plan, folder, free_mib):
                 assert all(size <= (free_mib - RESERVE_MIB) * 2**20 for size in wave.card_bytes)
 
 
-def readings_of(folder):
+def verdicts_of(folder):
     """By request, because sampled questions, and all that follows from them, part at the first near tie."""
     with Record(Path(folder, "record.sqlite"), write=False) as record:
-        read = (call for call in record.calls() if call.reply.probabilities)
-        return {(call.model, str(record.request(call.key)["messages"])): call.reply.probabilities for call in read}
+        seen = record.observations()
+        verdicts = (call for call in seen.calls if call.reply.probabilities)
+        return {(call.model, seen.prompt_of(call.key).messages): call.reply.probabilities for call in verdicts}
 
 
 @pytest.mark.timeout(900)
@@ -76,7 +77,7 @@ def test_a_real_battle_agrees_with_the_cpu_on_one_card_on_two_and_partly_on_the_
         assert all(model["placement"].endswith(where) for model in result["models"])
         assert result["questions"][0]["author"] and all(duel["winner"] for duel in result["duels"])
         assert 0 < result["fidelity"][0]["kld"] < 0.2
-        here, there = readings_of(folder), readings_of("cpu")
+        here, there = verdicts_of(folder), verdicts_of("cpu")
         gaps = [np.abs(np.subtract(here[key], there[key])).max() for key in here.keys() & there.keys()]
         # On the CPU alone, another shape of batch moves a reading of this model by up to 0.07.
         assert len(gaps) >= 2 and np.median(gaps) < 0.05 and max(gaps) < 0.15
@@ -124,8 +125,8 @@ def test_a_model_is_timed_as_its_user_would_run_it_and_gets_another_load_for_its
     plan, result = appliance_json("battle", file, "--dry-run"), appliance_json("battle", file, "--out", "run")
     assert_placed_as_planned(plan, "run", 1200)
     timed, batched, *_ = loads = [load.facts for load in loads_of("run") if load.model == "long"]
-    assert (timed["device"], batched["device"]) == ("gpu", "gpu+cpu")
-    assert {(wave.slots, wave.cells) for wave in timed["waves"]} == {(1, 8192)}
+    assert (timed.device, batched.device) == ("gpu", "gpu+cpu")
+    assert {(wave.slots, wave.cells) for wave in timed.waves} == {(1, 8192)}
     assert [model["loads"] for model in plan["models"] if model["name"] == "long"] == [len(loads)]
     assert [model["device"] for model in result["models"] if model["name"] == "long"] == ["gpu"]
     assert not any("placement of" in warning for warning in result["warnings"])
@@ -155,7 +156,7 @@ def test_the_recommended_command_is_the_placement_that_worked_and_a_resume_on_a_
     result = appliance_json("resume", "run")
     [chosen] = [model for model in result["models"] if model["name"] == result["recommendation"]["model"]]
     planned = next(load.facts for load in loads_of("run") if load.model == chosen["name"])
-    assert chosen["n_cpu_moe"] > planned["n_cpu_moe"]
+    assert chosen["n_cpu_moe"] > planned.n_cpu_moe
     assert f"--n-cpu-moe {chosen['n_cpu_moe']}" in result["recommendation"]["command"]
 
 

@@ -1,4 +1,4 @@
-"""Turns on a real tokenizer, with the model's next token chosen by the test."""
+"""Sequences on a real tokenizer, with the model's next token chosen by the test."""
 
 from datetime import date
 from pathlib import Path

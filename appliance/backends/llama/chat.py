@@ -135,7 +135,7 @@ def _bounded() -> Iterator[None]:
 
 
 def ways_to_turn_off(template: ChatTemplate) -> Iterator[Variables]:
-    """Yields variables that turn reasoning off, best first. Each asks for the least effort, in case it is ignored."""
+    """Yields variables that turn reasoning off, best first. Reasoning is skipped, so they ask the least effort."""
     efforts = [effort for effort in ("none", "no_think", "minimal") if _knows(template, effort)]
     for switches in (_OFF, THINKING_OFF):
         yield from ({**switches, **_effort(effort)} for effort in (*efforts, "low"))

@@ -58,7 +58,7 @@ def smol(real_models):
     return load(real_models["smollm2-135m:q8_0"])
 
 
-def test_shared_prefixes_give_the_readings_of_single_calls_for_half_the_tokens(smol):
+def test_shared_prefixes_give_the_probabilities_of_single_calls_for_half_the_tokens(smol):
     together = run(smol, duels())
     evaluated = smol.facts.waves[-1].evaluated_tokens
     alone = [run(smol, [prompt])[0] for prompt in duels()]

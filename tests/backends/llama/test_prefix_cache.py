@@ -1,4 +1,4 @@
-"""What the local engine keeps from one wave for the next."""
+"""What the prefix cache keeps from one wave for the next."""
 
 from pathlib import Path
 

@@ -125,7 +125,7 @@ def test_a_thinking_juror_reasons_before_it_is_read():
 
 
 @pytest.mark.parametrize("grade", [0, 1, 7, 10])
-def test_a_reading_tells_1_from_10(grade):
+def test_a_choice_tells_1_from_10(grade):
     reply, _ = generate(*sequence_for(form=Choice("Grade:", tuple(f" {n}" for n in range(11)))), str(grade))
     assert reply.probabilities[grade] == pytest.approx(1)
 
@@ -139,7 +139,7 @@ def read_once(sequence, logits):
 @pytest.mark.parametrize(
     ("mass", "stands"), [(LEAST_OPTION_MASS * 2, True), (LEAST_OPTION_MASS / 2, False), (0, False)]
 )
-def test_a_reading_with_almost_no_probability_on_its_options_is_no_verdict(mass, stands):
+def test_a_choice_with_almost_no_probability_on_its_options_is_no_verdict(mass, stands):
     sequence, vocabulary = sequence_for(form=YES_OR_NO)
     reply = read_once(sequence, logits_of(vocabulary, {"Y": 0.75 * mass, "N": 0.25 * mass, "*": 1 - mass}))
     assert reply.probabilities == (pytest.approx((0.75, 0.25)) if stands else None)
@@ -169,7 +169,7 @@ def test_a_token_that_the_file_suppresses_is_never_written(form, temperature):
     assert read_once(sequence, logits_of(vocabulary, {"1": 1, "2": 1e-9})).text == "2"
 
 
-def test_a_suppressed_token_takes_no_probability_from_a_readings_options():
+def test_a_suppressed_token_takes_no_probability_from_a_choices_options():
     sequence, vocabulary = sequence_for(form=YES_OR_NO, suppressed=sequence_for()[1].encode_continuation("*"))
     reply = read_once(sequence, logits_of(vocabulary, {"*": 1, "Y": 3e-9, "N": 1e-9}))
     assert reply.probabilities == pytest.approx((0.75, 0.25), rel=1e-3)

@@ -158,7 +158,7 @@ def test_a_thinking_juror_is_read_or_held_to_its_form_only_once_the_answer_start
 
 
 @each_shape
-def test_a_spent_budget_leads_to_the_answer_within_the_room_that_the_turn_claimed(shape):
+def test_a_spent_budget_leads_to_the_answer_within_the_tokens_that_were_reserved(shape):
     formatter = formatter_with(shape.source, add_space=False)  # no marker is a token, so each takes many
     sequence = sequence_of(formatter, generation=Generation(3, thinking=True, thinking_budget=10))
     reply, fed = generate(sequence, formatter.vocabulary, "x" * 99, "Yes, and more")
