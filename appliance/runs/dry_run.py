@@ -96,7 +96,7 @@ def _placements(plan: Plan | None) -> dict[str, Any]:
         }
 
     batched = plan.batched if plan else None
-    slots = {"slots": batched and batched.room.slots}
+    slots = {"slots": batched and batched.params.slots}
     return described(batched, "") | slots | described(plan.timed if plan else None, "timed_")
 
 
@@ -105,7 +105,7 @@ def _local_seconds(shape: Shape, plan: Plan, workload: Workload, loads: int) -> 
     for timed in (True, False):
         if placement := plan.placement(timed=timed):
             pace = Pace(shape, placement.offload, plan.machine.cores)
-            seconds += sum(pace.wave_seconds(wave, placement.room) for wave in workload.waves if wave.timed == timed)
+            seconds += sum(pace.wave_seconds(wave, placement.params) for wave in workload.waves if wave.timed == timed)
             load_s = pace.load_seconds
     return seconds + loads * load_s
 

@@ -33,10 +33,6 @@ class Placement:
     usage: Usage
     fits: bool  # no layer is left to the CPU for lack of VRAM. Experts may lie in RAM: a token reads few of them
 
-    @property
-    def room(self) -> ContextParams:
-        return self.params
-
     def __str__(self) -> str:
         return f"{self.offload}, {self.params.slots} slots" if self.params.slots > 1 else str(self.offload)
 
