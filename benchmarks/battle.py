@@ -11,8 +11,8 @@ import click
 import tomli_w
 from llama_cpp import Llama, LlamaGrammar
 
-from appliance.backends.llama import native
 from appliance.backends.telemetry.host import physical_cores
+from appliance.core.llama_build import gpu_backend
 from appliance.core.run_folder import RECORD
 from appliance.scheduler.record import Record
 from benchmarks.commands import APPLIANCE, ENGINE_TOOLS, run
@@ -55,7 +55,7 @@ def suite(bench: Bench) -> Iterator[Row]:
     yield compared("battle-vs-server", times["ours"], times["server"], 2)
     yield compared("same-calls-vs-server", times["ours"], times["same calls"], 1.2)
     if times["loop"]:
-        yield compared("battle-vs-loop", times["ours"], times["loop"], 8 if native.gpus() else 3)
+        yield compared("battle-vs-loop", times["ours"], times["loop"], 8 if gpu_backend() else 3)
     yield compared("judging-vs-ceiling", times["our judging"], times["ceiling"], 0.9)
 
 

@@ -7,9 +7,10 @@ from functools import cache
 from itertools import pairwise
 from pathlib import Path
 
+from appliance.backends.llama.formatter import ChatFormatter, formatter_of
 from appliance.backends.llama.native import NativeModel
-from appliance.backends.llama.recall import shared_length
-from appliance.backends.llama.turn import Speaker, Turn, speaker_of
+from appliance.backends.llama.prefix_cache import shared_length
+from appliance.backends.llama.sequence import TokenSequence
 from appliance.core.calls import Call
 from appliance.runs.metadata import metadata_of
 from appliance.scheduler.record import Record
@@ -58,7 +59,7 @@ def groups_of(record: Record, *, written: bool) -> list[Group]:
         if written and "/founded/" in key:
             continue
         prompt = replace(asked, form=None) if written else asked
-        tokens = Turn(Call(key, model, prompt, 0), _speaker(path, metadata.today)).tokens
+        tokens = TokenSequence(Call(key, model, prompt, 0), _formatter(path, metadata.today)).tokens
         if reading and written:
             job = Job(key, tokens, 32, f"root ::= {_VERDICTS.get(phase, _GRADE)}")
         else:
@@ -74,5 +75,5 @@ def fewest_tokens(jobs: list[Job]) -> int:
 
 
 @cache
-def _speaker(path: Path, today: date) -> Speaker:
-    return speaker_of(NativeModel(path, vocabulary_only=True), path.name, today, 2**20)
+def _formatter(path: Path, today: date) -> ChatFormatter:
+    return formatter_of(NativeModel(path, vocabulary_only=True), path.name, today, 2**20)

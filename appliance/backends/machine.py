@@ -1,24 +1,27 @@
-"""Finds out what this machine, and the rpc-servers that a model names, have to offer."""
+"""Finds the cards and the memory of this machine, and of the rpc-servers that a model names."""
 
 import os
+import re
 import socket
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
 from typing import Self
 
-from appliance.backends.llama.hardware import Card, Machine
+from appliance.backends.llama.hardware import Card, Machine, Offload, Usage
 from appliance.backends.llama.messages import OUT_OF_MEMORY, AskBuild, AskCards, AskUsage, Build
-from appliance.backends.llama.offload import Offload, Usage
-from appliance.backends.llama.probe import NoAnswer, Probe
+from appliance.backends.llama.placement import Placer
+from appliance.backends.llama.process import NoAnswer, Probe
 from appliance.backends.telemetry.host import available_ram_bytes, physical_cores, total_ram_bytes
 from appliance.backends.telemetry.nvml import Nvml
 from appliance.core.errors import InputError, OperatorError
 from appliance.core.llama_build import gpu_backend, load_failure, rebuild_command
 from appliance.core.models import is_on_home_network
 from appliance.core.observations import GpuReading
-from appliance.gguf.shape import Room, Shape
+from appliance.core.runtime import Runtime
+from appliance.gguf.shape import BATCH_TOKENS, ContextParams, Shape
 
 # What the driver, a screen and the backend's own context take of a card before llama.cpp sees it. A round figure.
 _UNAVAILABLE_BYTES = 768 * 2**20
@@ -27,18 +30,18 @@ _CONNECT_S, _ANSWER_S = 5, 20
 
 @dataclass(frozen=True)
 class Assumed:
-    """Another machine to plan for. What is None is as it is here."""
+    """Another machine to plan for. A field that is None is taken from this one."""
 
     card_bytes: tuple[int, ...] | None = None
     ram_bytes: int | None = None
 
 
 class Unreachable(OperatorError):
-    """An rpc-server cannot be used."""
+    pass
 
 
 class Survey:
-    """One look at the machine. It holds GPU memory until it is closed."""
+    """A snapshot of the machine, taken through a probe. It holds GPU memory until it is closed."""
 
     def __init__(self, assumed: Assumed | None = None) -> None:
         self._assumed = assumed or Assumed()
@@ -61,7 +64,7 @@ class Survey:
 
     @cached_property
     def machine(self) -> Machine:
-        """Without other machines' cards."""
+        """This machine alone, without any rpc-server's cards."""
         ram_bytes = self._assumed.ram_bytes or available_ram_bytes()
         if (sizes := self._assumed.card_bytes) is not None:
             cards = [
@@ -85,7 +88,7 @@ class Survey:
             if OUT_OF_MEMORY.search(str(error)):
                 raise _too_full(str(error)) from error
             cards, errors = [], [str(error)]
-        # A 27B on the CPU takes days, so a GPU that fails to start is not passed over in silence.
+        # A 27B on the CPU takes days, so a GPU that fails to start is an error.
         if not cards and (errors or gpu_backend()) and not is_cpu_wanted():
             cause = errors[0] if errors else f"it was built for {gpu_backend()}, and finds no device"
             remedy = "Install or update the driver, and check CUDA_VISIBLE_DEVICES."
@@ -121,19 +124,33 @@ class Survey:
         except NoAnswer as error:
             raise Unreachable(
                 f"The rpc-server {server} cannot be used ({error}). It serves one client at a time, and must be "
-                "built from the same llama.cpp as the engine here. Behind a tunnel, see that it runs."
+                "built from the same llama.cpp as this machine's. Behind a tunnel, see that it runs."
             ) from error
         return self._remote[server]
 
-    def measure(self, shape: Shape, offload: Offload, room: Room) -> Usage | None:
-        """What llama.cpp would allocate. None where it cannot be asked."""
-        if shape.skeleton is None or self._assumed.card_bytes is not None:
-            return None
+    def placer(self, shape: Shape) -> Placer:
+        """Places a file with default settings, as a run's planner would."""
+        return Placer(shape, Runtime(), self.machine, self.measure)
+
+    def measure(self, shape: Shape, offload: Offload, params: ContextParams) -> Usage | None:
+        """Returns what llama.cpp would allocate, or None where it cannot be asked."""
+        if self._assumed.card_bytes is None:
+            with suppress(NoAnswer):  # if the file is at fault, its load says so
+                return self._lay_out(shape, offload, params)
+        return None
+
+    def objection(self, shape: Shape, runtime: Runtime) -> str | None:
+        """Returns llama.cpp's reason if it accepts the model with default settings, but not with these."""
         try:
-            usage: Usage = self._probe.ask(AskUsage(shape.skeleton, offload, room))
-        except NoAnswer:
-            return None  # if the file is at fault, its load says so
-        return usage
+            self._lay_out(shape, Offload(), ContextParams(1, BATCH_TOKENS, runtime))
+        except NoAnswer as error:
+            with suppress(NoAnswer):
+                self._lay_out(shape, Offload(), ContextParams(1, BATCH_TOKENS, Runtime()))
+                return re.sub(r"^\w+: ", "", str(error))  # without the name of llama.cpp's function
+        return None
+
+    def _lay_out(self, shape: Shape, offload: Offload, params: ContextParams) -> Usage | None:
+        return self._probe.ask(AskUsage(shape.skeleton, offload, params)) if shape.skeleton else None
 
 
 def is_cpu_wanted() -> bool:
@@ -148,14 +165,13 @@ def _too_full(sign: str) -> OperatorError:
 
 
 def _identified(card: Card, readings: Sequence[GpuReading]) -> Card:
-    """CUDA numbers the cards fastest first and NVML by their slot, so they are matched by their PCI address."""
-    if card.shares_ram:  # whatever it has beyond all of the system's RAM must be its own
+    """Adds NVML's index and UUID. CUDA orders cards differently, so they are matched by PCI address."""
+    if card.shares_ram:  # memory beyond the system's RAM must be a carve-out
         card = replace(card, carve_out_bytes=max(card.total_bytes - total_ram_bytes(), 0))
     by_address = [gpu for gpu in readings if gpu.pci_id and gpu.pci_id == card.pci_id]
     by_name = [gpu for gpu in readings if gpu.name == card.name and not (gpu.pci_id and card.pci_id)]
     if len(same := by_address or by_name) != 1:
         return card
+    [gpu] = same
     # A full CUDA card reports 0 of 0 bytes free.
-    return replace(
-        card, index=same[0].index, uuid=same[0].uuid, total_bytes=card.total_bytes or same[0].total_bytes or 0
-    )
+    return replace(card, index=gpu.index, uuid=gpu.uuid, total_bytes=card.total_bytes or gpu.total_bytes or 0)

@@ -1,10 +1,12 @@
 """The real backend: this machine's llama.cpp and hardware, and the endpoints that a run names."""
 
 import asyncio
+import os
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import replace
 from datetime import date
+from pathlib import Path
 
 from appliance.backends.api.client import EndpointClient
 from appliance.backends.live_plan import LivePlan
@@ -12,10 +14,9 @@ from appliance.backends.llama.messages import Load
 from appliance.backends.llama.placement import Placement
 from appliance.backends.llama.process import DeviceFault, start_worker
 from appliance.backends.machine import Survey
-from appliance.backends.page_cache import read_ahead
 from appliance.backends.planning import Plan, Planner
-from appliance.backends.resident import Resident
-from appliance.backends.telemetry.host import available_ram_bytes, describe_host, physical_cores, sample_host
+from appliance.backends.running_model import RunningModel
+from appliance.backends.telemetry.host import available_ram_bytes, describe_host, sample_host
 from appliance.backends.telemetry.nvml import Nvml
 from appliance.core.backend import LoadAgain
 from appliance.core.calls import Call, Reply
@@ -33,6 +34,7 @@ from appliance.store.references import kept_reply
 
 _SETTLE_S, _SETTLE_STEPS = 0.05, 60
 _SHARE_READ_AHEAD = 0.6
+_CHUNK_BYTES = 64 * 2**20
 _SETTLED_BYTES = 128 * 2**20
 
 
@@ -50,17 +52,15 @@ class MachineBackend:
         self._nvml = Nvml()
         self._engine_build = ""
         self._plans: dict[str, LivePlan] = {}
-        self._placed: dict[str, Placement | None] = {}  # loaded or loading; None while its place is being found
-        self._residents: dict[str, Resident] = {}
-        sample_host()  # each reading of the processor covers the time since the one before
+        self._placed: dict[str, Placement | None] = {}  # None while the model is being placed
+        self._running: dict[str, RunningModel] = {}
+        sample_host()  # a CPU reading covers the time since the one before
 
     def prepare(self, workloads: Mapping[str, Workload]) -> dict[str, Serving]:
-        usage = {}
+        serving = {}
         with Survey() as survey:
-            for model in self._settings.models:
-                if not isinstance(model.source, Weights):
-                    continue
-                paths = [home() / file.path for file in model.source.files]
+            for model in (each for each in self._settings.models if each.is_local):
+                paths = _paths(model)
                 planner = Planner(model, shape_of(read_model_headers(paths)), self._settings)
                 workload = workloads.get(model.name, Workload())
                 self._plans[model.name] = live = LivePlan(planner, workload)
@@ -69,15 +69,15 @@ class MachineBackend:
                     self._nvml.keep_to(card.uuid for card in survey.machine.cards)
                     self._engine_build = survey.build.description
                     live.replan(survey, planner.machine(survey))
-                    assert live.for_its_user
-                    usage[model.name] = replace(live.for_its_user, path=without_home(str(paths[0])))
-        return usage
+                    assert live.serving
+                    serving[model.name] = replace(live.serving, path=without_home(str(paths[0])))
+        return serving
 
     def describe(self) -> Host:
         gpus = [Gpu(g.index, g.uuid, g.name, g.total_bytes, self._idle_watts.get(g.uuid)) for g in self._nvml.read()]
         return replace(describe_host(), driver=self._nvml.driver, gpus=gpus)
 
-    def load(self, model: Model, *, timed: bool) -> AbstractAsyncContextManager[Resident] | None:
+    def load(self, model: Model, *, timed: bool) -> AbstractAsyncContextManager[RunningModel] | None:
         beside, others = None, list(self._placed.values())
         if others:
             if not all(other and other.offload.device == "gpu" for other in others):
@@ -86,54 +86,40 @@ class MachineBackend:
             if not (beside := self._plans[model.name].beside_others(taken, timed=timed)):
                 return None
         self._placed[model.name] = beside.placement(timed=timed) if beside else None
-        return self._residence(model, timed, beside)
+        return self._loaded(model, timed, beside)
 
     @asynccontextmanager
-    async def _residence(self, model: Model, timed: bool, beside: Plan | None) -> AsyncIterator[Resident]:
-        live, before = self._plans[model.name], []
+    async def _loaded(self, model: Model, timed: bool, beside: Plan | None) -> AsyncIterator[RunningModel]:
+        live, before, running = self._plans[model.name], [], None
         try:
             check_files = await asyncio.to_thread(watch, model)  # hours may have passed since the run checked it
             setback = None if beside else await asyncio.to_thread(live.refresh, timed=timed)
             plan = beside or live.plan
             assert plan
             plan = plan.for_one_load(timed=timed)
-            self._placed[model.name] = placement = plan.batched or plan.timed
-            assert placement and plan.placement(timed=timed)
+            self._placed[model.name] = placement = plan.loaded
+            assert plan.placement(timed=timed)
             uuids = {card.uuid for card in placement.offload.cards}
             before = [gpu for gpu in self._nvml.read() if gpu.uuid in uuids]
-            async with start_worker(self._load_message(model, plan, placement)) as worker:
-                idle_cores = physical_cores() - (worker.facts.threads or 0)
-                self._residents[model.name] = Resident(
-                    worker, plan, setback, live.for_its_user, self._nvml, before, idle_cores, check_files
-                )
-                yield self._residents[model.name]
+            timed_context = plan.timed.params.n_ctx if plan.timed else 0
+            load = Load(model.name, _paths(model)[0], self._today, placement.offload, placement.params, timed_context)
+            async with start_worker(load) as worker:
+                running = RunningModel(worker, plan, setback, live.serving, self._nvml, before, check_files)
+                self._running[model.name] = running
+                yield running
         except DeviceFault as fault:
-            resident = self._residents.get(model.name)
-            timed, progressed = (resident.is_timing, resident.has_replied) if resident else (timed, False)
+            timed, progressed = (running.is_timing, running.has_replied) if running else (timed, False)
             failed = plan.placement(timed=timed) if plan else None
             assert failed
             live.note_fault(failed, fault, timed=timed, progressed=progressed)
             raise LoadAgain from fault
         finally:
-            self._residents.pop(model.name, None)
+            self._running.pop(model.name, None)
             await self._until_released(before)
             del self._placed[model.name]
 
-    def _load_message(self, model: Model, plan: Plan, placement: Placement) -> Load:
-        weights = model.source
-        assert isinstance(weights, Weights)
-        return Load(
-            name=model.name,
-            path=home() / weights.files[0].path,
-            today=self._today,
-            offload=placement.offload,
-            room=placement.room,
-            timed_context=plan.timed.room.cells if plan.timed else 0,
-            runtime=weights.runtime,
-        )
-
     async def _until_released(self, before: list[GpuReading]) -> None:
-        """The driver frees a process's VRAM a moment after it ends, and the next placement counts on it."""
+        """Waits until the driver has freed the worker's VRAM, which the next placement counts on."""
         baseline = {gpu.uuid: gpu.used_bytes + _SETTLED_BYTES for gpu in before if gpu.used_bytes is not None}
         for _ in range(_SETTLE_STEPS if baseline else 0):
             if all((gpu.used_bytes or 0) <= baseline[gpu.uuid] for gpu in self._nvml.read() if gpu.uuid in baseline):
@@ -141,10 +127,15 @@ class MachineBackend:
             await asyncio.sleep(_SETTLE_S)
 
     async def read_ahead(self, model: Model) -> None:
-        assert isinstance(model.source, Weights)
         # Available memory counts the mapped weights of a model that runs on the CPU, and those must stay.
         spare_bytes = available_ram_bytes() - sum(each.usage.ram_bytes for each in self._placed.values() if each)
-        await read_ahead([home() / file.path for file in model.source.files], int(spare_bytes * _SHARE_READ_AHEAD))
+        budget = int(spare_bytes * _SHARE_READ_AHEAD)
+        with suppress(OSError):  # the load will say what is wrong with the file
+            for path in _paths(model):
+                length = min(path.stat().st_size, budget)
+                budget -= length
+                for start in range(0, length, _CHUNK_BYTES):
+                    await asyncio.to_thread(_into_page_cache, path, start)
 
     def kept_reply(self, call: Call) -> Reply | None:
         live = self._plans.get(call.model.name)
@@ -159,8 +150,19 @@ class MachineBackend:
 
     def sample(self) -> dict[str | None, Readings]:
         host = replace(sample_host(), gpus=self._nvml.read())
-        return {name: each.readings(host) for name, each in self._residents.items()} or {None: host}
+        return {name: each.readings(host) for name, each in self._running.items()} or {None: host}
 
     async def aclose(self) -> None:
         for client in self._clients.values():
             await client.aclose()
+
+
+def _paths(model: Model) -> list[Path]:
+    assert isinstance(model.source, Weights)
+    return [home() / file.path for file in model.source.files]
+
+
+def _into_page_cache(path: Path, start: int) -> None:
+    """It opens the file itself, because its thread may outlive a cancelled caller."""
+    with path.open("rb") as file, Path(os.devnull).open("wb") as nowhere:
+        os.sendfile(nowhere.fileno(), file.fileno(), start, _CHUNK_BYTES)

@@ -11,13 +11,11 @@ json_option = click.option("--json", "json_wanted", is_flag=True, help="Print on
 offline_option = click.option("--offline", is_flag=True, help="Contact nothing outside the home network.")
 # For commands that never use the network, so that a script can pass it to every command.
 always_offline = click.option("--offline", is_flag=True, expose_value=False, hidden=True)
+dry_run_option = click.option("--dry-run", is_flag=True, help="Show calls, placement, cost and time. Run nothing.")
 pull_option = click.option("--pull", is_flag=True, help="Fetch the models that are not in the store.")
 fresh_option = click.option("--fresh", is_flag=True, help="Start anew, even if this file has an unfinished run.")
-out_option = click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="The run folder. Default: a new one in runs/.",
-)
+FOLDER = click.Path(file_okay=False, path_type=Path)
+out_option = click.option("--out", type=FOLDER, help="The run folder. Default: a new one in runs/.")
 
 
 def _as_sha256(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:

@@ -7,15 +7,13 @@ from typing import TYPE_CHECKING, TypeVar
 from appliance.core.wording import printable
 
 if TYPE_CHECKING:
-    from rich.console import RenderableType
-
     from appliance.render.blocks import View
 
 T = TypeVar("T")
 _UNWRAPPED = 120  # columns, when the output is not a terminal
 
 
-def show(document: T, render: "Callable[[T], View | RenderableType]", json_wanted: bool) -> None:
+def show(document: T, render: "Callable[[T], View | str]", json_wanted: bool) -> None:
     if json_wanted:
         from appliance.render.data import as_json
 
@@ -25,12 +23,9 @@ def show(document: T, render: "Callable[[T], View | RenderableType]", json_wante
     else:
         from rich.console import Console
 
-        from appliance.render.blocks import View
         from appliance.render.terminal import for_terminal
 
-        Console(width=None if sys.stdout.isatty() else _UNWRAPPED, highlight=False).print(
-            for_terminal(rendered) if isinstance(rendered, View) else rendered
-        )
+        Console(width=None if sys.stdout.isatty() else _UNWRAPPED, highlight=False).print(for_terminal(rendered))
 
 
 def say(text: str) -> None:

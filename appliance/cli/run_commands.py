@@ -1,6 +1,7 @@
 """The commands that run models and report on runs."""
 
 import shlex
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,7 @@ from appliance.cli.completion import models_or_files
 from appliance.cli.options import (
     PATH,
     always_offline,
+    dry_run_option,
     fresh_option,
     json_option,
     offline_option,
@@ -31,40 +33,30 @@ if TYPE_CHECKING:
 
 DEMO_FILE = Path(__file__).with_name("demo.toml")
 
-_file = click.argument("file", type=PATH, metavar="FILE.toml")
+_FILE = click.argument("file", type=PATH, metavar="FILE.toml")
+_models = partial(click.argument, "models", nargs=-1, required=True, shell_complete=models_or_files)
+_number = partial(click.option, metavar="N")
+_REFERENCE_HELP = "The most precise file that you have."
 # What a kind of run takes besides the common options. One that is not listed takes a battle file, --out and --fresh.
 _PARAMETERS = {
     "speed": (
-        click.argument("models", nargs=-1, required=True, metavar="MODEL...|FILE.toml", shell_complete=models_or_files),
-        click.option(
-            "--runs", type=click.IntRange(1, 1000), metavar="N", help="Timed calls for each model. Default: 10."
-        ),
-        click.option(
-            "--depth", type=click.IntRange(0, 10**6), metavar="N", help="Also time with N tokens in the context."
-        ),
+        _models(metavar="MODEL...|FILE.toml"),
+        _number("--runs", type=click.IntRange(1, 1000), help="Timed calls for each model. Default: 10."),
+        _number("--depth", type=click.IntRange(0, 10**6), help="Also time with N tokens in the context."),
         click.option("--location", metavar="TEXT", help="A label for where this was measured."),
         out_option,
     ),
     "fidelity": (
-        click.argument("models", nargs=-1, required=True, metavar="MODEL...", shell_complete=models_or_files),
+        _models(metavar="MODEL..."),
         click.option(
-            "--reference",
-            required=True,
-            metavar="MODEL",
-            shell_complete=models_or_files,
-            help="The most precise file that you have.",
+            "--reference", required=True, metavar="MODEL", shell_complete=models_or_files, help=_REFERENCE_HELP
         ),
-        click.option(
-            "--text", type=PATH, metavar="FILE", help="Score this text. Default: answers to built-in prompts."
-        ),
+        click.option("--text", type=PATH, metavar="FILE", help="Score this, and not answers to built-in prompts."),
         out_option,
     ),
-    "ping": (_file, out_option),
-    "monitor": (_file, click.option("--once", is_flag=True, help="Run one cycle and end, as a timer needs.")),
+    "ping": (_FILE, out_option),
+    "monitor": (_FILE, click.option("--once", is_flag=True, help="Run one cycle and end, as a timer needs.")),
 }
-_dry_run = click.option(
-    "--dry-run", is_flag=True, help="Show calls, jurors, placement, cost and duration, and run nothing."
-)
 
 
 def _run_command(kind: str) -> click.Command:
@@ -86,8 +78,10 @@ def _run_command(kind: str) -> click.Command:
             if kind == "ping" and isinstance(result, appliance.PingResult) and (result.error_count or result.left_out):
                 raise SystemExit(1)
 
-    own = _PARAMETERS.get(kind, (_file, out_option, fresh_option))
-    for parameter in reversed((*own, _dry_run, vram_option, ram_option, pull_option, offline_option, json_option)):
+    own = _PARAMETERS.get(kind, (_FILE, out_option, fresh_option))
+    for parameter in reversed(
+        (*own, dry_run_option, vram_option, ram_option, pull_option, offline_option, json_option)
+    ):
         parameter(command)
     return click.command(kind, help=KINDS[kind][1])(command)
 
@@ -101,9 +95,8 @@ def _monitor(file: Path, *, once: bool, pull: bool, offline: bool, json_wanted: 
 
     def cycle() -> None:
         with alone(file, RUNS):
-            _show_result(
-                appliance.run(file, kind="monitor", pull=pull, offline=offline, progress=_progress()), json_wanted
-            )
+            result = appliance.run(file, kind="monitor", pull=pull, offline=offline, progress=_progress())
+        _show_result(result, json_wanted)
 
     if once:
         cycle()
@@ -153,13 +146,7 @@ def report(run: Path, json_wanted: bool) -> None:
 
 @click.command()
 @click.argument("duels", type=PATH, metavar="DUELS.csv")
-@click.option(
-    "--method",
-    type=click.Choice(["1.0", "2.0"]),
-    default="2.0",
-    show_default=True,
-    help="The statistics of this method.",
-)
+@click.option("--method", type=click.Choice(["1.0", "2.0"]), default="2.0", show_default=True, help="Of the ranking.")
 @always_offline
 @json_option
 def rank(duels: Path, method: "Method", json_wanted: bool) -> None:

@@ -10,7 +10,7 @@ from pydantic import Field, TypeAdapter, field_validator, model_validator
 
 from appliance.core.documents import AnyCase, Name, OneOrMany, Table, Text, Tokens
 from appliance.core.models import JUDGING, FileRole, Generation, ProviderName, is_on_home_network
-from appliance.core.runtime import Runtime
+from appliance.core.runtime import CacheType, Runtime
 
 KEY_VARIABLE = "[A-Z_][A-Z0-9_]{0,63}|[a-z_]{1,32}"
 _MOST_RPC_SERVERS = 8
@@ -23,7 +23,7 @@ class GenerationTable(Table):
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     thinking: bool | None = None
     thinking_budget: Tokens | None = None
-    system: Annotated[str, Field(max_length=100_000)] | None = None  # "" on a model takes back the common one
+    system: Annotated[str, Field(max_length=100_000)] | None = None  # "" on a model overrides the common one
     top_k: Annotated[int, Field(ge=0, le=1_000_000)] | None = None
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
     min_p: Annotated[float, Field(ge=0, le=1)] | None = None
@@ -52,6 +52,7 @@ class ModelTable(GenerationTable):
     n_cpu_moe: Annotated[int, Field(ge=0, le=10_000)] | None = None
     rpc: Annotated[list[Name], OneOrMany, Field(max_length=_MOST_RPC_SERVERS)] = Field(default_factory=list)
     threads: Annotated[int, Field(ge=1, le=512)] | None = None
+    cache_type: Annotated[CacheType, AnyCase] | None = None
     provider: Annotated[ProviderName, AnyCase] | None = None
     base_url: Text | None = None
     api_key_env: Text | None = None
@@ -63,10 +64,9 @@ class ModelTable(GenerationTable):
     def label(self) -> str:
         if self.name:
             return self.name
-        is_gguf = self.model.casefold().endswith(".gguf")
-        if is_gguf and not self.provider:
+        if self.model.casefold().endswith(".gguf") and not self.provider:
             return Path(self.model).stem
-        # Results get posted, so no name shows a folder.
+        # Results get shared, so no name shows a folder.
         return Path(self.model).name if self.model.startswith(("/", "~", "..")) else self.model
 
     @property
@@ -76,7 +76,7 @@ class ModelTable(GenerationTable):
 
     @property
     def judging(self) -> Generation:
-        """Jurors have their own limits: of a contestant's keys, only its thinking carries over."""
+        """Jurors have their own limits. Of a contestant's keys, only those for thinking carry over."""
         keys = {key: value for key, value in self.stated().items() if self.role == "judgeonly" or "thinking" in key}
         return replace(JUDGING, **keys)
 
@@ -94,10 +94,8 @@ class ModelTable(GenerationTable):
         """One text may list several, as llama-server's --rpc does."""
         servers = [each.strip().casefold() for value in values for each in value.split(",")]
         for server in servers:
-            if (
-                not (found := re.fullmatch(r"([a-z0-9][a-z0-9._-]*):([1-9][0-9]{0,4})", server))
-                or int(found[2]) > 65535
-            ):
+            found = re.fullmatch(r"([a-z0-9][a-z0-9._-]*):([1-9][0-9]{0,4})", server)
+            if not found or int(found[2]) > 65535:
                 raise ValueError('write each server as "HOST:PORT", such as "attic:50052" or "192.168.1.20:50052".')
             if not is_on_home_network(found[1]):
                 raise ValueError(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import tomli_w
 
-from appliance.backends.llama.placement import Placement, Placer
+from appliance.backends.llama.placement import Placement
 from appliance.backends.machine import Survey
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.families import families_in
@@ -20,7 +20,7 @@ from appliance.store.offers import offers_for
 _USUAL_BITS = {quant.casefold(): bits for quant, bits in reversed(BITS_PER_WEIGHT.items())}
 _OTHER_BITS = 4.6  # of a juror's Q4_0
 _CONTESTANTS = 3
-_STEP = 1.1  # in size, from one contestant to the next
+_STEP = 1.1  # the least ratio of two contestants' sizes
 _REFERENCE_BITS, _MOST_BITS = 8, 12
 _MAX_TOKENS = 1024
 _JUROR_CONTEXT = 3 * _MAX_TOKENS + PROMPT_TOKENS
@@ -28,7 +28,7 @@ _MOST_BYTES_ON_A_CPU = 6e9  # beyond that, a battle takes days
 
 
 @dataclass(frozen=True)
-class _Choice:
+class _File:
     name: str
     shape: Shape
 
@@ -40,15 +40,13 @@ class _Choice:
 def starter_file(alias: str | None, survey: Survey, *, offline: bool) -> str:
     machine = survey.machine
 
-    def placed(choice: _Choice, context: int = FidelitySettings.use_context) -> Placement | None:
-        return Placer(choice.shape, machine, survey.measure).single(min(context, choice.shape.trained_context))
+    def placed(file: _File, context: int = FidelitySettings.use_context) -> Placement | None:
+        return survey.placer(file.shape).single(min(context, file.shape.trained_context))
 
-    def fits(choice: _Choice, context: int = FidelitySettings.use_context) -> bool:
-        placement = placed(choice, context)
-        return bool(placement and placement.offload.fits(machine))
-
-    def is_comfortable(choice: _Choice, context: int = FidelitySettings.use_context) -> bool:
-        return (bool(machine.cards) or choice.shape.file_bytes <= _MOST_BYTES_ON_A_CPU) and fits(choice, context)
+    def is_comfortable(file: _File, context: int = FidelitySettings.use_context) -> bool:
+        if not machine.cards and file.shape.file_bytes > _MOST_BYTES_ON_A_CPU:
+            return False
+        return bool((placement := placed(file, context)) and placement.fits)
 
     known = sorted(catalogue().items(), key=lambda item: -(item[1].billions or 0))
     suggested = (name for name, each in known if each.suggested and is_comfortable(_estimated(name, each, "q5_k_m")))
@@ -60,7 +58,8 @@ def starter_file(alias: str | None, survey: Survey, *, offline: bool) -> str:
         )
     # Beyond Q8_0 nothing is gained that a battle could show.
     worthwhile = [quant for quant in quants if quant.bits < _MOST_BITS or len(quants) == 2] or quants
-    contestants = _well_apart([quant for quant in reversed(worthwhile) if fits(quant)])[::-1]
+    fitting = [quant for quant in worthwhile if (placement := placed(quant)) and placement.fits]
+    contestants = _well_apart(fitting[::-1])[::-1]
     heading = "The largest quant that fits, and smaller ones in clear steps."
     if len(contestants) < 2:
         contestants = _well_apart([quant for quant in quants if placed(quant)])
@@ -93,8 +92,8 @@ def starter_file(alias: str | None, survey: Survey, *, offline: bool) -> str:
     )
 
 
-def _well_apart(quants: list[_Choice]) -> list[_Choice]:
-    """The first, and the next ones that differ enough in size to be worth their download."""
+def _well_apart(quants: list[_File]) -> list[_File]:
+    """Keeps the first, and those after it that differ enough in size to be worth their download."""
     chosen = quants[:1]
     for quant in quants[1:]:
         small, large = sorted(each.shape.file_bytes for each in (chosen[-1], quant))
@@ -103,38 +102,39 @@ def _well_apart(quants: list[_Choice]) -> list[_Choice]:
     return (chosen if chosen[1:] else quants)[:_CONTESTANTS]
 
 
-def _fidelity_table(reference: _Choice | None, largest: _Choice) -> str:
+def _fidelity_table(reference: _File | None, largest: _File) -> str:
     if reference:
         return (
             "# The contestants are measured against this file. It does not compete, and may run partly on the CPU.\n"
             f"[fidelity]  # about {size_text(reference.shape.file_bytes)}\n"
             f"{tomli_w.dumps({'reference': reference.name})}\n"
         )
-    coarse = "# No file of Q8_0 or better can run here as a reference, so the advice will be provisional.\n\n"
-    return coarse * (largest.bits < _REFERENCE_BITS)
+    if largest.bits < _REFERENCE_BITS:
+        return "# No file of Q8_0 or better can run here as a reference, so the advice will be provisional.\n\n"
+    return ""
 
 
-def _table(choice: _Choice, role: str) -> str:
-    keys = tomli_w.dumps({"model": choice.name, "role": role})
-    return f"\n[[models]]  # about {size_text(choice.shape.file_bytes)}\n{keys}"
+def _table(file: _File, role: str) -> str:
+    keys = tomli_w.dumps({"model": file.name, "role": role})
+    return f"\n[[models]]  # about {size_text(file.shape.file_bytes)}\n{keys}"
 
 
-def _estimated(alias: str, source: Source, quant: str) -> _Choice:
+def _estimated(alias: str, source: Source, quant: str) -> _File:
     parameters, active = (source.billions or 1) * 1e9, source.active_billions and source.active_billions * 1e9
-    return _Choice(f"{alias}:{quant}", usual_shape(parameters, _USUAL_BITS.get(quant, _OTHER_BITS), active))
+    return _File(f"{alias}:{quant}", usual_shape(parameters, _USUAL_BITS.get(quant, _OTHER_BITS), active))
 
 
-def _from_headers(choices: Iterator[_Choice], offline: bool) -> Iterator[_Choice]:
-    """Each with its real shape, if its file is in the store or its header can be fetched."""
-    for choice in choices:
+def _from_headers(files: Iterator[_File], offline: bool) -> Iterator[_File]:
+    """Replaces each estimate by the real shape, if the file is stored or its header can be fetched."""
+    for file in files:
         with suppress(ApplianceError, ValueError):
-            [offer] = offers_for(choice.name, offline=offline)
-            choice = _Choice(choice.name, offer.shape)
-        yield choice
+            [offer] = offers_for(file.name, offline=offline)
+            file = _File(file.name, offer.shape)
+        yield file
 
 
-def _quants_of(alias: str, source: Source, offline: bool) -> tuple[list[_Choice], bool]:
-    """Those that `fit` lists, smallest first, and whether they are only estimated."""
+def _quants_of(alias: str, source: Source, offline: bool) -> tuple[list[_File], bool]:
+    """Returns the quants that `fit` lists, smallest first, and whether they are only estimated."""
     try:
         offers = [] if source.converter else offers_for(alias, offline=offline)
     except ApplianceError:
@@ -144,11 +144,10 @@ def _quants_of(alias: str, source: Source, offline: bool) -> tuple[list[_Choice]
     if len(offers) < 2 and source.billions and (offline or not offers):
         # The quants that are built here are made without an importance matrix, which IQ2 needs.
         usual = [quant for quant in _USUAL_BITS if not (source.converter and quant.startswith("iq"))]
-        estimates = (
-            _estimated(alias, source, quant) for quant in ([source.only_quant] if source.only_quant else usual)
-        )
+        labels = [source.only_quant] if source.only_quant else usual
+        estimates = (_estimated(alias, source, quant) for quant in labels)
         return list(_from_headers(estimates, offline=True)), True
-    labels = Counter(offer.quant for offer in offers)  # `pull` cannot choose among files of one label
-    usable = [offer for offer in offers if labels[offer.quant] == 1]
+    counts = Counter(offer.quant for offer in offers)  # `pull` cannot choose among files of one label
+    usable = [offer for offer in offers if counts[offer.quant] == 1]
     honest = [offer for offer in usable if not offer.false_label]
-    return [_Choice(f"{alias}:{offer.quant}", offer.shape) for offer in (honest if honest[1:] else usable)], False
+    return [_File(f"{alias}:{offer.quant}", offer.shape) for offer in (honest if honest[1:] else usable)], False

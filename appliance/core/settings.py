@@ -84,7 +84,7 @@ def files_of_one_model(models: Sequence[Model]) -> list[Model]:
     """Of the model that has the most contestants, if any has two. The most precise comes first."""
     files = sorted(
         (
-            (m.source.nominal_bits, not m.variant, m.name, m)
+            (m.source.nominal_bits, m.source.runtime.cache_bits, m.name, m)
             for m in models
             if m.competes and isinstance(m.source, Weights)
         ),

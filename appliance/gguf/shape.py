@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from appliance.core.runtime import Runtime
 from appliance.gguf.header import Header, Tensor, tensor_bytes
 from appliance.gguf.skeleton import Skeleton, skeleton_of
 
@@ -21,31 +22,34 @@ BITS_PER_WEIGHT = {
     "IQ2_M": 2.7,
     "IQ2_XS": 2.4,
 }
-_CELL_PADDING = 256
+_N_CTX_PADDING = 256
 _MOST_LAYERS = 1024
-_CACHE_BYTES, _FLOAT_BYTES = 2, 4
-# Every nth layer attends to everything, where the header does not list them.
+_MASK_BYTES, _FLOAT_BYTES = 2, 4
+# Every nth layer has full attention, where the header does not list the sliding ones.
 _WINDOW_PERIODS = {"gemma2": 2, "gemma3": 6, "gemma3n": 5, "gpt-oss": 2, "cohere2": 4, "olmo2": 4, "exaone4": 4}
 
 
 @dataclass(frozen=True)
-class Room:
-    slots: int  # sequences at once
-    cells: int  # tokens in the cache, over all sequences
+class ContextParams:
+    """Describes one llama.cpp context, to the memory formulas and to llama.cpp itself."""
+
+    slots: int  # n_seq_max: the sequences that it holds at once
+    n_ctx: int  # the tokens in its KV cache, over all sequences
+    runtime: Runtime
 
     @property
-    def keeps_whole_windows(self) -> bool:
-        """Cells that have left one sequence's sliding window may still serve its fork."""
+    def swa_full(self) -> bool:
+        """Whether sliding-window layers keep all tokens. A fork may need those that left its parent's window."""
         return self.slots > 1
 
 
 @dataclass(frozen=True)
 class Layer:
     weight_bytes: int
-    cell_bytes: int = 0  # keys and values, for each token
+    kv_values: int = 0  # the numbers in one token's keys and values
     state_bytes: int = 0  # recurrent state, for each sequence
     window: int = 0
-    experts: tuple[tuple[str, int], ...] = ()  # the part of the weights that is expert tensors: names and bytes
+    experts: tuple[tuple[str, int], ...] = ()  # the expert tensors among the weights, with their bytes
     largest_bytes: int = 0  # of one tensor
 
     @property
@@ -54,23 +58,26 @@ class Layer:
 
     def scaled(self, scale: float) -> "Layer":
         experts = tuple((name, int(size * scale)) for name, size in self.experts)
-        sizes = int(self.weight_bytes * scale), int(self.largest_bytes * scale)
-        return replace(self, weight_bytes=sizes[0], largest_bytes=sizes[1], experts=experts)
+        weights, largest = int(self.weight_bytes * scale), int(self.largest_bytes * scale)
+        return replace(self, weight_bytes=weights, largest_bytes=largest, experts=experts)
 
-    def cache_bytes(self, room: Room) -> int:
-        return self.cell_bytes * self.cells(room) + self.state_bytes * room.slots
+    def cache_bytes(self, params: ContextParams) -> int:
+        return self.kv_bytes(params) + self.state_bytes * params.slots
 
-    def cells(self, room: Room) -> int:
-        sliding = self.window and not room.keeps_whole_windows
-        cells = min(room.cells, self.window + BATCH_TOKENS) if sliding else room.cells
-        return cells + -cells % _CELL_PADDING
+    def kv_bytes(self, params: ContextParams) -> int:
+        return int(self.kv_values * self.cached_tokens(params) * params.runtime.cache_bits / 8)
+
+    def cached_tokens(self, params: ContextParams) -> int:
+        sliding = self.window and not params.swa_full
+        n_ctx = min(params.n_ctx, self.window + BATCH_TOKENS) if sliding else params.n_ctx
+        return n_ctx + -n_ctx % _N_CTX_PADDING
 
 
 @dataclass(frozen=True)
 class Shape:
     layers: tuple[Layer, ...]  # the last is the output layer, as llama.cpp counts them
     input_bytes: int  # the embeddings, which stay in RAM
-    file_bytes: int  # of all tensors; less than the above where the output layer shares the embeddings
+    file_bytes: int  # of all tensors; tied embeddings count once
     parameters: int
     expert_share: float  # of the experts that one token uses
     vocabulary: int
@@ -78,60 +85,61 @@ class Shape:
     trained_context: int
     skeleton: Skeleton | None = field(default=None, repr=False)  # None: the shape is only an estimate
 
-    def step_bytes(self, room: Room) -> int:
-        """The buffers of one step, which each device that computes needs."""
-        tokens = BATCH_TOKENS + -BATCH_TOKENS % room.slots
+    def compute_bytes(self, params: ContextParams) -> int:
+        """Returns the size of the compute buffer, which each device that computes needs."""
+        tokens = BATCH_TOKENS + -BATCH_TOKENS % params.slots
         # One mask for the layers with a window, and one for those without.
-        attended = sum({layer.window: layer.cells(room) for layer in self.layers if layer.cell_bytes}.values())
-        masks = attended * (tokens * _CACHE_BYTES + room.slots * _FLOAT_BYTES)
-        logits = room.slots * self.vocabulary * _FLOAT_BYTES
+        attended = sum({layer.window: layer.cached_tokens(params) for layer in self.layers if layer.kv_values}.values())
+        masks = attended * (tokens * _MASK_BYTES + params.slots * _FLOAT_BYTES)
+        logits = params.slots * self.vocabulary * _FLOAT_BYTES
         return masks + max(tokens * self.activation_floats * _FLOAT_BYTES, logits) + logits
 
-    def takeover_bytes(self, room: Room, *, whole_layers: bool) -> int:
-        """A GPU that takes over large batches from the CPU holds a copy of one tensor, or of one layer's cache."""
+    def op_offload_bytes(self, params: ContextParams, *, whole_layers: bool) -> int:
+        """A GPU that computes large batches for the CPU holds a copy of one tensor, or of one layer's cache."""
         blocks = self.layers[:-1]
-        caches = [layer.cell_bytes * layer.cells(room) for layer in blocks] if whole_layers else []
+        caches = [layer.kv_bytes(params) for layer in blocks] if whole_layers else []
         return max([*caches, *(layer.largest_bytes for layer in blocks)], default=0)
 
-    def bytes_in_one_memory(self, room: Room) -> int:
-        return self.file_bytes + sum(layer.cache_bytes(room) for layer in self.layers) + self.step_bytes(room)
+    def bytes_in_one_memory(self, params: ContextParams) -> int:
+        return self.file_bytes + sum(layer.cache_bytes(params) for layer in self.layers) + self.compute_bytes(params)
 
-    def as_large_as(self, file_bytes: int) -> "Shape":
-        """Another quant of the same model."""
+    def requantized(self, bits_per_weight: float) -> "Shape":
+        """Estimates the shape of another quant of the same model."""
+        file_bytes = int(self.parameters * bits_per_weight / 8)
         scale = file_bytes / self.file_bytes
         layers, input_bytes = tuple(layer.scaled(scale) for layer in self.layers), round(self.input_bytes * scale)
         return replace(self, layers=layers, input_bytes=input_bytes, file_bytes=file_bytes, skeleton=None)
 
 
 def usual_shape(parameters: float, bits_per_weight: float, active_parameters: float | None = None) -> Shape:
-    """For a model whose header cannot be had: one of that size, in proportions that are common today."""
+    """Estimates the shape of a model whose header cannot be had, from proportions that are common today."""
     count = round(min(max((parameters / 2e5) ** (1 / 3), 24), 80))
     file_bytes = round(parameters * bits_per_weight / 8)
     ends_bytes, width = file_bytes // 25, round(math.sqrt(parameters / count / 13))
     block_bytes = (file_bytes - 2 * ends_bytes) // count
-    block = Layer(block_bytes, cell_bytes=width // 2, largest_bytes=block_bytes // 4)
+    block = Layer(block_bytes, kv_values=width // 4, largest_bytes=block_bytes // 4)
     # About half of what a token reads in a mixture is experts.
     read = min(active_parameters or parameters, parameters) / parameters / 2
     expert_bytes = round(block_bytes * (1 - read)) if active_parameters else 0
-    blocks = [
-        replace(block, experts=((f"blk.{n}.ffn_up_exps", expert_bytes),) * bool(expert_bytes)) for n in range(count)
-    ]
+    blocks = [block] * count
+    if expert_bytes:
+        blocks = [replace(block, experts=((f"blk.{n}.ffn_up_exps", expert_bytes),)) for n in range(count)]
     layers, share = (*blocks, Layer(ends_bytes)), read / (1 - read)
     return Shape(layers, ends_bytes, file_bytes, round(parameters), share, 150_000, 16 * width, 131_072)
 
 
 def shape_of(headers: Sequence[Header]) -> Shape:
-    """The headers of all of a model's shards."""
+    """Takes the headers of all of a model's shards."""
     sizes = _Sizes(headers[0])
     tensors = [tensor for header in headers for tensor in header.tensors]
     by_part: dict[str, list[Tensor]] = defaultdict(list)
     for tensor in tensors:
-        part = tensor.name.split(".")[1] if tensor.name.startswith("blk.") else "token_embd" in tensor.name and "input"
-        by_part[part or "output"].append(tensor)
+        end = "input" if "token_embd" in tensor.name else "output"
+        by_part[tensor.name.split(".")[1] if tensor.name.startswith("blk.") else end].append(tensor)
     tied = not any(tensor.name == "output.weight" for tensor in by_part["output"])
     output = by_part["output"] + [t for t in by_part["input"] if tied and t.name == "token_embd.weight"]
     count = min(sizes.of("block_count"), len(by_part) + sizes.of("nextn_predict_layers"), _MOST_LAYERS)
-    # Layers that only predict further tokens are not loaded, but llama.cpp counts them among those that it offloads.
+    # Multi-token prediction layers are not loaded, but llama.cpp counts them among those that it offloads.
     loaded = sizes.of("block_count") - sizes.of("nextn_predict_layers")
     layers = [_layer(sizes, n, by_part[str(n)]) if n < loaded else Layer(0) for n in range(count)]
     vocabulary = next((t.shape[-1] for t in by_part["input"] if t.name == "token_embd.weight" and t.shape), 0)
@@ -196,15 +204,15 @@ def _layer(sizes: _Sizes, number: int, tensors: list[Tensor]) -> Layer:
             or sizes.of("embedding_length") // heads
             for part in ("key", "value")
         )
-    return replace(weights, cell_bytes=floats * _CACHE_BYTES, state_bytes=state, window=window)
+    return replace(weights, kv_values=floats, state_bytes=state, window=window)
 
 
 def _window(sizes: _Sizes, number: int) -> int:
-    """An architecture whose pattern is unknown counts as attending to everything, which errs on the safe side."""
+    """Returns the layer's sliding window, or 0. An unknown pattern counts as full attention, to be safe."""
     pattern = sizes.per_layer("attention.sliding_window_pattern")
     if len(pattern) > 1:
         slides = bool(pattern[number % len(pattern)])
     else:
         period = pattern[0] if pattern and pattern[0] > 0 else _WINDOW_PERIODS.get(sizes.header.architecture, 1)
         slides = number % period < period - 1
-    return sizes.of("attention.sliding_window") * slides
+    return sizes.of("attention.sliding_window") if slides else 0

@@ -91,7 +91,7 @@ class Charts:
 @dataclass(frozen=True)
 class Text:
     text: str
-    style: Literal["", "strong", "soft", "warning"] = ""
+    style: Literal["", "soft", "warning"] = ""
     media: Media = Media.ALL
 
 

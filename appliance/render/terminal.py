@@ -11,7 +11,7 @@ from rich.text import Text as RichText
 from appliance.core.wording import printable
 from appliance.render.blocks import Media, Table, Text, View
 
-_STYLES = {"": "", "strong": "bold", "soft": "dim", "warning": "yellow"}
+_STYLES = {"": "", "soft": "dim", "warning": "yellow"}
 
 
 def plain(text: object, style: str = "") -> RichText:

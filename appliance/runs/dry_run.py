@@ -31,7 +31,7 @@ class PlannedModel:
     loads: int
     prompt_tokens: int
     output_tokens: int
-    cost_usd: float | None
+    cost_usd: float | None = 0.0
     duration_s: float | None = None
     placement: str | None = None  # for batched calls
     n_cpu_moe: int | None = None
@@ -112,12 +112,15 @@ def dry_run(kind: str, config: Config, workspace: Workspace, assumed: Assumed) -
 
 def _counted(model: Model, settings: Settings, rehearsal: Rehearsal) -> PlannedModel:
     name, tokens_in, tokens_out = model.name, rehearsal.tokens_in[model.name], rehearsal.tokens_out[model.name]
-    return PlannedModel(
-        *(name, model.families, model.role, rehearsal.calls_by_model[name], rehearsal.workloads[name].loads),
-        *(tokens_in, tokens_out),
-        0.0 if model.is_local else cost_usd(model.price, Reply(prompt_tokens=tokens_in, output_tokens=tokens_out)),
-        None if model.is_local else _endpoint_seconds(model, settings, rehearsal),
-    )
+    calls, loads = rehearsal.calls_by_model[name], rehearsal.workloads[name].loads
+    row = PlannedModel(name, model.families, model.role, calls, loads, tokens_in, tokens_out)
+    if not isinstance(source := model.source, Endpoint):
+        return row
+    # Timed calls run one at a time, and the others side by side.
+    timed = settings.speed.runs * settings.speed.max_tokens if model.competes else 0
+    side_by_side_s = calls * _API_SECONDS_PER_CALL + (tokens_out - timed) / _API_TOKENS_PER_S
+    usd = cost_usd(source.price, Reply(prompt_tokens=tokens_in, output_tokens=tokens_out))
+    return replace(row, cost_usd=usd, duration_s=side_by_side_s / source.concurrency + timed / _API_TOKENS_PER_S)
 
 
 def _placed(
@@ -135,7 +138,7 @@ def _placed(
     row = replace(row, loads=loads, duration_s=_local_seconds(planner.shape, plan, workload, loads))
     if batched := plan.batched:
         row = replace(
-            row, placement=str(batched.offload), n_cpu_moe=batched.offload.n_cpu_moe, slots=batched.room.slots
+            row, placement=str(batched.offload), n_cpu_moe=batched.offload.n_cpu_moe, slots=batched.params.slots
         )
     if timed := plan.timed:
         row = replace(row, timed_placement=str(timed.offload), timed_n_cpu_moe=timed.offload.n_cpu_moe)
@@ -147,14 +150,6 @@ def _local_seconds(shape: Shape, plan: Plan, workload: Workload, loads: int) -> 
     for timed in (True, False):
         if placement := plan.placement(timed=timed):
             pace = Pace(shape, placement.offload, plan.machine.cores)
-            seconds += sum(pace.wave_seconds(wave, placement.room) for wave in workload.waves if wave.timed == timed)
+            seconds += sum(pace.wave_seconds(wave, placement.params) for wave in workload.waves if wave.timed == timed)
             load_s = pace.load_seconds
     return seconds + loads * load_s
-
-
-def _endpoint_seconds(model: Model, settings: Settings, rehearsal: Rehearsal) -> float:
-    assert isinstance(model.source, Endpoint)
-    timed = settings.speed.runs * settings.speed.max_tokens if model.competes else 0
-    side_by_side_s = rehearsal.calls_by_model[model.name] * _API_SECONDS_PER_CALL
-    side_by_side_s += (rehearsal.tokens_out[model.name] - timed) / _API_TOKENS_PER_S
-    return side_by_side_s / model.source.concurrency + timed / _API_TOKENS_PER_S

@@ -12,7 +12,7 @@ from ctypes import c_bool, c_char_p, c_int, c_size_t, c_void_p
 import psutil
 
 from appliance.backends.llama.hardware import Card
-from appliance.backends.llama.library import EngineError, clear_log, function
+from appliance.backends.llama.library import LlamaError, clear_log, function
 from appliance.core.errors import OperatorError
 
 _DEDICATED, _INTEGRATED = 1, 2
@@ -33,8 +33,8 @@ class _Properties(ctypes.Structure):
     _fields_ = (
         ("name", c_char_p),
         ("description", c_char_p),
-        ("memory_free", c_size_t),
-        ("memory_total", c_size_t),
+        ("free", c_size_t),
+        ("total", c_size_t),
         ("type", c_int),
         ("device_id", c_char_p),
         ("capabilities", c_bool * 32),
@@ -42,7 +42,7 @@ class _Properties(ctypes.Structure):
 
 
 def cards_of(server: str | None) -> list[Card]:
-    """Those of one rpc-server, or this machine's. Reading a CUDA card's free memory takes some of it."""
+    """Lists the cards of an rpc-server, or of this machine. Asking a CUDA card takes some of its memory."""
     cards: list[Card] = []
     for name, device in _devices(server).items():
         _read_properties(device, ctypes.byref(found := _Properties()))
@@ -51,9 +51,7 @@ def cards_of(server: str | None) -> list[Card]:
             continue  # one card that two backends can drive
         description = "rpc-server" if server else found.description.decode(errors="replace")
         integrated = found.type == _INTEGRATED
-        cards.append(
-            Card(name, len(cards), description, found.memory_total, found.memory_free, pci_id, server, integrated)
-        )
+        cards.append(Card(name, len(cards), description, found.total, found.free, pci_id, server, integrated))
     return cards
 
 
@@ -73,10 +71,8 @@ def _devices(server: str | None) -> dict[str, int]:
         clear_log()
         add_server = _registry_procedure(_registry_named(b"RPC"), b"ggml_backend_rpc_add_server")
         if not (registry := ctypes.CFUNCTYPE(c_void_p, c_char_p)(add_server)(server.encode())):
-            raise EngineError
-        return {
-            f"RPC{number}[{server}]": _registry_device(registry, number) for number in range(_registry_size(registry))
-        }
+            raise LlamaError
+        return {f"RPC{n}[{server}]": _registry_device(registry, n) for n in range(_registry_size(registry))}
     devices = [_device_at(number) for number in range(_device_count())]
     # As in llama.cpp, an integrated GPU serves only where there is no other.
     dedicated, integrated = ([each for each in devices if _type_of(each) == kind] for kind in (_DEDICATED, _INTEGRATED))
@@ -84,7 +80,7 @@ def _devices(server: str | None) -> dict[str, int]:
 
 
 def keep_connections_checked() -> None:
-    """llama.cpp would wait for ever on a machine that has lost its power or its cable. TCP keepalive ends the wait."""
+    """Turns on TCP keepalive, or llama.cpp would wait for ever on an rpc-server that has lost power or network."""
 
     def check() -> None:
         while True:

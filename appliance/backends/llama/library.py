@@ -10,15 +10,15 @@ import llama_cpp as llama
 
 from appliance.backends.llama.messages import ERRORS_HANDLED
 
-ENGINE = f"llama-cpp-python {llama.__version__}"
+VERSION = f"llama-cpp-python {llama.__version__}"
 _LOG_ERROR = 4
 _MOST_LINES = 20_000
 
 _log: list[tuple[int, str]] = []
 
 
-class EngineError(Exception):
-    """llama.cpp refused, and its log says why."""
+class LlamaError(Exception):
+    """A call to llama.cpp failed. The message comes from its log."""
 
     def __init__(self) -> None:
         super().__init__("; ".join(logged_errors()[:3]) or "llama.cpp gave no reason")
@@ -47,18 +47,17 @@ def _keep_log(level: int, text: bytes, _: object) -> None:
 
 
 def function(name: str, result: Any, *arguments: Any) -> Any:
-    """Found through libllama. The wheel holds libggml twice, and each copy has a device registry of its own."""
+    """Binds a C function through libllama. The wheel holds libggml twice, each with its own device registry."""
     return ctypes.CFUNCTYPE(result, *arguments)((name, llama.llama_cpp._lib))
 
 
 def engine_build() -> str:
-    features = llama.llama_print_system_info().decode().strip(" |")
-    return f"{ENGINE}; {features}"
+    return f"{VERSION}; {llama.llama_print_system_info().decode().strip(' |')}"
 
 
 llama.llama_log_set(_keep_log, ctypes.c_void_p(0))
 llama.llama_backend_init()
-# That one file only: ggml_backend_load_all would also run libraries from the working folder, which may be a stranger's.
+# Not ggml_backend_load_all, which would also run libraries from the working folder, and that may be untrusted.
 if _plug_in := os.environ.get("GGML_BACKEND_PATH"):
     function("ggml_backend_load", ctypes.c_void_p, ctypes.c_char_p)(os.fsencode(_plug_in))
 STARTUP_ERRORS = logged_errors()

@@ -1,8 +1,11 @@
-"""The thin layer over llama.cpp's model and context."""
+"""The thin layer over llama.cpp's model and context, and its count of the memory that they take."""
 
 import ctypes
 import os
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from ctypes import c_size_t, c_void_p
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,15 +14,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from appliance.backends.llama.devices import pointers_to
-from appliance.backends.llama.library import EngineError as EngineError
-from appliance.backends.llama.library import clear_log, function, logged
-from appliance.backends.llama.offload import Offload
-from appliance.gguf.shape import BATCH_TOKENS, Room
+from appliance.backends.llama.hardware import Offload, Usage
+from appliance.backends.llama.library import LlamaError, clear_log, function, logged
+from appliance.backends.telemetry.host import physical_cores
+from appliance.gguf.shape import BATCH_TOKENS, ContextParams
+from appliance.gguf.skeleton import Skeleton
 
 Logits = NDArray[np.float32]
 
 _LOAD_MODE_NONE = 0
 _ON_THE_CPU = Offload()
+_is_host = function("ggml_backend_buft_is_host", ctypes.c_bool, c_void_p)
+_device_of = function("ggml_backend_buft_get_device", c_void_p, c_void_p)
 _cpu_buffer_type = function("ggml_backend_cpu_buffer_type", ctypes.c_void_p)
 
 
@@ -31,7 +37,7 @@ class NativeModel:
     def __init__(
         self, path: Path, offload: Offload = _ON_THE_CPU, *, vocabulary_only: bool = False, no_alloc: bool = False
     ) -> None:
-        """With `no_alloc` it is only laid out, to learn how much memory it would take."""
+        """With `no_alloc` the model is only laid out, to measure its memory."""
         self.devices = pointers_to(offload.cards)
         patterns = [_Override(pattern.encode(), _cpu_buffer_type()) for pattern in offload.cpu_patterns]
         # Each list ends with an empty entry, and llama.cpp keeps pointing to it.
@@ -50,20 +56,20 @@ class NativeModel:
             parameters.no_alloc, parameters.load_mode = True, _LOAD_MODE_NONE
         clear_log()
         if not (pointer := llama.llama_model_load_from_file(os.fsencode(path), parameters)):
-            raise EngineError
+            raise LlamaError
         self.pointer = pointer
         vocabulary = llama.llama_model_get_vocab(pointer)
         assert vocabulary is not None
         self.vocabulary_pointer = vocabulary
         self.vocabulary_size: int = llama.llama_vocab_n_tokens(vocabulary)
         self.trained_context: int = llama.llama_model_n_ctx_train(pointer)
-        # Recurrent state has no past, and a sliding window forgets it.
+        # Neither recurrent state nor a sliding window can go back to an earlier position.
         self.can_rewind = not (
             llama.llama_model_is_recurrent(pointer)
             or llama.llama_model_is_hybrid(pointer)
             or llama.llama_model_n_swa(pointer)
         )
-        # What llama.cpp did, which is not always what it was asked.
+        # llama.cpp may offload other layers than it was asked to.
         placed = logged(r"offloaded (\d+)/(\d+) layers") if offload.cards else None
         self.gpu_layers, self.layers = (int(placed[1]), int(placed[2])) if placed else (0, offload.layers)
 
@@ -83,48 +89,46 @@ class Span:
     slot: int
     position: int
     tokens: Sequence[int]
-    logits: int  # for this many of its last tokens
+    logits: int  # how many of its last tokens need logits
 
 
 class Context:
-    """One cache for all sequences, so that a fork shares its prefix instead of copying it."""
+    """All sequences share one KV cache, so that a fork shares its prefix instead of copying it."""
 
-    def __init__(self, model: NativeModel, room: Room, threads: int, outputs: int = 0) -> None:
-        """`outputs` is the most logits that a step may want, if that is more than one for each slot."""
-        self.outputs = outputs or room.slots
-        parameters = llama.llama_context_default_params()
-        parameters.n_ctx = room.cells
-        parameters.n_seq_max = room.slots
-        parameters.n_outputs_max = parameters.n_outputs_max_per_seq = self.outputs
-        parameters.n_batch = parameters.n_ubatch = BATCH_TOKENS
-        parameters.n_threads = parameters.n_threads_batch = threads
-        parameters.kv_unified = room.slots > 1
-        parameters.swa_full = room.keeps_whole_windows
+    def __init__(self, model: NativeModel, params: ContextParams, outputs: int = 0) -> None:
+        """`outputs` is the most rows of logits that one batch may ask for, if that is more than one for each slot."""
+        self.outputs = outputs or params.slots
+        native = llama.llama_context_default_params()
+        native.n_ctx = params.n_ctx
+        native.n_seq_max = params.slots
+        native.n_outputs_max = native.n_outputs_max_per_seq = self.outputs
+        native.n_batch = native.n_ubatch = BATCH_TOKENS
+        native.n_threads = native.n_threads_batch = physical_cores()
+        native.kv_unified = params.slots > 1
+        native.swa_full = params.swa_full
+        for name, value in params.runtime.context_params.items():
+            setattr(native, name, value)
         clear_log()
-        if not (pointer := llama.llama_init_from_model(model.pointer, parameters)):
-            raise EngineError
-        self.room = room
-        self.flash_attention = bool(logged("Flash Attention enabled"))
-        self.batch_tokens: int = llama.llama_n_batch(pointer)
-        self.efficient_tokens = 256 if model.gpu_layers else 64  # a step of fewer leaves the device partly idle
+        if not (pointer := llama.llama_init_from_model(model.pointer, native)):
+            raise LlamaError
+        self.params = params
+        # llama.cpp logs the first after trying it out, and the second where a setting requires it.
+        self.flash_attention = bool(logged("Flash Attention enabled|flash_attn += enabled"))
+        self.efficient_tokens = 256 if model.gpu_layers else 64  # a smaller batch leaves the device partly idle
         self.pointer = pointer
         memory = llama.llama_get_memory(pointer)
         if memory is None:
-            raise EngineError
+            raise LlamaError
         self._memory = memory
         self._vocabulary_size = model.vocabulary_size
         self._batch = llama.llama_batch_init(BATCH_TOKENS, 0, 1)
 
     def evaluate(self, spans: Sequence[Span]) -> list[Logits | None]:
-        """The logits after each span that wants them, valid until the next call."""
+        """Returns the logits after each span that wants them. They are valid until the next call."""
         batch, index, rows = self._batch, 0, []
-        tokens, positions, counts, sequences, wanted = (
-            batch.token,
-            batch.pos,
-            batch.n_seq_id,
-            batch.seq_id,
-            batch.logits,
-        )
+        # Each access to a ctypes field builds a new object, so they are read once.
+        tokens, positions, counts, sequences = batch.token, batch.pos, batch.n_seq_id, batch.seq_id
+        wanted = batch.logits
         for span in spans:
             for position, token in enumerate(span.tokens, span.position):
                 tokens[index], positions[index], counts[index], wanted[index] = token, position, 1, False
@@ -136,11 +140,11 @@ class Context:
         batch.n_tokens = index
         clear_log()
         if llama.llama_decode(self.pointer, batch):
-            raise EngineError
+            raise LlamaError
         return [None if row is None else self._logits(row) for row in rows]
 
     def evaluate_all(self, position: int, tokens: Sequence[int], skipped: int) -> Logits:
-        """The logits after each token but the first `skipped`, a row each, for the sequence in slot 0."""
+        """Continues slot 0, and returns a row of logits for each token after the first `skipped`."""
         self.evaluate([Span(0, position, tokens, count := len(tokens) - skipped)])
         return self._logits(skipped, count).reshape(count, -1) if count else np.empty((0, 0), np.float32)
 
@@ -149,7 +153,7 @@ class Context:
         return np.asarray((ctypes.c_float * (count * self._vocabulary_size)).from_address(address), np.float32)
 
     def fork(self, source: int, target: int) -> None:
-        """Always at the source's tip: recurrent state cannot be rolled back."""
+        """Copies the whole sequence, because recurrent state cannot be rolled back."""
         llama.llama_memory_seq_cp(self._memory, source, target, -1, -1)
 
     def save(self, slot: int) -> bytearray:
@@ -161,7 +165,7 @@ class Context:
         """Keeps the first `length` tokens, which must be all of them unless the model can rewind."""
         source = (ctypes.c_uint8 * len(state)).from_buffer(state)
         if not llama.llama_state_seq_set_data(self.pointer, source, len(state), slot):
-            raise EngineError
+            raise LlamaError
         llama.llama_memory_seq_rm(self._memory, slot, length, -1)
 
     def release(self, slot: int) -> None:
@@ -170,3 +174,44 @@ class Context:
     def close(self) -> None:
         llama.llama_batch_free(self._batch)
         llama.llama_free(self.pointer)
+
+
+# The memory breakdown has no C API. The C++ function returns a std::map, which libstdc++ lays out like this.
+class _Map(ctypes.Structure):
+    _fields_ = (("unused", c_size_t * 2), ("root", c_void_p), ("ends", c_void_p * 2), ("size", c_size_t))
+
+
+class _Node(ctypes.Structure):
+    _fields_ = (
+        ("unused", c_size_t * 2),
+        ("children", c_void_p * 2),
+        ("buffer_type", c_void_p),
+        ("model_context_compute", c_size_t * 3),
+    )
+
+
+def usage_of(model: NativeModel, context: Context) -> Usage:
+    breakdown = function("_Z26llama_get_memory_breakdownPK13llama_context", _Map, c_void_p)(context.pointer)
+    by_device: Counter[int | None] = Counter()
+    for node in _nodes(breakdown.root):
+        device = None if _is_host(node.buffer_type) else _device_of(node.buffer_type)
+        by_device[device] += sum(node.model_context_compute)
+    on_cards = {card: by_device.pop(device, 0) for card, device in model.devices.items()}
+    return Usage(on_cards, by_device.total())
+
+
+def _nodes(address: int | None) -> Iterator[_Node]:
+    if address:
+        yield (node := _Node.from_address(address))
+        for child in node.children:
+            yield from _nodes(child)
+
+
+def measure(skeleton: Skeleton, offload: Offload, params: ContextParams) -> Usage:
+    """Returns what llama.cpp would allocate, without allocating it."""
+    with os.fdopen(os.memfd_create("skeleton"), "wb", buffering=0) as file:
+        file.write(skeleton.header)
+        file.truncate(skeleton.file_bytes)
+        model = NativeModel(Path(f"/proc/self/fd/{file.fileno()}"), offload, no_alloc=True)
+    with closing(model), closing(Context(model, params)) as context:
+        return usage_of(model, context)

@@ -1,4 +1,4 @@
-"""Puts as much of a model on the cards as fits beside a cache of a given size.
+"""Puts as much of a model on the cards as fits beside a given KV cache.
 
 As in llama-server, a mixture of experts gives up experts before whole layers, so that attention stays on the GPU.
 """
@@ -7,9 +7,8 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 
 from appliance.backends.llama.estimate import Pace
-from appliance.backends.llama.hardware import Card
-from appliance.backends.llama.offload import Offload
-from appliance.gguf.shape import Room, Shape
+from appliance.backends.llama.hardware import Card, Offload
+from appliance.gguf.shape import ContextParams, Shape
 
 # Moving single tensors makes a longer command, so it must save this share of what a token reads from RAM.
 _WORTH_SINGLE_TENSORS = 0.02
@@ -17,16 +16,17 @@ _BALANCE_STEPS = 256
 
 
 class Packer:
-    def __init__(self, shape: Shape, room: Room, budgets: Mapping[Card, int]) -> None:
+    def __init__(self, shape: Shape, params: ContextParams, budgets: Mapping[Card, int]) -> None:
         """`budgets` holds the bytes that each card may take, the preferred card first."""
         self._shape = shape
-        self._room = room
-        self._budgets = {card: budget - shape.step_bytes(room) for card, budget in budgets.items()}
-        self._sizes = [layer.weight_bytes + layer.cache_bytes(room) for layer in shape.layers]
+        self._params = params
+        self._budgets = {card: budget - shape.compute_bytes(params) for card, budget in budgets.items()}
+        self._sizes = [layer.weight_bytes + layer.cache_bytes(params) for layer in shape.layers]
         self._experts = [(number, name) for number, layer in enumerate(shape.layers) for name, _ in layer.experts]
 
-    def pack(self, gpu_layers: int | None, n_cpu_moe: int | None) -> Offload | None:
-        """A number that is given must be met, or the result is None. As few cards are used as will do."""
+    def pack(self) -> Offload | None:
+        """Uses as few cards as will do. Returns None if the user's `gpu_layers` or `n_cpu_moe` cannot be met."""
+        gpu_layers, n_cpu_moe = self._params.runtime.gpu_layers, self._params.runtime.n_cpu_moe
         total, cards = len(self._sizes), list(self._budgets)
         layers = total if gpu_layers is None or gpu_layers < 0 else min(gpu_layers, total)
         if not layers or not cards:
@@ -49,7 +49,7 @@ class Packer:
     def _balanced(self, cards: Sequence[Card], layers: int, moved: int) -> Offload:
         """Leaves each card about the same memory free, so that a larger cache fits the same split.
 
-        Beside remote cards, this machine's are filled, because every remote layer crosses the network at a load.
+        Beside remote cards the local ones are filled, because remote layers cross the network at every load.
         """
         step = max(self._budgets.values()) // _BALANCE_STEPS + 1
 
@@ -77,7 +77,7 @@ class Packer:
     def _fill(
         self, cards: Sequence[Card], layers: int, moved: int, *, single_tensors: bool = False, kept_free: int = 0
     ) -> Offload:
-        """Up to `layers`, with the first `moved` expert tensors in RAM. llama.cpp offloads from the last layer back.
+        """Offloads up to `layers`, from the last one back, with the first `moved` expert tensors in RAM.
 
         With `single_tensors`, a card's first layer may leave more of its experts in RAM, to use up the card.
         """
@@ -90,7 +90,7 @@ class Packer:
         for card in reversed(cards):
             left = self._budgets[card] - (kept_free if card.server or not has_remote else 0)
             if card == takes_over and (layers < total or moved or single_tensors):
-                left -= self._shape.takeover_bytes(self._room, whole_layers=layers < total)
+                left -= self._shape.op_offload_bytes(self._params, whole_layers=layers < total)
             while number >= total - layers:
                 kept = [each for each in self._shape.layers[number].experts if each[0] not in in_ram]
                 size = self._sizes[number] - self._shape.layers[number].expert_bytes + sum(size for _, size in kept)
@@ -104,7 +104,7 @@ class Packer:
                 in_ram.update(shed)
                 left, number = left - size, number - 1
                 split[card] += 1
-        if not all(split.values()):  # another card may now be the one that takes over
+        if not all(split.values()):  # without the empty cards, another may need the op offload buffer
             used = [card for card in cards if split[card]]
             return self._fill(used, layers, moved, single_tensors=single_tensors, kept_free=kept_free)
         return self._offload(split, in_ram)

@@ -1,7 +1,6 @@
 """The child process that holds one model, or answers a probe. Its exit frees all the memory, on the GPU too."""
 
 import os
-import pickle
 import queue
 import sys
 import threading
@@ -9,29 +8,26 @@ from collections.abc import Callable
 from typing import Any
 
 from appliance.backends.llama.messages import (
-    LENGTH,
     AskBuild,
     AskCards,
     AskUsage,
-    Begun,
     Build,
-    Finished,
-    Idle,
     Load,
     Refused,
-    Stopped,
+    Started,
     frame,
+    read_frame,
 )
 from appliance.core.errors import OperatorError
 from appliance.core.llama_build import load_failure
 
 
 def _listen(inbox: "queue.SimpleQueue[Any]") -> None:
-    """The pipe closes when the parent ends, however it ends, and the worker goes with it mid-step."""
+    """Queues messages, and ends the worker at once when the pipe closes, however the parent ended."""
     try:
         with open(0, "rb") as pipe:
-            while head := pipe.read(LENGTH.size):
-                inbox.put(pickle.loads(pipe.read(LENGTH.unpack(head)[0])))
+            while (message := read_frame(pipe)) is not None:
+                inbox.put(message)
     finally:
         os._exit(0)
 
@@ -47,9 +43,9 @@ def main() -> None:
         outbox.flush()
 
     try:
-        from appliance.backends.llama.library import EngineError
+        from appliance.backends.llama.library import LlamaError
     except (ImportError, OSError, RuntimeError) as error:
-        send(Stopped(load_failure(str(error))))
+        send(OperatorError(load_failure(str(error))))
         return
     while True:
         try:
@@ -58,31 +54,31 @@ def main() -> None:
             else:
                 send(_answer(message))
         except OperatorError as error:
-            send(Stopped(str(error)))
-        except EngineError as error:
+            send(OperatorError(str(error)))
+        except LlamaError as error:
             send(Refused(str(error)))
 
 
 def _serve(load: Load, receive: Callable[[], Any], send: Callable[[object], None]) -> None:
-    from appliance.backends.llama.engine import Engine
+    from appliance.backends.llama.model_runner import ModelRunner
 
-    engine = Engine(load)
+    runner = ModelRunner(load)
     while True:
-        send(Idle(engine.facts))
-        for replies in engine.run(receive(), lambda key: send(Begun(key))):
-            send(Finished(replies))
+        send(runner.facts)
+        for replies in runner.run(receive(), lambda key: send(Started(key))):
+            send(replies)
 
 
 def _answer(question: AskBuild | AskCards | AskUsage) -> object:
-    from appliance.backends.llama import breakdown, devices, library
+    from appliance.backends.llama import devices, library, native
 
     match question:
         case AskBuild():
             return Build(library.engine_build(), devices.supports_rpc(), library.STARTUP_ERRORS)
         case AskCards(server):
             return devices.cards_of(server)
-        case AskUsage(skeleton, offload, room):
-            return breakdown.measure(skeleton, offload, room)
+        case AskUsage(skeleton, offload, params):
+            return native.measure(skeleton, offload, params)
 
 
 if __name__ == "__main__":
