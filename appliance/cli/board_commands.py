@@ -11,7 +11,7 @@ from appliance.cli.output import say, show
 from appliance.core.run_folder import RUNS
 
 if TYPE_CHECKING:
-    from appliance.leaderboard.site import Site
+    from appliance.leaderboard.reading import Runs
 
 _FOLDER = click.Path(file_okay=False, path_type=Path)
 
@@ -27,12 +27,11 @@ runs_option = click.option(
 )
 
 
-def _site(runs: Path) -> "Site":
-    gc.disable()  # it would walk the many small values of years of runs again and again, and the command ends soon
+def _read(runs: Path) -> "Runs":
+    gc.disable()  # it would scan thousands of digests again and again, and the command ends soon anyway
     from appliance.leaderboard.reading import read_runs
-    from appliance.leaderboard.site import Site
 
-    return Site(read_runs(runs))
+    return read_runs(runs)
 
 
 @click.command()
@@ -41,14 +40,14 @@ def _site(runs: Path) -> "Site":
 @json_option
 def leaderboard(runs: Path, json_wanted: bool) -> None:
     """Show ratings, grades, speed and errors over all runs."""
-    from appliance.leaderboard.site import DOCUMENT
+    from appliance.leaderboard.board import board_of, with_history
     from appliance.leaderboard.tables import board_summary
 
-    site = _site(runs)
+    board = board_of(found := _read(runs))
     if json_wanted:
-        click.echo(site.files[DOCUMENT](), nl=False)
+        click.echo(with_history(board, found).to_json(), nl=False)
     else:
-        show(site.board, board_summary, json_wanted)
+        show(board, board_summary, json_wanted)
 
 
 @click.command()
@@ -58,12 +57,13 @@ def leaderboard(runs: Path, json_wanted: bool) -> None:
 @json_option
 def export(runs: Path, out: Path, json_wanted: bool) -> None:
     """Write the leaderboard as pages, JSON and CSV."""
-    from appliance.leaderboard.export import export_site
+    from appliance.leaderboard.site import Site
 
-    export_site(site := _site(runs), out)
+    site = Site(_read(runs))
+    site.export(out)
     for name, reason in site.runs.skipped.items():
         say(f"Skipped {name}: {reason}.")
-    written = {"folder": out, "files": list(site.files), "skipped": site.board["skipped"]}
+    written = {"folder": out, "files": list(site.files), "skipped": site.board.skipped}
     show(written, lambda _: f"Wrote {len(site.files)} files. Open {out / 'index.html'}", json_wanted)
 
 

@@ -1,116 +1,160 @@
-"""The leaderboard as data: flat tables, which the terminal, the pages, JSON and CSV all show."""
+"""The leaderboard as data: flat tables, whose fields are the keys of leaderboard.json and the columns of the CSVs."""
 
 import math
-from collections.abc import Iterator
-from datetime import UTC, datetime
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from statistics import median
-from typing import Any
+from typing import Any, TypeVar
 
-from appliance.leaderboard.pooling import Row, availability_rows, grading_rows, latest, speed_rows
-from appliance.leaderboard.ratings import arena_rows
+from pydantic import TypeAdapter
+
+from appliance.evals.common.digest import Participant
+from appliance.leaderboard import pooling
+from appliance.leaderboard.pooling import AvailabilityRow, GradingRow, Row, SpeedRow, Time
+from appliance.leaderboard.ratings import ArenaRow, arena_rows
 from appliance.leaderboard.reading import Runs
 
 BOARD_FORMAT = 1
-Board = dict[str, Any]
-
-_HEADLINE = {
-    "arena": ("pool", "mu", "sigma", "conservative", "games"),
-    "grading": ("pool", "overall", "correct", "partial", "wrong"),
-    "speed": ("pool", "tokens_per_s", "p50_s", "n"),
-    "availability": ("recent_error_rate", "high_error_rate"),
-}
+P = TypeVar("P", ArenaRow, GradingRow, SpeedRow)
+_Tables = Mapping[str, Sequence[ArenaRow | GradingRow | SpeedRow | AvailabilityRow]]
 
 
-def time_text(at: float) -> str:
-    return datetime.fromtimestamp(int(at), UTC).isoformat().replace("+00:00", "Z")
+@dataclass(frozen=True)
+class ModelRow(Row):
+    """A field named TABLE_COLUMN holds that column of the model's latest row in that table."""
+
+    kind: str
+    about: str
+    arena_pool: str | None
+    arena_mu: float | None
+    arena_sigma: float | None
+    arena_conservative: float | None
+    arena_games: int | None
+    grading_pool: str | None
+    grading_overall: float | None
+    grading_correct: int | None
+    grading_partial: int | None
+    grading_wrong: int | None
+    speed_pool: str | None
+    speed_tokens_per_s: float | None
+    speed_p50_s: float | None
+    speed_n: int | None
+    availability_recent_error_rate: float | None
+    availability_high_error_rate: bool | None
+
+
+@dataclass(frozen=True)
+class SpeedHistoryRow:
+    model: str
+    run: str
+    at: Time
+    pool: str
+    p50_s: float | None
+    tokens_per_s: float | None
+
+
+@dataclass(frozen=True)
+class ErrorHistoryRow:
+    model: str
+    run: str
+    at: Time
+    error_count: int
+    status: int | None
+    error: str | None
+    response_s: float | None
+
+
+@dataclass(frozen=True)
+class PoolRow:
+    pool: str  # the label, such as A1
+    measured: str
+
+
+@dataclass(frozen=True)
+class RunRow:
+    run: str
+    kind: str
+    at: Time
+
+
+@dataclass(frozen=True)
+class SkippedRow:
+    run: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Board:
+    format: int
+    models: list[ModelRow]
+    arena: list[ArenaRow]
+    grading: list[GradingRow]
+    speed: list[SpeedRow]
+    availability: list[AvailabilityRow]
+    pools: list[PoolRow]
+    runs: list[RunRow]
+    skipped: list[SkippedRow]
+
+
+@dataclass(frozen=True)
+class BoardWithHistory(Board):
+    """History is a row for each model and run. It is slow to make, and the terminal shows none of it."""
+
+    speed_history: list[SpeedHistoryRow]
+    error_history: list[ErrorHistoryRow]
+
+    def to_json(self) -> bytes:
+        return TypeAdapter(BoardWithHistory).dump_json(self) + b"\n"
 
 
 def board_of(runs: Runs) -> Board:
-    digests = list(runs.digests.values())
-    known = {who.model: who for digest in digests for who in digest.models}  # under its latest name
-    names = _distinct_names({model: who.name for model, who in known.items()})
-    tables = {
-        "arena": arena_rows(digests),
-        "grading": grading_rows(digests),
-        "speed": speed_rows(digests),
-        "availability": availability_rows(digests),
-    }
-    labels = {pool: label for table, rows in tables.items() for pool, label in _labels(table, rows)}
-    for rows in tables.values():
-        for row in rows:
-            row |= {"pool": labels[row["pool"]]} if "pool" in row else {}
-        rows.sort(key=lambda row: int(row.get("pool", "P0")[1:]))
-    newest = {table: dict(latest(rows)) for table, rows in tables.items()}
-    models = [
-        {
-            **{"name": names[model], "model": model, "kind": who.kind, "about": who.about},
-            **{f"{t}_{key}": newest[t].get(model, {}).get(key) for t, keys in _HEADLINE.items() for key in keys},
-        }
-        for model, who in known.items()
-    ]
-    places = {
-        table: {row["model"]: place for place, row in enumerate(rows) if row is newest[table][row["model"]]}
-        for table, rows in tables.items()
-    }
-    return {
-        "format": BOARD_FORMAT,
-        "models": sorted(models, key=lambda row: _headline_order(row, places)),
-        **{
-            table: [{"name": names[row["model"]], **row, "last_at": time_text(row["last_at"])} for row in rows]
-            for table, rows in tables.items()
-        },
-        "pools": [{"pool": label, "measured": pool} for pool, label in labels.items()],
-        "runs": [
-            {"run": run, "kind": each.kind, "at": time_text(each.started_at)} for run, each in runs.digests.items()
-        ],
-        "skipped": [{"run": run, "reason": reason} for run, reason in runs.skipped.items()],
-    }
+    digests = runs.digests.values()
+    known = {who.model: who for digest in digests for who in digest.models}  # each under its latest name
+    uses = Counter(who.name for who in known.values())
+    names = {model: f"{who.name} ({model[:8]})" if uses[who.name] > 1 else who.name for model, who in known.items()}
+    arena, arena_pools = _labelled("A", arena_rows(digests, names))
+    grading, grading_pools = _labelled("G", pooling.grading_rows(digests, names))
+    speed, speed_pools = _labelled("S", pooling.speed_rows(digests, names))
+    availability = pooling.availability_rows(digests, names)
+    tables: _Tables = {"arena": arena, "grading": grading, "speed": speed, "availability": availability}
+    models, pools = _model_rows(known, names, tables), arena_pools + grading_pools + speed_pools
+    counted = [RunRow(run, digest.kind, digest.started_at) for run, digest in runs.digests.items()]
+    skipped = [SkippedRow(run, reason) for run, reason in runs.skipped.items()]
+    return Board(BOARD_FORMAT, models, arena, grading, speed, availability, pools, counted, skipped)
 
 
-def history_of(runs: Runs, board: Board) -> Board:
-    """A row for each model and run. Apart from the board, because the terminal shows none of it."""
-    labels = {each["measured"]: each["pool"] for each in board["pools"]}
+def with_history(board: Board, runs: Runs) -> BoardWithHistory:
+    labels = {row.measured: row.pool for row in board.pools}
     speed, errors = [], []
-    for listed, digest in zip(board["runs"], runs.digests.values(), strict=True):
-        run, at = listed["run"], listed["at"]
-        speed += [
-            {
-                "model": model,
-                "run": run,
-                "at": at,
-                "pool": labels[pool],
-                "p50_s": median(latencies) if latencies else None,
-                "tokens_per_s": pace,
-            }
-            for model, pool, latencies, _, pace, _ in digest.timings
-        ]
-        errors += [
-            {
-                "model": model,
-                "run": run,
-                "at": at,
-                "error_count": int(bool(error)),
-                "status": status,
-                "error": error,
-                "response_s": response_s,
-            }
-            for model, error, status, response_s in digest.pings
-        ]
-    return {"speed_history": speed, "error_history": errors}
+    for run, digest in runs.digests.items():
+        for model, pool, latencies, _, tokens_per_s, _ in digest.timings:
+            p50_s = median(latencies) if latencies else None
+            speed.append(SpeedHistoryRow(model, run, digest.started_at, labels[pool], p50_s, tokens_per_s))
+        for model, error, status, response_s in digest.pings:
+            errors.append(ErrorHistoryRow(model, run, digest.started_at, 1 if error else 0, status, error, response_s))
+    return BoardWithHistory(**vars(board), speed_history=speed, error_history=errors)
 
 
-def _distinct_names(names: dict[str, str]) -> dict[str, str]:
-    """Other bytes under a known name are another model."""
-    listed = list(names.values())
-    return {model: f"{name} ({model[:8]})" if listed.count(name) > 1 else name for model, name in names.items()}
+def _labelled(letter: str, rows: list[P]) -> tuple[list[P], list[PoolRow]]:
+    """Puts a short label in place of each pool's name, and groups the rows by it. A1 was measured after A2."""
+    names = dict.fromkeys(row.pool for row in sorted(rows, key=lambda row: -row.last_at))
+    pools = [PoolRow(f"{letter}{number}", name) for number, name in enumerate(names, 1)]
+    return [replace(row, pool=pool.pool) for pool in pools for row in rows if row.pool == pool.measured], pools
 
 
-def _labels(table: str, rows: list[Row]) -> Iterator[tuple[str, str]]:
-    """A1 is the arena pool that was measured last."""
-    pools = dict.fromkeys(row["pool"] for row in sorted(rows, key=lambda row: -row["last_at"]) if "pool" in row)
-    return ((pool, f"{table[0].upper()}{number}") for number, pool in enumerate(pools, 1))
-
-
-def _headline_order(row: Row, places: dict[str, dict[str, int]]) -> tuple[Any, ...]:
-    """By its place in the arena, then in grading, then in speed. One that is missing from a table comes after."""
-    return *(places[table].get(row["model"], math.inf) for table in ("arena", "grading", "speed")), row["name"]
+def _model_rows(known: dict[str, Participant], names: dict[str, str], tables: _Tables) -> list[ModelRow]:
+    """Ordered by place in the arena, then in grading, then in speed. A model that a table lacks comes after."""
+    latest = {}
+    for table, rows in tables.items():
+        # Of two rows from one run, the one with more data counts as the later.
+        for place, row in sorted(enumerate(rows), key=lambda each: (each[1].last_at, getattr(each[1], "n", 0))):
+            latest[table, row.model] = place, row
+    columns = [field.name.split("_", 1) for field in fields(ModelRow) if "_" in field.name]
+    absent = math.inf, None
+    models = []
+    for model, who in known.items():
+        values: list[Any] = [getattr(latest.get((table, model), absent)[1], column, None) for table, column in columns]
+        models.append(ModelRow(names[model], model, who.kind, who.about, *values))
+    ranked = ("arena", "grading", "speed")
+    return sorted(models, key=lambda row: ([latest.get((table, row.model), absent)[0] for table in ranked], row.name))

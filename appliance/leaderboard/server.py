@@ -1,4 +1,4 @@
-"""A read-only web server. A request is looked up among known names, and never becomes a path by itself."""
+"""A read-only web server. It looks a request up among known names, and never uses it as a path."""
 
 import ipaddress
 import os
@@ -17,7 +17,7 @@ from appliance.leaderboard.site import Site
 
 _TYPES = {"html": "text/html", "json": "application/json", "csv": "text/csv"}
 _HEADERS = {
-    # A stranger's run folder may hold any report.html.
+    # The report.html in a stranger's run folder could hold scripts.
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'none'",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-cache",
@@ -37,7 +37,7 @@ class ResultServer(ThreadingHTTPServer):
         self._built: tuple[object, Site] | None = None
 
     def answers_to(self, host_header: str) -> bool:
-        """On loopback, only to loopback names: a web page could otherwise point its own name here, and read on."""
+        """A server on loopback answers only to loopback names, which stops DNS rebinding."""
         if not ipaddress.ip_address(self.socket.getsockname()[0]).is_loopback:
             return True
         with suppress(ValueError):

@@ -10,11 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from appliance.cli.lineups import speed_lineup
-from appliance.cli.suite_lineups import arena_lineup, cycle_lineup, ping_lineup
+import appliance as api
+from appliance.leaderboard.board import SkippedRow
 from appliance.leaderboard.reading import read_runs
 from appliance.leaderboard.site import Site
-from appliance.runs.runner import resume_run, start_run
+from appliance.runs.runner import resume_run
+from appliance.runs.workspace import Workspace
 from tests.support.chat import completion, stream
 from tests.support.cli import appliance, appliance_json, start, write_battle
 from tests.support.texts import HOSTILE
@@ -22,12 +23,12 @@ from tests.support.texts import HOSTILE
 FORMULA = "=cmd|' /c calc'!A1"
 
 
-def run(lineup):
-    return start_run(lineup, out=None, pull=False, fresh=True, offline=True).folder
+def run(kind, source, **options):
+    return api.run(source, kind=kind, fresh=True, offline=True, **options).folder
 
 
 def board():
-    return Site(read_runs(Path("runs"))).document
+    return Site(read_runs(Path("runs"))).board
 
 
 def liking_strong(exchange, body):
@@ -58,10 +59,6 @@ def file_of(server):
     return written
 
 
-def cycle(file):
-    return run(cycle_lineup(file, pull=False, offline=True))
-
-
 @contextmanager
 def serving():
     with start("serve", "--port", 0) as process:
@@ -78,19 +75,19 @@ def fetch(address, path, method="GET", **headers):
 
 
 def test_ratings_carry_across_runs_and_names_and_are_the_same_when_rebuilt(file_of):
-    run(arena_lineup(file_of()))
-    first, second = board()["arena"]
-    assert [first["mu"], first["sigma"], second["mu"]] == pytest.approx([29.396, 7.171, 20.604], abs=0.002)
-    assert first["conservative"] == pytest.approx(29.396 - 3 * 7.171, abs=0.01)
-    assert (first["panel_score"], first["live_score"], first["small_panel_games"]) == (0.09, 0.9, 1)
-    run(arena_lineup(file_of(names=("renamed", "weak"), arena={"scenarios": "hot-battery"})))
+    run("arena", file_of())
+    first, second = board().arena
+    assert [first.mu, first.sigma, second.mu] == pytest.approx([29.396, 7.171, 20.604], abs=0.002)
+    assert first.conservative == pytest.approx(29.396 - 3 * 7.171, abs=0.01)
+    assert (first.panel_score, first.live_score, first.small_panel_games) == (0.09, 0.9, 1)
+    run("arena", file_of(names=("renamed", "weak"), arena={"scenarios": "hot-battery"}))
     before = board()
-    assert [(row["name"], row["games"]) for row in before["arena"]] == [("renamed", 2), ("weak", 2)]
+    assert [(row.name, row.games) for row in before.arena] == [("renamed", 2), ("weak", 2)]
 
     for folder, name in zip(sorted(Path("runs").iterdir()), "ba", strict=True):
         (folder / "digest.json").unlink()
         folder.rename(folder.with_name(name))
-    assert board()["arena"] == before["arena"] and not list(Path("runs").glob("*/digest.json"))
+    assert board().arena == before.arena and not list(Path("runs").glob("*/digest.json"))
 
 
 def test_only_comparable_runs_are_pooled(file_of):
@@ -100,36 +97,32 @@ def test_only_comparable_runs_are_pooled(file_of):
         {"judge": "other"},
         {"speed": {"runs": 2, "max_tokens": 10, "location": "attic"}, "generation": {"max_tokens": 9}},
     ):
-        cycle(file_of(**settings))
-    run(arena_lineup(file_of()))
-    run(arena_lineup(file_of(same_family_jury=True)))
-    own = {
-        table: [row for row in rows if row["name"] == "strong"]
-        for table, rows in board().items()
-        if table in ("arena", "grading", "speed")
-    }
-    assert sorted(row["n"] for row in own["speed"]) == [2, 6]
-    assert sorted(row["n"] for row in own["grading"]) == [6, 6, 6]
-    assert [(row["pool"], row["games"]) for row in own["arena"]] == [("A1", 1), ("A2", 1)]
+        run("monitor", file_of(**settings))
+    run("arena", file_of())
+    run("arena", file_of(same_family_jury=True))
+    found = board()
+    assert sorted(row.n for row in found.speed if row.name == "strong") == [2, 6]
+    assert sorted(row.n for row in found.grading if row.name == "strong") == [6, 6, 6]
+    assert [(row.pool, row.games) for row in found.arena if row.name == "strong"] == [("A1", 1), ("A2", 1)]
 
 
 def test_a_local_model_is_its_hash(tiny_field):
     llama, gemma = (Path(each["model"]) for each in tiny_field[:2])
     shutil.copy(llama, "renamed.gguf")
-    run(speed_lineup([str(llama)], runs=1))
-    run(speed_lineup(["renamed.gguf"], runs=1))
+    run("speed", [str(llama)], runs=1)
+    run("speed", ["renamed.gguf"], runs=1)
     shutil.copy(gemma, "renamed.gguf")
-    run(speed_lineup(["renamed.gguf"], runs=1))
-    assert sorted(row["n"] for row in board()["speed"]) == [1, 2]
-    assert all(re.fullmatch(r"renamed \(\w{8}\)", row["name"]) for row in board()["models"])
+    run("speed", ["renamed.gguf"], runs=1)
+    assert sorted(row.n for row in board().speed) == [1, 2]
+    assert all(re.fullmatch(r"renamed \(\w{8}\)", row.name) for row in board().models)
 
 
 def test_a_high_error_rate_is_marked_once_it_lasts_and_until_it_passes(server):
     def pinged(times, *, failing):
         server.trick = lambda exchange, body: failing and not exchange.send(500, {})
         for _ in range(times):
-            run(ping_lineup(write_battle([server.model("m")]), pull=False, offline=True))
-        return board()["availability"][0]["high_error_rate"]
+            run("ping", write_battle([server.model("m")]))
+        return board().availability[0].high_error_rate
 
     assert [pinged(2, failing=True), pinged(1, failing=True)] == [False, True]
     assert [pinged(12, failing=False), pinged(1, failing=False)] == [True, False]  # 3 of 15, then of 16
@@ -137,7 +130,7 @@ def test_a_high_error_rate_is_marked_once_it_lasts_and_until_it_passes(server):
 
 def test_a_damaged_folder_is_named_and_skipped(file_of):
     file = file_of()
-    folders = [run(ping_lineup(file, pull=False, offline=True)) for _ in range(6)]
+    folders = [run("ping", file) for _ in range(6)]
     (folders[0] / "result.json").write_text('{"kind')
     (folders[1] / "record.sqlite").write_bytes((folders[1] / "record.sqlite").read_bytes()[:5000])
     (folders[2] / "result.json").unlink()
@@ -153,21 +146,22 @@ def test_of_two_copies_the_one_whose_failures_were_asked_again_counts(server, fi
     server.trick = lambda exchange, body: (
         "agent" in str(body) and body["model"] == "weak" and not exchange.send(400, {})
     )
-    shutil.copytree(first := run(arena_lineup(file_of())), "runs/mended")
+    shutil.copytree(first := run("arena", file_of()), "runs/mended")
     server.trick = liking_strong
-    resume_run(Path("runs/mended"), max_cost_usd=None, retry_failed=True, offline=True)
+    resume_run(Path("runs/mended"), Workspace(offline=True), max_cost_usd=None, retry_failed=True)
     found = board()
-    assert found["skipped"] == [{"run": first.name, "reason": "it is a copy of mended"}]
-    assert [row["games"] for row in found["arena"]] == [1, 1]
+    assert found.skipped == [SkippedRow(first.name, "it is a copy of mended")]
+    assert [row.games for row in found.arena] == [1, 1]
 
 
 def test_export_keeps_text_as_text_and_overwrites_only_its_own(file_of):
     assert "no finished run" in appliance("leaderboard").stdout
-    cycle(file_of(names=(FORMULA, "weak")))
+    run("monitor", file_of(names=(FORMULA, "weak")))
     appliance("export")
     assert json.loads(Path("export/leaderboard.json").read_text()) == appliance_json("leaderboard")
     with Path("export/grading.csv").open(newline="") as file:
         assert {row["name"] for row in csv.DictReader(file)} == {f"'{FORMULA}", "weak"}
+    assert "Marked runs" in Path("export/index.html").read_text()
     shutil.rmtree("runs")
     appliance("export")
     assert not list(Path("export/models").iterdir())
@@ -176,7 +170,7 @@ def test_export_keeps_text_as_text_and_overwrites_only_its_own(file_of):
 
 
 def test_serve_gives_out_results_and_nothing_else(file_of):
-    folder = cycle(file_of())
+    folder = run("monitor", file_of())
     Path("secret.json").write_text("secret")
     with serving() as address:
         assert json.loads(fetch(address, "/leaderboard.json")[1]) == appliance_json("leaderboard")
@@ -189,16 +183,16 @@ def test_serve_gives_out_results_and_nothing_else(file_of):
             assert fetch(address, path)[0] == 404
         assert fetch(address, "/", "POST")[0] == fetch(address, "/", "DELETE")[0] == 501
         assert fetch(address, "/", Host="rebound.example")[0] == 403
-        cycle(file_of())
+        run("monitor", file_of())
         assert len(json.loads(fetch(address, "/leaderboard.json")[1])["runs"]) == 2
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
 def test_the_pages_lead_from_the_board_to_a_model_to_a_replay_also_on_a_phone(file_of, visit, scheme):
     file = file_of(names=(HOSTILE, "weak"))
-    cycle(file)
-    cycle(file)
-    run(arena_lineup(file))
+    run("monitor", file)
+    run("monitor", file)
+    run("arena", file)
 
     def is_sound():
         return page.locator("script, img").count() == 0 and page.evaluate("document.documentElement.scrollWidth") == 360

@@ -1,4 +1,4 @@
-"""The little that the leaderboard needs of a run. Each run folder holds it, derived from the record as its result is.
+"""A digest is the part of a run that the leaderboard needs. It is derived from the record, and stored beside it.
 
 A `model` is an identity, never a name. A `pool` says how something was measured, and only equal pools are merged.
 """
@@ -16,7 +16,7 @@ from appliance.core.calls import recorded_fields
 from appliance.core.files import write_atomically
 from appliance.core.run_folder import DIGEST
 
-# Packed, because years of monitoring hold millions. `text` is a hash, and `verdict` a place in CLASSES.
+# Packed, because years of monitoring hold millions. `text` is a hash, and `verdict` is correct, partial or wrong.
 GRADED_ANSWER = np.dtype([("prompt", "<u2"), ("text", "<u4"), ("millionths", "<u4"), ("verdict", "u1")])
 
 
@@ -73,7 +73,7 @@ class Game(NamedTuple):
 
 
 class Remark(NamedTuple):
-    """What holds for one run alone, such as a battle's score. It is listed, and never pooled."""
+    """A finding that holds for one run alone, such as a battle's score. It is listed, and never pooled."""
 
     name: str
     text: str
@@ -102,9 +102,9 @@ def hash_of(*facts: object) -> str:
     return hashlib.sha256(json.dumps(facts, sort_keys=True, default=recorded_fields).encode()).hexdigest()
 
 
-def pool_of(description: Sequence[object], *unspoken: object) -> str:
-    """Its name: how it was measured in words, and a hash that also covers what is too long to spell out."""
-    return f"{'; '.join(str(part) for part in description if part)} [{hash_of(description, unspoken)[:8]}]"
+def pool_of(description: Sequence[object], *details: object) -> str:
+    """A pool's name: the description in words, and a hash that also covers the details."""
+    return f"{'; '.join(str(part) for part in description if part)} [{hash_of(description, details)[:8]}]"
 
 
 def write_digest(folder: Path, digest: Digest) -> None:
