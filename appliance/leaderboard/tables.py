@@ -40,20 +40,21 @@ def models(board: Board) -> Table:
 
 
 def arena(board: Board) -> Table:
+    # Settings come last, here and for grades, because on a phone they would push every number out of sight.
     headings = [">mu", ">sigma", ">mu-3 sigma", ">Games", ">Won", ">Panel", ">Live", ">Cost a round"]
     rows = [
         (
-            *(row.name, row.pool, row.settings, figure(row.mu), figure(row.sigma), figure(row.conservative)),
+            *(row.name, row.pool, figure(row.mu), figure(row.sigma), figure(row.conservative)),
             f"{row.games:,}*" if row.small_panel_games else f"{row.games:,}",
-            f"{row.wins:,}",
-            *(figure(row.panel_score, ".0%"), figure(row.live_score, ".0%"), usd_text(row.cost_per_round_usd)),
+            *(f"{row.wins:,}", figure(row.panel_score, ".0%"), figure(row.live_score, ".0%")),
+            *(usd_text(row.cost_per_round_usd), row.settings),
         )
         for row in board.arena
     ]
     note = "The order is an estimate: ratings within about two sigma may well be equal."
     if any(row.small_panel_games for row in board.arena):
         note += " * Some games had a small panel."
-    return Table("Arena", ["Model", "Pool", "Settings", *headings], rows, note)
+    return Table("Arena", ["Model", "Pool", *headings, "Settings"], rows, note)
 
 
 def grading(board: Board) -> Table:
@@ -61,13 +62,14 @@ def grading(board: Board) -> Table:
     headings = [">Overall", ">Prompts", ">n", ">Runs", *(f">{name.capitalize()}" for name in categories)]
     rows = [
         (
-            *(row.name, row.pool, row.settings, figure(row.overall), f"{row.prompts:,}", f"{row.n:,}", f"{row.runs:,}"),
+            *(row.name, row.pool, figure(row.overall), f"{row.prompts:,}", f"{row.n:,}", f"{row.runs:,}"),
             *(figure(row.categories.get(name)) for name in categories),
+            row.settings,
         )
         for row in board.grading
     ]
     note = "n counts different answers. The order follows the prompts that all models of a pool were graded on."
-    return Table("Grading", ["Model", "Pool", "Settings", *headings], rows, note)
+    return Table("Grading", ["Model", "Pool", *headings, "Settings"], rows, note)
 
 
 def speed(board: Board) -> Table:
