@@ -47,7 +47,7 @@ def _years_of_runs(scratch: Path) -> None:
         source = cycle if number % _ARENA_EVERY else arena
         (folder := scratch / "runs" / f"run-{number:05}").mkdir(parents=True)
         for name in (RECORD, RESULT):
-            (folder / name).hardlink_to(source / name)
+            (folder / name).hardlink_to(source / name)  # a link keeps the record's state, which the digest holds
         write_digest(folder, _varied(parse_digest((source / DIGEST).read_bytes()), number, chance))
 
 

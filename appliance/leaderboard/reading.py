@@ -1,20 +1,23 @@
 """Reads the digests of all run folders. One that is damaged is named and skipped. Nothing is written."""
 
+# ruff: noqa: PTH116, PTH123  # making a Path for each of thousands of files takes as long as reading them
+
 import json
 import os
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 from appliance.core.errors import ApplianceError
 from appliance.core.run_folder import DIGEST, RECORD, RESULT
 from appliance.core.wording import printable
-from appliance.evals.common.digest import GRADED_ANSWER, Digest, parse_digest
+from appliance.evals.common.digest import GRADED_ANSWER, Digest, parse_digest, record_state
 from appliance.scheduler.record import Record, looks_whole
+
+_DAMAGED = f"its {RECORD} is damaged"
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ def read_runs(runs: Path) -> Runs:
         try:
             if printable(name) != name:
                 raise _Skipped("its name is not plain text")
-            digest = _digest_in(runs / name)
+            digest = _digest_in(f"{runs}/{name}")
             by_start[digest.started_at, digest.kind].append((name, digest))
         except _Skipped as reason:
             skipped[printable(name)] = str(reason)
@@ -43,69 +46,61 @@ def read_runs(runs: Path) -> Runs:
             skipped[name] = f"it cannot be read: {error.strerror}"
     digests = {}
     for _, copies in sorted(by_start.items()):
-        # After `--retry-failed`, one of them knows more.
+        # After `--retry-failed`, one copy has more calls than the others.
         kept, digest = max(copies, key=lambda copy: copy[1].calls)
         digests[kept] = digest
         skipped |= {name: f"it is a copy of {kept}" for name, _ in copies if name != kept}
     return Runs(digests, dict(sorted(skipped.items())))
 
 
-def _digest_in(folder: Path) -> Digest:
-    record, result = folder / RECORD, folder / RESULT
+def _digest_in(folder: str) -> Digest:
+    """Opening a record is slow, so that is done only if it has changed since its digest was written."""
+    stored = None
+    with suppress(OSError, ValueError), open(f"{folder}/{DIGEST}", "rb", buffering=0) as file:
+        digest = parse_digest(file.read())
+        if digest.result_bytes == os.stat(f"{folder}/{RESULT}").st_size and _is_valid(digest):
+            stored = digest
+            if digest.record_state and digest.record_state == record_state(folder):
+                return digest
+    record, result = Path(folder, RECORD), Path(folder, RESULT)
     if not record.is_file():
         raise _Skipped(f"it has no {RECORD}")
     if not result.is_file():
         raise _Skipped(f"it has no {RESULT}; `appliance resume` finishes it")
     if not looks_whole(record):
-        raise _Skipped(f"its {RECORD} is damaged")
-    with _opened(record) as opened:
-        if not opened.finished:
-            raise _Skipped("it is unfinished; `appliance resume` finishes it")
-    with suppress(OSError, ValueError):
-        digest = parse_digest((folder / DIGEST).read_bytes())
-        if digest.result_bytes == result.stat().st_size and _is_closed(digest):
-            return digest
-    return _from_record(folder)
+        raise _Skipped(_DAMAGED)
+    try:
+        with Record(record, write=False) as opened:
+            if not opened.finished:
+                raise _Skipped("it is unfinished; `appliance resume` finishes it")
+            return stored or _derived(opened, result)
+    except ApplianceError as error:
+        raise _Skipped(str(error).replace(str(record), f"its {RECORD}").rstrip(".")) from error
+    except (sqlite3.Error, ValueError, LookupError, TypeError) as error:
+        raise _Skipped(_DAMAGED) from error
 
 
-def _is_closed(digest: Digest) -> bool:
-    """Whether it can be pooled, and its identities can name pages."""
-    known = {who.model for who in digest.models if who.model.isascii() and who.model.isalnum()}
-    parts: tuple[Sequence[Any], ...] = (
-        digest.models,
-        digest.timings,
-        digest.pings,
-        digest.gradings,
-        *(game.players for game in digest.games),
+def _is_valid(digest: Digest) -> bool:
+    """Whether it can be pooled, and its identities are safe as file names."""
+    known = {who.model for who in digest.models}
+    players = [player for game in digest.games for player in game.players]
+    return (
+        0 <= digest.started_at < 2**36
+        and all(model.encode().isalnum() for model in known)
+        and known.issuperset(map(attrgetter("model"), [*digest.timings, *digest.pings, *digest.gradings, *players]))
+        and all(each.answers and not len(each.answers) % GRADED_ANSWER.itemsize for each in digest.gradings)
     )
-    if any(not each.answers or len(each.answers) % GRADED_ANSWER.itemsize for each in digest.gradings):
-        return False
-    return 0 <= digest.started_at < 2**36 and all(each.model in known for part in parts for each in part)
 
 
-def _from_record(folder: Path) -> Digest:
-    """For a run whose digest is missing or stale. The imports are slow, and most leaderboards need neither."""
+def _derived(record: Record, result: Path) -> Digest:
+    """The digest of a run whose own is missing or stale. The imports are slow, and seldom needed."""
     from appliance.runs.digest import digest_of
     from appliance.runs.metadata import metadata_of, result_of
 
     try:
-        json.loads((folder / RESULT).read_bytes())["kind"]
+        json.loads(result.read_bytes())["kind"]
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise _Skipped(f"its {RESULT} is damaged; `appliance report` writes it again") from error
-    with _opened(folder / RECORD) as record:
-        if metadata := metadata_of(record):
-            digest = digest_of(*result_of(record, metadata), 0)
-            if _is_closed(digest):
-                return digest
-    raise _Skipped(f"its {RECORD} is damaged")
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Record]:
-    try:
-        with Record(path, write=False) as record:
-            yield record
-    except ApplianceError as error:
-        raise _Skipped(str(error).replace(str(path), f"its {RECORD}").rstrip(".")) from error
-    except (sqlite3.Error, ValueError, LookupError, TypeError) as error:
-        raise _Skipped(f"its {RECORD} is damaged") from error
+    if (metadata := metadata_of(record)) and _is_valid(digest := digest_of(*result_of(record, metadata), 0)):
+        return digest
+    raise _Skipped(_DAMAGED)

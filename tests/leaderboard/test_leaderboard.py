@@ -3,6 +3,7 @@
 import csv
 import http.client
 import json
+import os
 import re
 import shutil
 from contextlib import contextmanager
@@ -11,11 +12,13 @@ from pathlib import Path
 import pytest
 
 import appliance as api
+from appliance.core.run_folder import RECORD
 from appliance.leaderboard.board import SkippedRow
 from appliance.leaderboard.reading import read_runs
 from appliance.leaderboard.site import Site
 from appliance.runs.runner import resume_run
 from appliance.runs.workspace import Workspace
+from appliance.scheduler.record import Record
 from tests.support.chat import completion, stream
 from tests.support.cli import appliance, appliance_json, start, write_battle
 from tests.support.texts import HOSTILE
@@ -140,6 +143,28 @@ def test_a_damaged_folder_is_named_and_skipped(file_of):
     found = appliance_json("leaderboard")
     assert {each["run"] for each in found["skipped"]} == {*(each.name for each in folders[:3]), "copy", "empty"}
     assert len(found["runs"]) == 3 and f"Skipped {folders[1].name}: its record" in appliance("leaderboard").stdout
+
+
+def test_a_digest_does_not_outweigh_a_record_that_was_reopened_or_overwritten(file_of):
+    reopened, overwritten = (run("ping", file_of()) / RECORD for _ in range(2))
+    was = reopened.stat()
+    with Record(reopened) as record:
+        record.reopen([])
+        assert "unfinished" in board().skipped[0].reason
+    os.utime(reopened, ns=(was.st_atime_ns, was.st_mtime_ns))  # as where the file system's clock is coarse
+    data = overwritten.read_bytes()
+    overwritten.write_bytes(data[:100].ljust(len(data), b"\0"))
+    assert [row.reason for row in board().skipped] == [
+        "it is unfinished; `appliance resume` finishes it",
+        "its record.sqlite is damaged",
+    ]
+
+
+def test_the_command_imports_neither_the_page_templates_nor_any_kind_of_run(file_of, monkeypatch):
+    run("monitor", file_of())
+    monkeypatch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+    for imported in (appliance("leaderboard").stderr, appliance("leaderboard", "--json").stderr):
+        assert "leaderboard.reading" in imported and not re.search(r"jinja2|scipy|evals\.monitor", imported)
 
 
 def test_of_two_copies_the_one_whose_failures_were_asked_again_counts(server, file_of):

@@ -5,6 +5,7 @@ A `model` is an identity, never a name. A `pool` says how something was measured
 
 import hashlib
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -14,7 +15,7 @@ from pydantic import ConfigDict, TypeAdapter
 
 from appliance.core.calls import recorded_fields
 from appliance.core.files import write_atomically
-from appliance.core.run_folder import DIGEST
+from appliance.core.run_folder import DIGEST, RECORD
 
 # Packed, because years of monitoring hold millions. `text` is a hash, and `verdict` is correct, partial or wrong.
 GRADED_ANSWER = np.dtype([("prompt", "<u2"), ("text", "<u4"), ("millionths", "<u4"), ("verdict", "u1")])
@@ -93,6 +94,7 @@ class Digest(NamedTuple):
     pings: list[PingOutcome]
     gradings: list[Grades]
     games: list[Game]
+    record_state: str | None = None  # of the finished record; without it, a reader must open the record
 
 
 _ADAPTER = TypeAdapter(Digest, config=ConfigDict(allow_inf_nan=False, ser_json_bytes="base64", val_json_bytes="base64"))
@@ -105,6 +107,16 @@ def hash_of(*facts: object) -> str:
 def pool_of(description: Sequence[object], *details: object) -> str:
     """A pool's name: the description in words, and a hash that also covers the details."""
     return f"{'; '.join(str(part) for part in description if part)} [{hash_of(description, details)[:8]}]"
+
+
+def record_state(folder: str | Path) -> str | None:
+    """Changes with every write to the folder's record. It is None while a write-ahead log may hold newer pages."""
+    if os.access(f"{folder}/{RECORD}-wal", os.F_OK):
+        return None
+    with open(f"{folder}/{RECORD}", "rb", buffering=0) as file:  # noqa: PTH123  # a Path is slow to make
+        # SQLite's change counter shows writes within one clock tick, and the time shows those that bypass SQLite.
+        status, change_counter = os.fstat(file.fileno()), file.read(28)[24:].hex()
+    return f"{change_counter}/{status.st_size}/{status.st_mtime_ns}"
 
 
 def write_digest(folder: Path, digest: Digest) -> None:
