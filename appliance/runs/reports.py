@@ -10,7 +10,7 @@ from appliance.core.files import holding, write_atomically
 from appliance.core.progress import Progress
 from appliance.core.run_folder import PAGE, RESULT, SUMMARY
 from appliance.core.wording import counted
-from appliance.evals.common.digest import write_digest
+from appliance.evals.common.digest import Digest, record_state, write_digest
 from appliance.evals.common.redaction import withheld_failures
 from appliance.evals.common.result import Result, Run
 from appliance.render.blocks import View
@@ -52,9 +52,12 @@ def report_again(run: Path, runs_dir: Path, progress: Progress) -> Result:
 
 
 def write_report(folder: Path, record: Record, progress: Progress) -> Result:
-    finished, result = _derive(folder, record, progress)
-    _write_files(finished, result)
-    record.add_notes(reported=True)
+    """Also closes the record, because closing changes the file, whose last state the digest must hold."""
+    with record:
+        finished, result = _derive(folder, record, progress)
+        digest = _write_files(finished, result)
+        record.add_notes(reported=True)
+    write_digest(folder, digest._replace(record_state=record_state(folder)))
     return result
 
 
@@ -69,9 +72,10 @@ def _derive(folder: Path, record: Record, progress: Progress) -> tuple[Run[Any],
     return run, replace(result, folder=folder)
 
 
-def _write_files(run: Run[Any], result: Result) -> None:
+def _write_files(run: Run[Any], result: Result) -> Digest:
     folder, view, document = result.folder, view_of(result), result.to_json()
     write_atomically(folder / PAGE, for_page(view))
     write_atomically(folder / SUMMARY, for_markdown(view))
-    write_digest(folder, digest_of(run, result, len(document)))
+    write_digest(folder, digest := digest_of(run, result, len(document))._replace(record_state=record_state(folder)))
     write_atomically(folder / RESULT, document)  # last, so that whoever finds it finds the others too
+    return digest

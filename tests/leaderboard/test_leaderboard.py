@@ -13,6 +13,7 @@ import pytest
 
 import appliance as api
 from appliance.core.run_folder import RECORD
+from appliance.leaderboard import reading
 from appliance.leaderboard.board import SkippedRow
 from appliance.leaderboard.reading import read_runs
 from appliance.leaderboard.site import Site
@@ -143,6 +144,17 @@ def test_a_damaged_folder_is_named_and_skipped(file_of):
     found = appliance_json("leaderboard")
     assert {each["run"] for each in found["skipped"]} == {*(each.name for each in folders[:3]), "copy", "empty"}
     assert len(found["runs"]) == 3 and f"Skipped {folders[1].name}: its record" in appliance("leaderboard").stdout
+
+
+def test_a_record_is_opened_only_if_it_has_changed_since_its_digest(file_of, monkeypatch):
+    folder = run("ping", file_of())
+    opened = []
+    monkeypatch.setattr(reading, "Record", lambda path, write: opened.append(path) or Record(path, write=write))
+    assert len(board().runs) == 1 and not opened
+    (folder / RECORD).touch()  # as a copy to another disk would
+    assert len(board().runs) == 1 and len(opened) == 1
+    appliance("report", folder)
+    assert len(board().runs) == 1 and len(opened) == 1
 
 
 def test_a_digest_does_not_outweigh_a_record_that_was_reopened_or_overwritten(file_of):
