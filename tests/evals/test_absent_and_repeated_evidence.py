@@ -24,12 +24,16 @@ def digest(settings, script):
     return parse_digest((play(settings, Scripted(script)).folder / DIGEST).read_bytes())
 
 
+def board_in(shown):
+    return json.loads(shown.board.to_json())
+
+
 def site(*digests):
     return Site(Runs({f"run{n}": each._replace(started_at=n) for n, each in enumerate(digests)}, {}))
 
 
 def table(name, *digests):
-    return [{key: row[key] for key in row if key != "last_at"} for row in site(*digests).board[name]]
+    return [{key: row[key] for key in row if key != "last_at"} for row in board_in(site(*digests))[name]]
 
 
 def arena(names="ab", seed=1, shift=0):
@@ -100,7 +104,7 @@ def test_a_grade_counts_once_for_each_different_answer_and_each_prompt_weighs_th
 
 
 def test_failing_on_the_hard_prompts_leads_no_pool():
-    board = site(grading(lucky=[100, None, None, None], skips=[90, 90, 90, None], whole=[95, 95, 95, 0])).board
+    board = board_in(site(grading(lucky=[100, None, None, None], skips=[90, 90, 90, None], whole=[95, 95, 95, 0])))
     for rows in (board["grading"], board["models"][:3]):
         assert [row["name"] for row in rows] == ["whole", "skips", "lucky"]
 
@@ -114,7 +118,7 @@ def test_a_speed_pool_follows_the_pace_and_has_only_latencies_of_its_length(aske
         return Reply("words", output_tokens=tokens, first_token_s=0.01, latency_s=0.01 + (tokens - 1) / pace)
 
     shown = site(digest(Settings(models=tuple(map(remote, replies)), speed=SpeedSettings(max_tokens=asked)), script))
-    for rows in (shown.board["speed"], shown.board["models"]):
+    for rows in (board_in(shown)["speed"], board_in(shown)["models"]):
         assert [row["name"] for row in rows] == ["fast", "middle", "slow"]
-    assert [row["p50_s"] is not None for row in shown.board["speed"]] == [asked == 300, False, False]
+    assert [row["p50_s"] is not None for row in board_in(shown)["speed"]] == [asked == 300, False, False]
     assert board_summary(shown.board) and all(file() for file in shown.files.values())

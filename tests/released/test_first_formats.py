@@ -41,6 +41,7 @@ def test_a_released_run_gives_its_result_again_and_joins_the_leaderboard(run):
     assert len(before["runs"]) == 1 and not before["skipped"]
     released = json.loads((run / RESULT).read_text())
     # The figures stay. The advice drawn from them follows today's rule, and so do intervals over two questions.
+    del released["limits"]  # reworded
     for row in released["ranking"]:
         del row["score_interval"]
     figures = [{key: each[key] for key in ("model", "kld")} for each in released["recommendation"]["candidates"]]

@@ -6,8 +6,8 @@ import pytest
 from llama_cpp import Llama
 from scipy.special import log_softmax
 
-from appliance.evals.fidelity.result import FEWEST_TEXTS
-from appliance.leaderboard.pooling import _pooled
+from appliance.core.calls import Scored
+from appliance.evals.fidelity.result import FEWEST_TEXTS, FidelityRow, pooled
 from tests.support.cli import appliance, appliance_json, write_battle
 from tests.support.tiny_models import write_tiny_model
 
@@ -109,11 +109,8 @@ def test_the_interval_holds_for_few_texts_whose_divergences_are_skewed():
     random, held = np.random.default_rng(0), 0
     for _ in range(1000):
         means = random.lognormal(-0.125, 0.5, FEWEST_TEXTS)  # their expectation is 1
-        texts = {
-            n: {"divergences": mean * random.exponential(size=50), "same_top": 0, "nll": 0}
-            for n, mean in enumerate(means)
-        }
-        low, high = _pooled(texts, texts)["kld_interval"]
+        texts = {n: Scored(50, 0, 0, mean * random.exponential(size=50)) for n, mean in enumerate(means)}
+        low, high = pooled(FidelityRow("m", "r", None, False), texts, texts).kld_interval
         held += 0 < low < 1 < high
     assert held >= 920
 
