@@ -9,7 +9,6 @@ from itertools import combinations
 from appliance.config.model_table import ModelTable
 from appliance.core.models import Model
 from appliance.gguf.checkpoints import Relation, WeightSample
-from appliance.gguf.header import read_model_headers
 from appliance.store.catalogue import source_of
 from appliance.store.locate import Located
 from appliance.store.lock import Entry
@@ -41,8 +40,7 @@ class BaseModels:
         files = sorted(
             (m for m in models if m.is_local), key=lambda m: (m.role == "reference", -m.bits_per_weight, m.name)
         )
-        paths = {model.name: located[model.name].paths for model in files if model.bits_per_weight}
-        self._samples = {name: WeightSample(each, read_model_headers(each)) for name, each in paths.items()}
+        self._samples = {m.name: WeightSample(located[m.name].paths) for m in files if m.bits_per_weight}
         self._origins = {model.name: _origin(located[model.name], lock) for model in files}
         self._relation = cache(self._compare)
         self._groups = self._grouped(files)

@@ -16,7 +16,7 @@ import numpy as np
 from gguf import GGMLQuantizationType, dequantize
 from numpy.typing import NDArray
 
-from appliance.gguf.header import Header, Tensor, tensor_bytes
+from appliance.gguf.header import Tensor, read_model_headers, tensor_bytes
 
 Values = NDArray[np.float32]
 
@@ -41,8 +41,8 @@ class Relation(Enum):
 class WeightSample:
     """Reads a few megabytes of a model's files, and only when it is compared with one of its shape."""
 
-    def __init__(self, paths: Sequence[Path], headers: Sequence[Header]) -> None:
-        first = headers[0]
+    def __init__(self, paths: Sequence[Path]) -> None:
+        first, *_ = headers = read_model_headers(paths)
         blocks, mtp_layers = (
             first.number(f"{first.architecture}.{key}") or 0 for key in ("block_count", "nextn_predict_layers")
         )
@@ -65,10 +65,7 @@ class WeightSample:
         first = list(islice(gaps, _TRIAL_MATRICES))
         if first and statistics.median(gap - allowed for gap, allowed in first) > _UNRELATED:
             return Relation.UNRELATED
-        pairs = [
-            (mine, theirs) for name, mine in self._vectors.items() if (theirs := other._vectors.get(name)) is not None
-        ]
-        if not _agree(pairs):
+        if not _agree([(mine, other._vectors[name]) for name, mine in self._vectors.items() if name in other._vectors]):
             return Relation.FINE_TUNED
         return Relation.SAME if all(gap <= allowed for gap, allowed in (*first, *gaps)) else Relation.CHANGED
 
@@ -87,7 +84,7 @@ class WeightSample:
         middle = self._layers // 2
         starts = tuple(f"blk.{number}." for number in {0, *range(middle - 2, middle + 2), self._layers - 1})
         return {
-            name: (values, 8 * (tensor_bytes(tensor) or 0) / math.prod(tensor.shape))
+            name: (values, 8 * (tensor_bytes(tensor) or 0) / tensor.parameters)
             for name, (tensor, _, _) in self._places.items()
             if name.startswith(starts) and len(tensor.shape) > 1
             if (values := self._read(name, _MATRIX_VALUES)) is not None
@@ -96,9 +93,7 @@ class WeightSample:
     def _read(self, name: str, count: int) -> Values | None:
         """Returns None for a type that the gguf package cannot decode."""
         tensor, path, start = self._places[name]
-        if not (count := min(count, math.prod(tensor.shape))):
-            return None
-        if not (size := tensor_bytes(Tensor(name, (count,), tensor.type_code, 0))):
+        if not (size := tensor_bytes(Tensor(name, (min(count, tensor.parameters),), tensor.type_code, 0))):
             return None
         try:
             with np.errstate(all="ignore"):

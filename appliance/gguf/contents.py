@@ -1,12 +1,11 @@
 """Summarizes a model's header and tensor types for `inspect`."""
 
 import hashlib
-import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from appliance.core.grouping import grouped
 from appliance.gguf.compare import Comparison
 from appliance.gguf.header import Tensor, read_model_headers, tensor_bytes
 from appliance.gguf.identity import companion_kind, families_of
@@ -43,13 +42,11 @@ class Contents:
 
 
 def bits_per_weight(tensors: Sequence[Tensor]) -> float | None:
-    sizes, parameters = [tensor_bytes(tensor) for tensor in tensors], _parameters(tensors)
+    sizes, parameters = [tensor_bytes(tensor) for tensor in tensors], sum(tensor.parameters for tensor in tensors)
     return None if None in sizes or not parameters else 8 * sum(size or 0 for size in sizes) / parameters
 
 
-def contents_of(
-    model: str, paths: Sequence[Path], families: tuple[str, ...] = (), quant: str | None = None
-) -> Contents:
+def contents_of(model: str, paths: Sequence[Path], families: tuple[str, ...], quant: str | None) -> Contents:
     """`quant` is the label in the model's lock name."""
     headers = read_model_headers(paths)
     header, tensors = headers[0], [tensor for each in headers for tensor in each.tensors]
@@ -62,17 +59,22 @@ def contents_of(
         notes.append(f"Its metadata says {stated.upper()}, which proves nothing: it has no code for most mixes.")
     if kind := companion_kind(headers):
         notes.insert(0, f"It is {kind}, not a model.")
+    parameters = sum(each.parameters for each in headers)
+    shares = [
+        TypeShare(name, len(group), sum(tensor.parameters for tensor in group) / (parameters or 1))
+        for name, group in grouped(tensors, type_name).items()
+    ]
     return Contents(
         model=model,
         name=header.text("general.name"),
         architecture=header.architecture,
         families=families or families_of(header, paths[0].stem),
-        parameters=_parameters(tensors),
+        parameters=parameters,
         context_length=header.number(f"{header.architecture}.context_length"),
         size_bytes=sum(path.stat().st_size for path in paths),
         shards=len(paths),
         bits_per_weight=bits_per_weight(tensors),
-        tensor_types=_type_shares(tensors),
+        tensor_types=sorted(shares, key=lambda share: -share.share),
         label=label,
         stated_quant=stated,
         false_label=falsehood,
@@ -80,16 +82,3 @@ def contents_of(
         notes=notes,
         template_sha256=hashlib.sha256(template.encode()).hexdigest() if template else None,
     )
-
-
-def _parameters(tensors: Sequence[Tensor]) -> int:
-    return sum(math.prod(tensor.shape) for tensor in tensors)
-
-
-def _type_shares(tensors: Sequence[Tensor]) -> list[TypeShare]:
-    counts, total = Counter(map(type_name, tensors)), _parameters(tensors) or 1
-    shares = [
-        TypeShare(name, count, _parameters([tensor for tensor in tensors if type_name(tensor) == name]) / total)
-        for name, count in counts.items()
-    ]
-    return sorted(shares, key=lambda share: -share.share)

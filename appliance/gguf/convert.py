@@ -2,7 +2,6 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 import gguf
 import ml_dtypes  # noqa: F401  (teaches numpy the bfloat16 of the weights)
@@ -15,17 +14,6 @@ def convert_smollm2(weights: Path, *settings: Path, target: Path, name: str) -> 
     config, tokenizer, tokenizer_config = (json.loads(path.read_bytes()) for path in settings)
     writer = gguf.GGUFWriter(target, "llama")
     writer.add_name(name)
-    _add_shape(writer, config)
-    _add_vocabulary(writer, config, tokenizer)
-    writer.add_chat_template(tokenizer_config["chat_template"])
-    _add_tensors(writer, config, weights)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-
-
-def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
     writer.add_block_count(config["num_hidden_layers"])
     writer.add_context_length(config["max_position_embeddings"])
@@ -36,8 +24,6 @@ def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_rope_freq_base(config["rope_theta"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
 
-
-def _add_vocabulary(writer: gguf.GGUFWriter, config: dict[str, Any], tokenizer: dict[str, Any]) -> None:
     ids: dict[str, int] = tokenizer["model"]["vocab"]
     control = {token["id"] for token in tokenizer["added_tokens"] if token["special"]}
     writer.add_tokenizer_model("gpt2")
@@ -48,9 +34,8 @@ def _add_vocabulary(writer: gguf.GGUFWriter, config: dict[str, Any], tokenizer: 
     writer.add_bos_token_id(config["bos_token_id"])
     writer.add_eos_token_id(config["eos_token_id"])
     writer.add_add_bos_token(False)
+    writer.add_chat_template(tokenizer_config["chat_template"])
 
-
-def _add_tensors(writer: gguf.GGUFWriter, config: dict[str, Any], weights: Path) -> None:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     rotary_heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
     with safe_open(weights, framework="numpy") as file:
@@ -60,6 +45,11 @@ def _add_tensors(writer: gguf.GGUFWriter, config: dict[str, Any], weights: Path)
                 tensor = _interleave_rotary_halves(tensor, heads)
             gguf_name = names.get_name(name, try_suffixes=(".weight",)) or name
             writer.add_tensor(gguf_name, tensor.astype(np.float16) if tensor.ndim > 1 else tensor)
+
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
 
 
 def _interleave_rotary_halves(tensor: NDArray[np.float32], heads: int) -> NDArray[np.float32]:

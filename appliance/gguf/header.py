@@ -38,6 +38,10 @@ class Tensor:
     type_code: int
     offset: int  # from the start of the data
 
+    @property
+    def parameters(self) -> int:
+        return math.prod(self.shape)
+
 
 @dataclass(frozen=True)
 class Header:
@@ -65,7 +69,7 @@ class Header:
 
     @property
     def parameters(self) -> int:
-        return sum(math.prod(tensor.shape) for tensor in self.tensors)
+        return sum(tensor.parameters for tensor in self.tensors)
 
 
 class _Damaged(Exception):
@@ -90,11 +94,9 @@ def parse_header(start: mmap.mmap | bytes, size: int, name: str) -> Header:
     if start[:4] != b"GGUF":
         raise InputError(f"{name} is not a GGUF file: {_what_instead(start[:256])}. Download the model again.")
     try:
-        header = _Parser(start, size).header()
-        _check_length(header, size)
+        return _Parser(start, size).header()
     except _Damaged as error:
         raise InputError(f"{name} is damaged: {error}. Download it again.") from error
-    return header
 
 
 def tensors_in(piece: bytes, names: Iterable[str]) -> list[Tensor]:
@@ -144,16 +146,7 @@ def tensor_bytes(tensor: Tensor) -> int | None:
     if tensor.type_code not in sizes:
         return None
     block_weights, block_bytes = sizes[tensor.type_code]
-    return math.prod(tensor.shape) // block_weights * block_bytes
-
-
-def _check_length(header: Header, size: int) -> None:
-    if not header.tensors:
-        return
-    last = max(header.tensors, key=lambda tensor: tensor.offset)
-    needed = header.data_start + last.offset + (tensor_bytes(last) or 1)
-    if size < needed:
-        raise _Damaged(f"it is cut off after {size:,} of {needed:,} bytes")
+    return tensor.parameters // block_weights * block_bytes
 
 
 class _Parser:
@@ -175,15 +168,21 @@ class _Parser:
             if not key.startswith(("general.", "tokenizer.", "split.")):
                 encoded[key] = self._data[start : self._position]
         table_start = self._position
-        tensors = [self._tensor() for _ in range(tensor_count)]
+        tensors = [self.tensor_at(self._position) for _ in range(tensor_count)]
         alignment = metadata.get("general.alignment", 32)
         if not isinstance(alignment, int) or alignment < 1:
             raise _Damaged("its alignment is not a positive number")
-        return Header(metadata, tensors, self._position + -self._position % alignment, table_start, encoded)
+        data_start = self._position + -self._position % alignment
+        last = max(tensors, key=lambda tensor: tensor.offset, default=None)
+        if last and self._size < (needed := data_start + last.offset + (tensor_bytes(last) or 1)):
+            raise _Damaged(f"it is cut off after {self._size:,} of {needed:,} bytes")
+        return Header(metadata, tensors, data_start, table_start, encoded)
 
     def tensor_at(self, position: int) -> Tensor:
         self._position = position
-        return self._tensor()
+        name = self._text()
+        shape = tuple(self._integer(_U64) for _ in range(self._count(4, "dimensions in a tensor", _U32)))
+        return Tensor(name, shape, self._integer(_U32), self._integer(_U64))
 
     def _advance(self, length: int) -> int:
         start, self._position = self._position, self._position + length
@@ -241,11 +240,6 @@ class _Parser:
             position += 8 + unpack(data, position)[0]
         self._advance(position - self._position)
         return SkippedArray(length, start, self._position)
-
-    def _tensor(self) -> Tensor:
-        name = self._text()
-        shape = tuple(self._integer(_U64) for _ in range(self._count(4, "dimensions in a tensor", _U32)))
-        return Tensor(name, shape, self._integer(_U32), self._integer(_U64))
 
 
 def read_model_headers(paths: Sequence[Path]) -> list[Header]:

@@ -4,11 +4,11 @@ Only the layers' matrices count, since every quant keeps embeddings and norms mo
 decides alone: anyone can edit it, and correctly labelled mixes often state a wrong one.
 """
 
-import math
 import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from gguf.constants import GGML_QUANT_SIZES, GGMLQuantizationType, LlamaFileType
 
@@ -107,7 +107,7 @@ def _matrices(headers: Sequence[Header]) -> list[_Matrix]:
         tensor.name.partition("nextn.")[0] for tensor in tensors if re.match(r"blk\.\d+\.nextn\.", tensor.name)
     )
     return [
-        _Matrix(tensor.name, type_name(tensor), tensor.shape[0], math.prod(tensor.shape))
+        _Matrix(tensor.name, type_name(tensor), tensor.shape[0], tensor.parameters)
         for tensor in tensors
         if re.fullmatch(r"blk\..*\.weight", tensor.name)
         and len(tensor.shape) > 1
@@ -179,19 +179,16 @@ def _is_far_above(matrices: Sequence[_Matrix], label: str) -> bool:
 
 
 def _nearest_label(matrices: Sequence[_Matrix], stated: str | None) -> str:
-    def explained(label: str) -> float:
-        def is_as_written(matrix: _Matrix) -> bool:
-            # In a small model, ffn_down may be the only matrix that did not fall back.
-            is_raised = "ffn_down" in matrix.name and matrix.type == _RAISED_TYPES.get(label)
-            return is_raised or matrix.type in _written_as(_MAIN_TYPES[label], matrix)
-
-        return _mean(matrices, is_as_written)
+    def is_as_written(label: str, matrix: _Matrix) -> bool:
+        # In a small model, ffn_down may be the only matrix that did not fall back.
+        is_raised = "ffn_down" in matrix.name and matrix.type == _RAISED_TYPES.get(label)
+        return is_raised or matrix.type in _written_as(_MAIN_TYPES[label], matrix)
 
     # A file with one type throughout is taken for the smallest mix.
-    shares = {label: explained(label) for label in _MAIN_TYPES if not _contradicts(matrices, label, f"{label[:-1]}s")}
-    best = max(shares, key=lambda label: shares[label], default="unknown")
+    fitting = [label for label in _MAIN_TYPES if not _contradicts(matrices, label, f"{label[:-1]}s")]
+    best = max(fitting, key=lambda label: _mean(matrices, partial(is_as_written, label)), default="unknown")
     # The mixes of an I quant are too alike for these rules, so there the metadata may choose among those that fit.
-    is_sibling = stated in shares and best.startswith("iq") and _MAIN_TYPES[str(stated)] == _MAIN_TYPES[best]
+    is_sibling = stated in fitting and best.startswith("iq") and _MAIN_TYPES[str(stated)] == _MAIN_TYPES[best]
     return str(stated) if is_sibling else best
 
 

@@ -8,7 +8,6 @@ import pytest
 
 from appliance.core.errors import InputError
 from appliance.gguf.checkpoints import Relation, WeightSample
-from appliance.gguf.header import read_header
 from appliance.runs.registry import eval_of
 from tests.support.cli import appliance, appliance_json, write_battle
 from tests.support.runs import settings_in
@@ -62,7 +61,7 @@ def test_two_publishers_quants_are_one_model_whatever_they_are_called_and_the_li
 
 
 def test_real_quants_are_alike_down_to_two_bits_and_another_size_is_not(real_models):
-    samples = {name: WeightSample([path], [read_header(path)]) for name, path in real_models.items()}
+    samples = {name: WeightSample([path]) for name, path in real_models.items()}
     other = samples.pop("smollm2-360m:q4_0")
     assert {a.relation_to(b) for a in samples.values() for b in samples.values()} == {Relation.SAME}
     assert other.relation_to(samples["smollm2-135m:f16"]) is Relation.UNRELATED

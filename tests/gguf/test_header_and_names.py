@@ -56,7 +56,7 @@ def test_damage_anywhere_in_a_header_gives_a_description_or_a_message(good, dama
         content[position : position + len(noise)] = noise
     path.write_bytes(content)
     with suppress(InputError):
-        assert contents_of("damaged", [path]).size_bytes == len(content)
+        assert contents_of("damaged", [path], (), None).size_bytes == len(content)
 
 
 @given(
