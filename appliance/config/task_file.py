@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated
@@ -65,26 +65,24 @@ class Task:
 
 
 def read_tasks(path: Path) -> tuple[Task, ...]:
-    entries: dict[TaskEntry, None] = {}
+    """Numbers the tasks within each category. A row that is repeated counts once."""
+    tasks: dict[TaskEntry, Task] = {}
+    counts: Counter[str] = Counter()
     for row, entry in read_entries(path):
         if entry.check:
             raise row.fault(
                 "a judge grades the answers, so `check` would not be applied. To ignore it, call it `#check`."
             )
-        entries[entry.model_copy(update={"category": category_of(entry.category)})] = None
-    if not entries:
+        category = category_of(entry.category)
+        if (key := entry.model_copy(update={"category": category})) not in tasks:
+            counts[category] += 1
+            notes = "\n\n".join(filter(None, (entry.expected, entry.notes)))
+            tasks[key] = Task(f"{category} {counts[category]}", category, entry.prompt, notes, entry.system)
+    if not tasks:
         raise InputError(f"{path} holds no prompts. Add a row for each.")
-    return tuple(_numbered(entries))
+    return tuple(tasks.values())
 
 
 def category_of(text: str) -> str:
     words = visible(unicodedata.normalize("NFKC", text).replace("_", " ").replace("-", " "))
     return words.casefold().rstrip(".").replace("summariz", "summaris") or "general"
-
-
-def _numbered(entries: Iterable[TaskEntry]) -> Iterator[Task]:
-    counts: Counter[str] = Counter()
-    for entry in entries:
-        counts[entry.category] += 1
-        notes = "\n\n".join(filter(None, (entry.expected, entry.notes)))
-        yield Task(f"{entry.category} {counts[entry.category]}", entry.category, entry.prompt, notes, entry.system)

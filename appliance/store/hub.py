@@ -28,7 +28,6 @@ _PAUSES_S = (1, 5, 15, 30, 60, 90, 120)  # together longer than the five minutes
 _LONGEST_WAIT_S = 3600
 _PAGE_BYTES, _QUOTED_CHARACTERS = 2**16, 200
 
-
 _log = logging.getLogger(__name__)
 _log.addHandler(logging.NullHandler())  # a library prints nothing; the command line adds its own handler
 
@@ -109,9 +108,8 @@ def _wait_s(response: httpx2.Response, attempt: int) -> float | None:
 
 
 def _token_remedy() -> str:
-    return (
-        "HF_TOKEN, and HF_HUB_DISABLE_IMPLICIT_TOKEN unset" if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else "HF_TOKEN"
-    )
+    also = ", and HF_HUB_DISABLE_IMPLICIT_TOKEN unset" if constants.HF_HUB_DISABLE_IMPLICIT_TOKEN else ""
+    return f"HF_TOKEN{also}"
 
 
 def no_access(repository: str) -> ApplianceError:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from appliance.core.errors import ApplianceError, OperatorError
-from appliance.core.models import Model, Weights, WeightsFile
+from appliance.core.models import Model, WeightsFile
 from appliance.core.progress import ByteProgress, silent
 from appliance.store.hashing import sha256_of, signatures
 from appliance.store.home import home, portable
@@ -29,9 +29,7 @@ def checked_files(models: Sequence[Located], progress: ByteProgress) -> list[tup
 
 def check_unchanged(models: Sequence[Model], progress: ByteProgress = silent) -> None:
     """Raises if a file is not the one that the run began with."""
-    files = [
-        (m.name, home() / f.path, f.sha256) for m in models if isinstance(m.source, Weights) for f in m.source.files
-    ]
+    files = [(model.name, home() / file.path, file.sha256) for model in models for file in model.files]
     present = [path for _, path, _ in files if path.is_file()]
     found = dict(zip(present, sha256_of(present, progress), strict=True))
     for name, path, sha256 in files:
@@ -45,8 +43,7 @@ def check_unchanged(models: Sequence[Model], progress: ByteProgress = silent) ->
 
 def watch(model: Model) -> Callable[[], None]:
     """Checks a model's files now, and returns a check for later: llama.cpp mmaps them, so a write takes effect."""
-    assert isinstance(model.source, Weights)
-    before = signatures(paths := [home() / file.path for file in model.source.files])
+    before = signatures(paths := [home() / file.path for file in model.files])
     check_unchanged([model])
 
     def check_untouched() -> None:

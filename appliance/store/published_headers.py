@@ -51,12 +51,10 @@ class PublishedHeaders:
         end = min(known.table_start + sum(len(each) + 56 for each in tensor_names) + _LEEWAY_BYTES, size)
         tensors = tensors_in(self._range(name, start, end), tensor_names) if start < end else []
         header_bytes = size - sum(tensor_bytes(tensor) or 0 for tensor in tensors)
+        if not (tensors and start <= header_bytes <= end + _LEEWAY_BYTES):
+            return None
         metadata = {key: value for key, value in known.metadata.items() if key != "general.file_type"}
-        return (
-            replace(known, metadata=metadata, tensors=tensors)
-            if tensors and start <= header_bytes <= end + _LEEWAY_BYTES
-            else None
-        )
+        return replace(known, metadata=metadata, tensors=tensors)
 
     def _whole(self, name: str) -> Header:
         start, size = b"", self.listing.files[name].size

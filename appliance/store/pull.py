@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from appliance.core.errors import ApplianceError, InputError
@@ -54,8 +54,7 @@ class Puller:
         self._progress = progress
         self._offline = offline
         self._lock_path, self._lock = lock, read_lock(lock)
-        self._listing_of = cache(self._list)
-        self._headers: dict[tuple[str, str], PublishedHeaders] = {}  # by repository and commit
+        self._published = cache(self._ask_hub)
         self._plans: list[_Plan] = []
 
     def want(self, spec: DownloadSpec) -> None:
@@ -95,13 +94,9 @@ class Puller:
         changes = [_pin_change(name, self._lock[name], entries[name]) for name in moved]
         return Pulled([describe(name, entry) for name, entry in entries.items()], changes)
 
-    def _list(self, repository: str, revision: str | None) -> Listing:
+    def _ask_hub(self, repository: str, revision: str | None) -> PublishedHeaders:
         check_online(self._offline, f"Pulling from {repository}")
-        return list_repository(repository, revision)
-
-    def _companion_kind(self, listing: Listing, first: str) -> str | None:
-        published = self._headers.setdefault((listing.repository, listing.commit), PublishedHeaders(listing))
-        return companion_kind(published.headers([first])[0])
+        return PublishedHeaders(list_repository(repository, revision))
 
     def _plan_restore(self, spec: DownloadSpec, entry: Entry) -> _Plan:
         if all(file.is_intact(self._progress) for file in ggufs_of(entry)):
@@ -123,14 +118,14 @@ class Puller:
             for other in self._lock.values():
                 if other.recipe and other.repository == source.repository and spec == DownloadSpec(spec.name):
                     return self._plan_restore(spec, other.model_copy(update={"recipe": recipe}))
-        listing = self._listing_of(source.repository, spec.revision)
-        published = list(listing.files)
+        remote = self._published(source.repository, spec.revision)
+        listing, published, repo = remote.listing, list(remote.listing.files), source.repository
         if recipe and recipe.converter:
-            names = [files_named(published, name, source.repository)[0] for name in SMOLLM2_FILES]
+            names = [files_named(published, name, repo)[0] for name in SMOLLM2_FILES]
         elif file := spec.file or (locked and (recipe or locked.files[0].name in published) and locked.files[0].name):
-            names = files_named(published, file, source.repository)
+            names = files_named(published, file, repo)
         else:
-            names = files_of_quant(published, quant, source.repository, partial(self._companion_kind, listing))
+            names = files_of_quant(published, quant, repo, lambda first: companion_kind(remote.headers([first])[0]))
         files = {name: listing.files[name] for name in names}
         if spec.sha256:
             files[names[0]] = _with_stated_hash(files[names[0]], spec.sha256)
@@ -178,7 +173,7 @@ class Puller:
             fetch(locked, self._progress, self._offline)
         except NoLongerServed as error:
             # Publishers squash their history. The same bytes may still be there, under a newer commit.
-            now = self._listing_of(locked.repository, None)
+            now = self._published(locked.repository, None).listing
             for file in locked.files.values():
                 if (successor := now.files.get(file.name)) is None or successor.sha256 not in (None, file.sha256):
                     fate = f"replaced it (SHA256 {successor.sha256})" if successor else "deleted it"

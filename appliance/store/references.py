@@ -18,11 +18,9 @@ def distribution_path(name: str) -> Path:
 def keep_reply(call: Call, reply: Reply, computed_by: str) -> None:
     """`computed_by` names the llama.cpp build and devices. Others round differently, which looks like divergence."""
     if call.prompt.reusable and not reply.failure:
+        kept = {"text": reply.text, "scored": reply.scored, "computed_by": computed_by}
         _reply_path(call).parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(
-            _reply_path(call),
-            json.dumps({"text": reply.text, "scored": reply.scored, "computed_by": computed_by}, default=vars),
-        )
+        write_atomically(_reply_path(call), json.dumps(kept, default=vars))
 
 
 def kept_reply(call: Call, computed_by: str) -> Reply | None:

@@ -6,7 +6,7 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from appliance.gguf.header import headers_if_readable
@@ -22,11 +22,9 @@ _OLLAMA_UNIT = Path("/etc/systemd/system/ollama.service")
 class Found:
     name: str  # the proposed lock name
     files: dict[str, Path]  # by the file name to put in the lock
+    expected: dict[str, str]  # the SHA256 of each file, where the other program states one
     repository: str | None = None
     commit: str | None = None
-    expected: dict[str, str] = field(
-        default_factory=dict
-    )  # the SHA256 of each file, where the other program states one
 
 
 def scan() -> Iterator[Found]:
