@@ -16,7 +16,7 @@ from appliance.backends.telemetry.host import physical_cores
 from appliance.core.calls import Call, Prompt, exchange
 from appliance.core.models import Generation, Model, Weights
 from appliance.core.progress import silent
-from appliance.store.pull import pull
+from appliance.store.pull import DownloadSpec, Puller
 from benchmarks.commands import APPLIANCE, ENGINE_TOOLS, run, timed_by_appliance
 from benchmarks.timing import Bench, Row, seconds, within
 from tests.support.gpus import on_first_card
@@ -29,7 +29,7 @@ _RULES, _TOKENS = "Answer the question correctly and clearly.", 96
 
 def suite(bench: Bench) -> Iterator[Row]:
     for name in ("smollm2-135m:q8_0", "smollm2-360m:q4_0"):
-        path = pull(name, [], silent).models[0].paths[0]
+        path = Puller([DownloadSpec(name)], silent).pull().models[0].paths[0]
         yield answers_against_loop(bench, name, path, target=2)
         if _LLAMA_BENCH.exists():
             yield single_stream_against_llama_bench(bench, name, path)

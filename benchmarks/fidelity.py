@@ -10,7 +10,7 @@ from pathlib import Path
 from appliance.core.calls import Reply
 from appliance.core.progress import silent
 from appliance.core.settings import SpeedSettings
-from appliance.store.pull import pull
+from appliance.store.pull import DownloadSpec, Puller
 from benchmarks.commands import APPLIANCE, ENGINE_TOOLS, peak_megabytes, run
 from benchmarks.timing import Bench, Row, seconds, within
 from tests.support.scripted import Scripted, battle_of, field, play
@@ -20,7 +20,8 @@ _PROSE = Path(sys.base_prefix) / f"lib/python3.{sys.version_info.minor}/LICENSE.
 
 
 def suite(bench: Bench) -> Iterator[Row]:
-    reference, quant = (model.paths[0] for model in pull("smollm2-135m", ["f16", "q4_k_m"], silent).models)
+    specs = [DownloadSpec(f"smollm2-135m:{label}") for label in ("f16", "q4_k_m")]
+    reference, quant = (model.paths[0] for model in Puller(specs, silent).pull().models)
     if (ENGINE_TOOLS / "llama-perplexity").exists():
         yield from _beside_llama_perplexity(bench, reference, quant)
     peaks = []

@@ -12,7 +12,7 @@ from appliance.core.progress import silent
 from appliance.core.run_folder import DIGEST, RECORD, RESULT
 from appliance.evals.common.digest import GRADED_ANSWER, Digest, parse_digest, write_digest
 from appliance.scheduler.record import Record
-from appliance.store.pull import pull
+from appliance.store.pull import DownloadSpec, Puller
 from benchmarks.commands import APPLIANCE, run
 from benchmarks.timing import Bench, Row, seconds, within
 from tests.support.chat import ChatServer
@@ -72,7 +72,8 @@ def _varied(digest: Digest, number: int, chance: random.Random) -> Digest:
 
 def _later_turns(scratch: Path) -> Row:
     """Prompt tokens evaluated in turns two and three, against those that their prompts hold."""
-    paths = [model.paths[0] for model in pull("smollm2-135m", ["q8_0", "q4_k_m"], silent).models]
+    specs = [DownloadSpec(f"smollm2-135m:{label}") for label in ("q8_0", "q4_k_m")]
+    paths = [model.paths[0] for model in Puller(specs, silent).pull().models]
     with ChatServer() as server:
         models = [*({"model": str(path)} for path in paths), server.model("judge", role="judgeonly")]
         file = write_battle(models, str(scratch / "arena.toml"), generation={"max_tokens": 96})

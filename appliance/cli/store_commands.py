@@ -41,15 +41,14 @@ def pull(
 
     MODEL is an alias or OWNER/REPO. Without it, download everything in models.lock, exactly as locked.
     """
-    from appliance.store.pull import pull
+    from appliance.store.pull import DownloadSpec, Puller, names_to_pull
 
     if model is None and (quants or revision or file or sha256):
         raise InputError("Name the model too: appliance pull qwen-27b --quant q4_k_m")
     if len(quants) > 1 and (file or sha256):
         raise InputError("--file and --sha256 speak of one file. Pull one --quant at a time.")
-    pulled = pull(
-        model, quants, byte_progress, revision=revision, file=file, sha256=sha256, update=update, offline=offline
-    )
+    specs = [DownloadSpec(name, revision, file, sha256, update) for name in names_to_pull(model, quants, file)]
+    pulled = Puller(specs, byte_progress, offline=offline).pull()
     if update:
         say("\n".join(pulled.changes) or "No pin moved.")
     _show_models(pulled, json_wanted)

@@ -140,9 +140,7 @@ def _pull_missing(resolved: ResolvedConfig, workspace: Workspace) -> None:
 
     with Record(None) as unkept:  # a rejected key must not show only after the download
         run_method(together([]), 0, unkept, MachineBackend(settings, date.today()), Progress(), settings.models)
-    puller = Puller(progress.task, offline=workspace.offline, lock=workspace.lock)
-    for name in names:
-        puller.want(DownloadSpec(name))
+    puller = Puller(map(DownloadSpec, names), progress.task, offline=workspace.offline, lock=workspace.lock)
     question = f"Download {size_text(puller.check_disk())} for {printable(', '.join(names))}?"
     _check_placement(resolved, workspace)  # nor a model that is too large for this machine
     if not workspace.pull and not progress.confirm(question):

@@ -1,6 +1,6 @@
 """Downloads and locks new models, and restores the files of locked ones."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -48,22 +48,16 @@ class _Plan:
 
 
 class Puller:
-    """Call `want` for each model, then `pull`. A wrong name or a full disk shows before anything is downloaded."""
+    """Plans all downloads when it is created, so a wrong name or a full disk shows before anything is downloaded."""
 
-    def __init__(self, progress: ByteProgress, *, offline: bool = False, lock: Path = LOCK_PATH) -> None:
+    def __init__(
+        self, specs: Iterable[DownloadSpec], progress: ByteProgress, *, offline: bool = False, lock: Path = LOCK_PATH
+    ) -> None:
         self._progress = progress
         self._offline = offline
         self._lock_path, self._lock = lock, read_lock(lock)
         self._published = cache(self._ask_hub)
-        self._plans: list[_Plan] = []
-
-    def want(self, spec: DownloadSpec) -> None:
-        locked = self._lock.get(spec.name.casefold())
-        if locked and not (spec.update and locked.repository):
-            _check_matches_lock(spec, locked)
-            self._plans.append(self._plan_restore(spec, locked))
-        else:
-            self._plans.append(self._plan_new(spec, locked))
+        self._plans = [self._plan(spec) for spec in specs]
 
     def check_disk(self) -> int:
         """Returns the bytes to download."""
@@ -97,6 +91,13 @@ class Puller:
     def _ask_hub(self, repository: str, revision: str | None) -> PublishedHeaders:
         check_online(self._offline, f"Pulling from {repository}")
         return PublishedHeaders(list_repository(repository, revision))
+
+    def _plan(self, spec: DownloadSpec) -> _Plan:
+        locked = self._lock.get(spec.name.casefold())
+        if locked and not (spec.update and locked.repository):
+            _check_matches_lock(spec, locked)
+            return self._plan_restore(spec, locked)
+        return self._plan_new(spec, locked)
 
     def _plan_restore(self, spec: DownloadSpec, entry: Entry) -> _Plan:
         if all(file.is_intact(self._progress) for file in ggufs_of(entry)):
@@ -184,25 +185,10 @@ class Puller:
             fetch(replace(locked, commit=now.commit), self._progress, self._offline)
 
 
-def pull(
-    model: str | None,
-    quants: Sequence[str],
-    progress: ByteProgress,
-    *,
-    revision: str | None = None,
-    file: str | None = None,
-    sha256: str | None = None,
-    update: bool = False,
-    offline: bool = False,
-) -> Pulled:
-    """Pulls quants of one model, or without a model everything in the lock."""
-    puller = Puller(progress, offline=offline)
-    for name in list(read_lock()) if model is None else _lock_names(model, quants, file):
-        puller.want(DownloadSpec(name, revision, file, sha256, update))
-    return puller.pull()
-
-
-def _lock_names(model: str, quants: Sequence[str], file: str | None) -> list[str]:
+def names_to_pull(model: str | None, quants: Sequence[str], file: str | None) -> list[str]:
+    """Returns the lock names of one model's quants, or without a model every name in the lock."""
+    if model is None:
+        return list(read_lock())
     model = model.strip().removeprefix("https://").removeprefix("huggingface.co/").removeprefix("hf.co/").rstrip("/")
     if quants:
         return list(dict.fromkeys(f"{model}:{quant.strip().casefold()}" for quant in quants))

@@ -197,8 +197,7 @@ def test_a_draft_head_that_is_named_like_its_model_is_not_kept_unless_it_is_aske
 def test_a_refused_draft_head_is_not_deleted_while_the_pullers_own_lock_pins_it(here, tmp_path):
     here.publish("a/b", {"M-F16.gguf": small("../head.gguf", architecture="dflash")})
     run("pull", "a/b:head", "--file", "M-F16.gguf")
-    puller = Puller(silent, lock=Path("models.lock").rename("other.lock"))
-    puller.want(DownloadSpec("a/b:f16"))
+    puller = Puller([DownloadSpec("a/b:f16")], silent, lock=Path("models.lock").rename("other.lock"))
     with pytest.raises(InputError, match="draft head"):
         puller.pull()
     assert list(tmp_path.glob("store/models/*/M-F16.gguf"))

@@ -257,8 +257,7 @@ def test_on_a_terminal_battle_offers_to_pull(hub, published, tiny_field, answer,
 def test_a_puller_uses_only_the_lock_that_it_is_given_and_prints_nothing(hub, published, monkeypatch, tmp_path, capfd):
     hub.serve_this_process(monkeypatch, tmp_path)
     Path("models.lock").write_text("not a lock")
-    puller = Puller(silent, lock=tmp_path / "other.lock")
-    puller.want(DownloadSpec(f"{REPO}:q4_k_m"))
+    puller = Puller([DownloadSpec(f"{REPO}:q4_k_m")], silent, lock=tmp_path / "other.lock")
     [model] = puller.pull().models
     assert model.paths[0].read_bytes() == published and list(read_lock(tmp_path / "other.lock")) == [NAME]
     assert Path("models.lock").read_text() == "not a lock" and capfd.readouterr() == ("", "")
