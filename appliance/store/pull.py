@@ -1,8 +1,8 @@
 """Downloads and locks new models, and restores the files of locked ones."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 from appliance.core.errors import ApplianceError, InputError
@@ -48,23 +48,16 @@ class _Plan:
 
 
 class Puller:
-    """Call `want` for each model, then `pull`. A wrong name or a full disk shows before anything is downloaded."""
+    """Plans all downloads when it is created, so a wrong name or a full disk shows before anything is downloaded."""
 
-    def __init__(self, progress: ByteProgress, *, offline: bool = False, lock: Path = LOCK_PATH) -> None:
+    def __init__(
+        self, specs: Iterable[DownloadSpec], progress: ByteProgress, *, offline: bool = False, lock: Path = LOCK_PATH
+    ) -> None:
         self._progress = progress
         self._offline = offline
         self._lock_path, self._lock = lock, read_lock(lock)
-        self._listing_of = cache(self._list)
-        self._headers: dict[tuple[str, str], PublishedHeaders] = {}  # by repository and commit
-        self._plans: list[_Plan] = []
-
-    def want(self, spec: DownloadSpec) -> None:
-        locked = self._lock.get(spec.name.casefold())
-        if locked and not (spec.update and locked.repository):
-            _check_matches_lock(spec, locked)
-            self._plans.append(self._plan_restore(spec, locked))
-        else:
-            self._plans.append(self._plan_new(spec, locked))
+        self._published = cache(self._ask_hub)
+        self._plans = [self._plan(spec) for spec in specs]
 
     def check_disk(self) -> int:
         """Returns the bytes to download."""
@@ -95,13 +88,16 @@ class Puller:
         changes = [_pin_change(name, self._lock[name], entries[name]) for name in moved]
         return Pulled([describe(name, entry) for name, entry in entries.items()], changes)
 
-    def _list(self, repository: str, revision: str | None) -> Listing:
+    def _ask_hub(self, repository: str, revision: str | None) -> PublishedHeaders:
         check_online(self._offline, f"Pulling from {repository}")
-        return list_repository(repository, revision)
+        return PublishedHeaders(list_repository(repository, revision))
 
-    def _companion_kind(self, listing: Listing, first: str) -> str | None:
-        published = self._headers.setdefault((listing.repository, listing.commit), PublishedHeaders(listing))
-        return companion_kind(published.headers([first])[0])
+    def _plan(self, spec: DownloadSpec) -> _Plan:
+        locked = self._lock.get(spec.name.casefold())
+        if locked and not (spec.update and locked.repository):
+            _check_matches_lock(spec, locked)
+            return self._plan_restore(spec, locked)
+        return self._plan_new(spec, locked)
 
     def _plan_restore(self, spec: DownloadSpec, entry: Entry) -> _Plan:
         if all(file.is_intact(self._progress) for file in ggufs_of(entry)):
@@ -123,14 +119,14 @@ class Puller:
             for other in self._lock.values():
                 if other.recipe and other.repository == source.repository and spec == DownloadSpec(spec.name):
                     return self._plan_restore(spec, other.model_copy(update={"recipe": recipe}))
-        listing = self._listing_of(source.repository, spec.revision)
-        published = list(listing.files)
+        remote = self._published(source.repository, spec.revision)
+        listing, published, repo = remote.listing, list(remote.listing.files), source.repository
         if recipe and recipe.converter:
-            names = [files_named(published, name, source.repository)[0] for name in SMOLLM2_FILES]
+            names = [files_named(published, name, repo)[0] for name in SMOLLM2_FILES]
         elif file := spec.file or (locked and (recipe or locked.files[0].name in published) and locked.files[0].name):
-            names = files_named(published, file, source.repository)
+            names = files_named(published, file, repo)
         else:
-            names = files_of_quant(published, quant, source.repository, partial(self._companion_kind, listing))
+            names = files_of_quant(published, quant, repo, lambda first: companion_kind(remote.headers([first])[0]))
         files = {name: listing.files[name] for name in names}
         if spec.sha256:
             files[names[0]] = _with_stated_hash(files[names[0]], spec.sha256)
@@ -178,7 +174,7 @@ class Puller:
             fetch(locked, self._progress, self._offline)
         except NoLongerServed as error:
             # Publishers squash their history. The same bytes may still be there, under a newer commit.
-            now = self._listing_of(locked.repository, None)
+            now = self._published(locked.repository, None).listing
             for file in locked.files.values():
                 if (successor := now.files.get(file.name)) is None or successor.sha256 not in (None, file.sha256):
                     fate = f"replaced it (SHA256 {successor.sha256})" if successor else "deleted it"
@@ -189,25 +185,10 @@ class Puller:
             fetch(replace(locked, commit=now.commit), self._progress, self._offline)
 
 
-def pull(
-    model: str | None,
-    quants: Sequence[str],
-    progress: ByteProgress,
-    *,
-    revision: str | None = None,
-    file: str | None = None,
-    sha256: str | None = None,
-    update: bool = False,
-    offline: bool = False,
-) -> Pulled:
-    """Pulls quants of one model, or without a model everything in the lock."""
-    puller = Puller(progress, offline=offline)
-    for name in list(read_lock()) if model is None else _lock_names(model, quants, file):
-        puller.want(DownloadSpec(name, revision, file, sha256, update))
-    return puller.pull()
-
-
-def _lock_names(model: str, quants: Sequence[str], file: str | None) -> list[str]:
+def names_to_pull(model: str | None, quants: Sequence[str], file: str | None) -> list[str]:
+    """Returns the lock names of one model's quants, or without a model every name in the lock."""
+    if model is None:
+        return list(read_lock())
     model = model.strip().removeprefix("https://").removeprefix("huggingface.co/").removeprefix("hf.co/").rstrip("/")
     if quants:
         return list(dict.fromkeys(f"{model}:{quant.strip().casefold()}" for quant in quants))
