@@ -5,13 +5,13 @@ that can be made has been requested.
 """
 
 import types
-from collections import defaultdict
 from collections.abc import Callable, Coroutine, Generator, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Generic, TypeVar, overload
 
 from appliance.core.calls import Prompt, Reply
+from appliance.core.grouping import grouped
 from appliance.core.models import Model
 
 T = TypeVar("T")
@@ -31,13 +31,6 @@ class Ask:
 class Fork:
     branches: list[Asking[Any]]
     weights: Sequence[int] = ()  # in a rehearsal, the number of branches that each stands for
-
-
-@dataclass(frozen=True)
-class Sampling:
-    """Starts a rehearsal: from here on, `alike` runs only a sample of its items."""
-
-    weights: dict[str, int]  # receives the number of calls that a key stands for, where that is more than one
 
 
 class Sampler:
@@ -72,7 +65,7 @@ class Unusable:
     key: str
 
 
-Request = Ask | Fork | Sampling | Sampler | Later[Any] | Join | News
+Request = Ask | Fork | Sampler | Later[Any] | Join | News
 
 
 @types.coroutine
@@ -104,9 +97,7 @@ async def alike(
     """
     if len(items) <= rehearsed or not (sampler := await _suspend(Sampler())):
         return await together(map(work, items))
-    by_kind = defaultdict(list)
-    for place, item in enumerate(items):
-        by_kind[kind(item)].append(place)
+    by_kind = grouped(range(len(items)), lambda place: kind(items[place]))
     groups = []
     for places in by_kind.values():
         parts = min(len(places), max(1, rehearsed // len(by_kind)))
@@ -114,11 +105,6 @@ async def alike(
     fork = Fork([work(items[sampler.choice(group)]) for group in groups], [len(group) for group in groups])
     results = {place: result for group, result in zip(groups, await _suspend(fork), strict=True) for place in group}
     return [results[place] for place in range(len(items))]
-
-
-async def sampled(method: Asking[Any], weights: dict[str, int]) -> None:
-    await _suspend(Sampling(weights))
-    await method
 
 
 async def is_rehearsal() -> bool:

@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Sequence
 from typing import Any, Self
 
-from appliance.core.asking import Asking, sampled
+from appliance.core.asking import Asking
 from appliance.core.backend import Backend
 from appliance.core.calls import Call, Choice, Reply, Schema, Scored, Scoring
 from appliance.core.models import Model
@@ -92,7 +92,7 @@ class _Discarding(Record):
 def rehearse(method: Asking[Any], seed: int) -> Rehearsal:
     rehearsal = Rehearsal()
     with _Discarding(None) as record:
-        run_method(sampled(method, rehearsal.weights), seed, record, rehearsal, rehearsal)
+        run_method(method, seed, record, rehearsal, rehearsal, weights=rehearsal.weights)
     return rehearsal
 
 

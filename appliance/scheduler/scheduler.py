@@ -10,7 +10,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Coroutine, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, aclosing, suppress
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from appliance.core.asking import Asking
 from appliance.core.backend import Backend, LoadAgain, LoadedModel, WorkerDied
@@ -42,12 +42,13 @@ def run_method(
     models: Sequence[Model] = (),
     max_cost_usd: float | None = None,
     outlasts_outages: bool = False,
+    weights: dict[str, int] | None = None,  # of a rehearsal: see Stepper
 ) -> T:
     """Runs a method to its end. It first checks the endpoints among `models`, unless the run outlasts outages."""
     budget = Budget(max_cost_usd, record, models, progress)
-    scheduler = _Scheduler(method, seed, record, backend, progress, budget, outlasts_outages)
+    scheduler = _Scheduler(record, backend, progress, budget, outlasts_outages)
     try:
-        return _run_in_own_loop(scheduler.run([] if outlasts_outages else models))
+        return _run_in_own_loop(scheduler.run(method, seed, [] if outlasts_outages else models, weights))
     except BaseExceptionGroup as group:
         raise group.exceptions[0] from None
 
@@ -73,21 +74,13 @@ def _run_in_own_loop(work: Coroutine[Any, Any, T]) -> T:
             stop.cancel()  # Ctrl-C reaches only this thread
 
 
-class _Scheduler(Generic[T]):
+class _Scheduler:
     def __init__(
-        self,
-        method: Asking[T],
-        seed: int,
-        record: Record,
-        backend: Backend,
-        progress: Progress,
-        budget: Budget,
-        outlasts_outages: bool,
+        self, record: Record, backend: Backend, progress: Progress, budget: Budget, outlasts_outages: bool
     ) -> None:
         self._record = record
         self._backend = backend
         self._progress = progress
-        self._stepper = Stepper(method, seed, self._recorded_reply, progress.hear, self._abandon)
         self._cache = ReplyCache(record)
         self._tasks = asyncio.TaskGroup()
         self._changed = asyncio.Event()
@@ -101,7 +94,8 @@ class _Scheduler(Generic[T]):
         self._to_reload: set[str] = set()  # these load first, while their files are still in the page cache
         self._outlasts_outages = outlasts_outages
 
-    async def run(self, models: Sequence[Model]) -> T:
+    async def run(self, method: Asking[T], seed: int, models: Sequence[Model], weights: dict[str, int] | None) -> T:
+        self._stepper = Stepper(method, seed, self._recorded_reply, self._progress.hear, self._abandon, weights)
         try:
             async with aclosing(self._backend), self._tasks:
                 await asyncio.gather(*(self._tasks.create_task(self._endpoints.check(model)) for model in models))
@@ -220,7 +214,7 @@ class _Scheduler(Generic[T]):
                 load_id = self._record.add_load(name, loaded.facts)
                 if loaded.facts.setback:
                     self._progress.note(f"{name} {loaded.facts.setback}.")
-                self._changed.set()  # now that its GPUs are known, another model may fit stack it
+                self._changed.set()  # now that its GPUs are known, another model may fit beside it
                 while wave := await self._next_wave(ready):
                     if not loaded.suits(first := wave[0]):
                         self._to_reload.add(name)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from appliance.core.asking import Ask, Asking, Fork, Join, Later, News, Sampler, Sampling
+from appliance.core.asking import Ask, Asking, Fork, Join, Later, News, Sampler
 from appliance.core.calls import Call, Reply
 from appliance.core.seeds import derive_seed
 
@@ -38,7 +38,9 @@ class Stepper(Generic[T]):
         recorded_reply: Callable[[Call], Reply | None],
         hear: Callable[[object], None] = lambda event: None,
         abandon: Callable[[Call], None] = lambda call: None,
+        weights: dict[str, int] | None = None,
     ) -> None:
+        """With `weights`, `alike` runs only a sample, and each key that stands for several calls is noted there."""
         self.done = False
         self._seed = seed
         self._recorded_reply = recorded_reply
@@ -49,8 +51,8 @@ class Stepper(Generic[T]):
         self._waiting: dict[str, _Branch] = {}
         self._asked: set[str] = set()
         self._abandoned: set[str] = set()
-        self._weights: dict[str, int] = {}
-        self._sampler: random.Random | None = None
+        self._weights = {} if weights is None else weights
+        self._sampler = None if weights is None else random.Random(0)
 
     @property
     def answered_keys(self) -> set[str]:
@@ -83,9 +85,6 @@ class Stepper(Generic[T]):
                         child.weight *= weight
                     branch.running_children = len(coroutines)
                     self._runnable += [(child, None) for child in branch.children] or [(branch, [])]
-                case Sampling(weights):
-                    self._weights, self._sampler = weights, random.Random(0)
-                    self._runnable.append((branch, None))
                 case Sampler():
                     self._runnable.appendleft((branch, self._sampler))
                 case Later(work):
