@@ -43,21 +43,21 @@ T = TypeVar("T")
 SPARE = "spare:"  # begins the name of a note's second copy
 
 # `sittings` holds the attempts: one row for each start or resume.
+# `spare_notes` lies on other pages than `notes`, so that one lost page cannot take both copies of the settings.
 _SCHEMA = f"""
 BEGIN;
-CREATE TABLE notes (name TEXT PRIMARY KEY, value TEXT NOT NULL);
-CREATE TABLE sittings (id INTEGER PRIMARY KEY, started_at REAL NOT NULL, facts TEXT NOT NULL);
-CREATE TABLE loads (id INTEGER PRIMARY KEY, model TEXT NOT NULL, at REAL NOT NULL, facts TEXT NOT NULL);
-CREATE TABLE calls (
+CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, value TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS sittings (id INTEGER PRIMARY KEY, started_at REAL NOT NULL, facts TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS loads (id INTEGER PRIMARY KEY, model TEXT NOT NULL, at REAL NOT NULL, facts TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS calls (
     key TEXT PRIMARY KEY, model TEXT NOT NULL, finished_at REAL NOT NULL, load_id INTEGER REFERENCES loads,
     reply TEXT NOT NULL, request TEXT NOT NULL
 );
-CREATE TABLE samples (at REAL NOT NULL, model TEXT, phase TEXT, readings TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS samples (at REAL NOT NULL, model TEXT, phase TEXT, readings TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS spare_notes (name TEXT PRIMARY KEY, value TEXT NOT NULL);
 PRAGMA user_version = {RECORD_FORMAT};
 COMMIT;
 """
-# A second table lies on other pages, so that one lost page cannot take both copies of the settings.
-_SPARE_NOTES = "CREATE TABLE IF NOT EXISTS spare_notes (name TEXT PRIMARY KEY, value TEXT NOT NULL)"
 
 
 class DamagedRecord(ApplianceError):
@@ -81,11 +81,8 @@ class Record:
                 self._database.executescript(
                     f"PRAGMA page_size = {PAGE_BYTES}; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
                 )
-                if not version:
+                if version < RECORD_FORMAT:  # older rows stay as they are, and are upgraded as they are read
                     self._database.executescript(_SCHEMA)
-                elif version < RECORD_FORMAT:  # its rows stay as they are, and are upgraded as they are read
-                    self._database.execute(f"PRAGMA user_version = {RECORD_FORMAT}")
-                self._database.execute(_SPARE_NOTES)
             self._is_empty = not (version or write)  # its writer was stopped before it made the tables
         except sqlite3.Error as error:
             if _shows_damage(error):

@@ -11,12 +11,13 @@ from appliance.core.files import replacing
 from appliance.scheduler.record import SPARE, DamagedRecord, Record
 from appliance.scheduler.sqlite_pages import log_of, looks_whole, readable_rows, reading_address
 
+# Without `id`, which comes first in a row and is only another name for its rowid.
 _COLUMNS = {
-    "notes": "name, value",
-    "sittings": "id, started_at, facts",
-    "loads": "id, model, at, facts",
-    "calls": "key, model, finished_at, load_id, reply, request",
-    "samples": "at, model, phase, readings",
+    "notes": ("name", "value"),
+    "sittings": ("started_at", "facts"),
+    "loads": ("model", "at", "facts"),
+    "calls": ("key", "model", "finished_at", "load_id", "reply", "request"),
+    "samples": ("at", "model", "phase", "readings"),
 }
 
 
@@ -54,9 +55,7 @@ def salvage(path: Path) -> None:
                 if table == "notes":
                     notes.append(row)
                     continue
-                # A column `id` is the rowid, and is stored as NULL.
-                columns = _COLUMNS[table].removeprefix("id, ")
-                values = rowid, *row[columns != _COLUMNS[table] :]
+                columns, values = ", ".join(_COLUMNS[table]), (rowid, *row[-len(_COLUMNS[table]) :])
                 places = ", ".join("?" * len(values))
                 database.execute(f"INSERT OR IGNORE INTO {table} (rowid, {columns}) VALUES ({places})", values)
             unplaced = "load_id NOT IN (SELECT id FROM loads) AND load_id IS NOT NULL"
