@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from scipy import sparse, special
 
 from appliance.stats.bradley_terry import (
+    Fit,
     Matrix,
     difference_errors,
     finite_fit,
@@ -25,10 +26,8 @@ _VANISHING = 1e-6
 
 @dataclass(frozen=True)
 class _Estimate:
-    strengths: Matrix
-    differences: Matrix
-    fisher: Matrix
-    clustered: Matrix
+    fit: Fit
+    clustered: Matrix  # the covariance
     questions: Matrix  # on which each model duelled
 
     @property
@@ -40,14 +39,14 @@ def clustered_standing(duels: Duels) -> Standing:
     wins, overall = duels.wins(ties=True), _estimate(duels)
     reaches, parts = reach(wins), groups(wins)
     # Until a pair's own group gives a proper estimate, the larger of the two errors is used.
-    differences = overall.differences.copy()
-    errors = np.maximum(difference_errors(overall.fisher), difference_errors(overall.clustered))
+    differences = overall.fit.differences
+    errors = np.maximum(difference_errors(overall.fit.covariance), difference_errors(overall.clustered))
     questions, testable = overall.pair_questions, np.zeros(wins.shape, bool)
     for members in (part for part in parts if len(part) > 1):
         estimate, within = overall if len(parts) == 1 else _estimate(duels.among(members)), np.ix_(members, members)
         spread = difference_errors(estimate.clustered)
         testable[within] = (spread > _VANISHING) & (estimate.pair_questions > 1)
-        differences[within], questions[within] = estimate.differences, estimate.pair_questions
+        differences[within], questions[within] = estimate.fit.differences, estimate.pair_questions
         errors[within] = np.where(testable[within], spread, errors[within])
     critical = critical_t(questions)
     separated = testable & (np.abs(differences) > critical * errors)
@@ -71,10 +70,10 @@ def clustered_standing(duels: Duels) -> Standing:
         needed = np.fmin(needed, np.fmin(at_this_rate, at_this_rate.T))
     separated &= questions >= FEWEST_QUESTIONS
 
-    spread, fisher = standard_errors(overall.clustered), standard_errors(overall.fisher)
+    spread, fisher = standard_errors(overall.clustered), standard_errors(overall.fit.covariance)
     linked = reach(wins + wins.T)
     return Standing(
-        strengths=overall.strengths,
+        strengths=overall.fit.strengths,
         standard_errors=np.where((spread > _VANISHING) & (len(parts) == 1), spread, np.maximum(spread, fisher)),
         critical=critical_t(overall.questions),
         differences=differences,
@@ -91,13 +90,13 @@ def _estimate(duels: Duels) -> _Estimate:
     wins = duels.wins(ties=True)
     fit = finite_fit(wins)
     if duels.question is None:
-        return _Estimate(fit.strengths, fit.differences, fit.covariance, fit.covariance, (wins + wins.T).sum(axis=1))
+        return _Estimate(fit, fit.covariance, (wins + wins.T).sum(axis=1))
     residuals = duels.share - win_probabilities(fit.strengths)[duels.a, duels.b]
     scores, present = _by_question(duels, residuals, -residuals), _by_question(duels, 1.0, 1.0)
     count = int((np.diff(present.indptr) > 0).sum())
     sandwich = fit.covariance @ (scores.T @ scores).toarray() @ fit.covariance * count / max(count - 1, 1)
     questions = np.bincount(present.indices, minlength=duels.size).astype(float)
-    return _Estimate(fit.strengths, fit.differences, fit.covariance, sandwich * (count > 1), questions)
+    return _Estimate(fit, sandwich * (count > 1), questions)
 
 
 def _by_question(duels: Duels, for_a: Matrix | float, for_b: Matrix | float) -> "sparse.csr_array[np.float64]":

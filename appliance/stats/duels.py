@@ -24,11 +24,10 @@ class Duels:
     def wins(self, *, ties: bool) -> Matrix:
         """With `ties`, a tie counts as half a win for each side."""
         weight = 1.0 if ties else self.share != 0.5
-
-        def table(rows: Indices, columns: Indices, amounts: Matrix) -> Matrix:
-            return np.bincount(rows * self.size + columns, amounts, self.size**2).reshape(self.size, -1).astype(float)
-
-        return table(self.a, self.b, self.share * weight) + table(self.b, self.a, (1 - self.share) * weight)
+        cells = self.a * self.size + self.b
+        won = np.bincount(cells, self.share * weight, self.size**2).reshape(self.size, -1)
+        lost = np.bincount(cells, (1 - self.share) * weight, self.size**2).reshape(self.size, -1)
+        return (won + lost.T).astype(float)
 
     def among(self, members: Indices) -> "Duels":
         """Returns the duels between `members`, who are renumbered by their place in it."""
