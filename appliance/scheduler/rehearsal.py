@@ -40,11 +40,6 @@ class Rehearsal(Progress, Backend):
         self.facts = LoadFacts()
 
     @property
-    def loads(self) -> dict[str, int]:
-        """Counts each model's loads, supposing that one load serves both timed and batched calls."""
-        return {name: workload.loads for name, workload in self.workloads.items()}
-
-    @property
     def is_sampled(self) -> bool:
         return bool(self.weights)
 

@@ -15,6 +15,10 @@ from appliance.scheduler.scheduler import run_method
 from tests.support.scripted import Killed, Scripted, battle_of, field, local, outcome, passes_audit, play, remote
 
 
+def loads_of(rehearsal):
+    return {name: workload.loads for name, workload in rehearsal.workloads.items()}
+
+
 def keys(backend):
     return [call.key for call in backend.asked if call.phase != "warm-up"]
 
@@ -66,7 +70,7 @@ def test_a_rehearsal_counts_what_a_run_asks():
     battle, backend = battle_of(field(4), questions=5), Scripted()
     result, rehearsal = play(battle, backend), rehearse(play_battle(battle), battle.seed)
     assert rehearsal.calls_by_phase == Counter(key.split("/")[0] for key in keys(backend))
-    assert rehearsal.loads == result["model_loads"]
+    assert loads_of(rehearsal) == result["model_loads"]
 
 
 def test_a_sampled_rehearsal_counts_as_the_whole_one_does():
@@ -76,7 +80,7 @@ def test_a_sampled_rehearsal_counts_as_the_whole_one_does():
     assert sample.is_sampled and sample.calls_by_phase == whole.calls_by_phase
     assert sample.calls_by_model == pytest.approx(whole.calls_by_model, rel=0.1)
     assert sample.tokens_in == pytest.approx(whole.tokens_in, rel=0.1) and sample.tokens_out == whole.tokens_out
-    assert sample.loads == pytest.approx(whole.loads, abs=1)
+    assert loads_of(sample) == pytest.approx(loads_of(whole), abs=1)
     batched = [wave for workload in sample.workloads.values() for wave in workload.waves if not wave.timed]
     assert sum(wave.calls for wave in batched) == sum(not call.prompt.timed for call in backend.asked)
 

@@ -50,6 +50,10 @@ class Scripted(Rehearsal):
         self._chance = random.Random(shuffle) if shuffle is not None else None
         self._kill_after = kill_after
 
+    @property
+    def loads(self):
+        return {name: workload.loads for name, workload in self.workloads.items()}
+
     def prepare(self, workloads):
         return self.serving
 
