@@ -123,7 +123,7 @@ def test_the_jury_seats_no_party_no_kin_and_no_failed_juror_where_a_sound_one_ma
     failed = {model.name for model, (*_, fails) in zip(models, members, strict=True) if fails}
     kin = {models[0].families, models[1].families}
     allowed = {model.name for model in models if model.judges and model.families not in kin}
-    seated = Jury(models, 1, family_aware=True, same_family=False, doubted=failed).eligible(models[:2], turn)
+    seated = Jury(models, 1, family_aware=True, same_family=False, failed_audit=failed).eligible(models[:2], turn)
     assert sorted(juror.name for juror in seated) == sorted(allowed - failed or allowed)
 
 
