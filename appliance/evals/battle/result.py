@@ -19,8 +19,7 @@ from appliance.stats.summaries import mean
 _LIMITS = (
     "A score is relative to this field and is no share of right answers; an error that all share stays unseen.",
     "The result holds for this topic and this run. Style can give an author away. Consistency only counts words.",
-    "Brackets come from the duels alone, so two models far apart in score can share one.",
-    "A clear gap does not promise the same order in another run.",
+    "Brackets come from the duels alone, so models far apart in score can share one. Another run may order them anew.",
     "Runs of different method versions compare poorly.",
 )
 
