@@ -54,7 +54,10 @@ def test_report_gives_every_key_and_figure_again(written, name):
         candidates[:] = (each for each in candidates if each["model"] != "maker/tiny-gguf:f16")
     if name == "battle-no-verdict":  # the unranked stand in the order of their names
         old["ranking"].sort(key=lambda row: row["model"])
-    assert set(changes(old, new)) - {"appliance"} <= ON_PURPOSE.get(name, set())
+    # One sentence of a battle's limits is reworded.
+    assert set(changes(old, new)) - {"appliance", *(["limits"] if "battle" in name else [])} <= ON_PURPOSE.get(
+        name, set()
+    )
 
 
 def test_the_advice_stays_at_the_context_that_was_found_to_fit(written):

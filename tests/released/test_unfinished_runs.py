@@ -1,6 +1,7 @@
 """A run of 0.2.0 that was stopped by Ctrl-C, kill -9 or its budget goes on, and asks nothing twice."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -10,10 +11,16 @@ from tests.released.unpacking import MADE, calls_of, changes, repoint
 from tests.support.cli import appliance_json
 
 LOCAL = ("battle-1-local", "battle-2-local", "fidelity", "fidelity-text", "speed-local")
-OWN_PHASES = ("check/", "warm-up/")  # the engine makes these anew in each sitting
+OWN_PHASES = ("check/", "warm-up/")  # the scheduler makes these anew in each attempt
 # The command that began a run must find it too, although today's files give more settings.
 COMMANDS = {name: MADE["unfinished"][name] for name in ("battle-1", "battle-2-local", "grade", "arena", "vision")}
 COMMANDS["battle-budget"] = ["resume", "--max-cost-usd", 1]
+
+
+def meaning(request):
+    """Format 1 spells out defaults and hints for caches, which format 2 leaves out."""
+    stated = json.loads(request, object_hook=lambda fields: {key: value for key, value in fields.items() if value})
+    return json.dumps({key: value for key, value in stated.items() if key not in ("reusable", "stem")}, sort_keys=True)
 
 
 @pytest.mark.parametrize("name", MADE["unfinished"])
@@ -26,9 +33,12 @@ def test_it_goes_on_to_its_end(written, server, name):
 
     result = appliance_json(*COMMANDS.get(name, ["resume"]))
     assert list(Path("runs").iterdir()) == [run] and json.loads((run / "result.json").read_text()) == result
-    assert before and before < calls_of(run)
-    asked = [request for key, request, *_ in calls_of(run) - before if not key.startswith(OWN_PHASES)]
-    assert asked and not set(asked) & {request for _, request, *_ in before}
+    # A reply that today's method does not use stays, under another key.
+    after = {(re.sub(r"^replaced/row\d+/", "", key), *rest) for key, *rest in calls_of(run)}
+    assert before and before < after
+    new = [(request, json.loads(reply)) for key, request, reply, _ in after - before if not key.startswith(OWN_PHASES)]
+    asked = [meaning(request) for request, reply in new if not reply.get("details", {}).get("reused")]
+    assert asked and not set(asked) & {meaning(request) for _, request, *_ in before}
     assert len(server.asked()) == (0 if name in LOCAL else len(asked))
 
     whole = json.loads((written / "finished" / name.replace("budget", "2") / "result.json").read_text())

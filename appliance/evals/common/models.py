@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from appliance.core.models import SAMPLERS, Endpoint, Generation, Model
-from appliance.core.observations import LoadFacts, Observations
+from appliance.core.observations import Observations
 from appliance.core.wording import counted
 from appliance.evals.common.redaction import public_failure, public_model_id
 from appliance.evals.speed.method import TIMED_PHASES
@@ -19,7 +19,7 @@ class ModelRow:
     role: str
     generation: Generation
     judging: Generation
-    device: str | None = "api"
+    device: str | None = None
     # Of a file:
     sha256: Sequence[str] = ()
     pinned: bool | None = None
@@ -28,8 +28,8 @@ class ModelRow:
     size_bytes: int | None = None
     placement: str | None = None
     placements: Sequence[str] = ()  # of all its loads
-    gpus: Sequence[str] = ()
-    gpu_uuids: Sequence[str] = ()
+    gpus: Sequence[str] | None = None
+    gpu_uuids: Sequence[str] | None = None
     vram_before_bytes: float | None = None
     gpu_layers: int | None = None
     layers: int | None = None
@@ -51,6 +51,7 @@ def model_row(model: Model, observed: Observations) -> ModelRow:
         details = [call.reply.details for call in observed.calls_to(model)]
         return replace(
             row,
+            device="api",
             provider=source.provider,
             model=public_model_id(source.model),
             served_by=sorted({public_model_id(each.served_by) for each in details if each.served_by}),
@@ -59,10 +60,10 @@ def model_row(model: Model, observed: Observations) -> ModelRow:
             not_sent=[name for name in SAMPLERS if any(name in each.not_sent for each in details)],
         )
     loads = observed.loads_of(model)
-    last = (observed.loads_of(model, *TIMED_PHASES) or loads or [LoadFacts()])[-1]  # timed as its user would run it
+    last = (observed.loads_of(model, *TIMED_PHASES) or loads)[-1:]  # a timed load is as its user would run it
     return replace(
         row,
-        **{name: value for name, value in vars(last).items() if name in vars(row)},
+        **{name: value for facts in last for name, value in vars(facts).items() if name in vars(row)},
         sha256=[file.sha256 for file in source.files],
         pinned=source.pinned,
         quant=source.quant,
