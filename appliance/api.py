@@ -20,7 +20,7 @@ from appliance.evals.monitor.kind import CycleResult
 from appliance.evals.ping.kind import PingResult
 from appliance.evals.vision.result import VisionResult
 from appliance.runs.dry_run import DryRun, dry_run
-from appliance.runs.preflight import Workspace, configure
+from appliance.runs.preflight import Workspace, configure, deadline_after
 from appliance.runs.reports import load_run
 from appliance.runs.runner import start_run
 from appliance.store.lock import LOCK_PATH
@@ -57,10 +57,16 @@ class _Common(TypedDict, total=False):
     lock: StrPath
     runs_dir: StrPath
     progress: Progress | None
+    max_time_s: float | None
+
+
+class _OfBattle(_Common, total=False):
+    from_run: StrPath | None
+    max_questions: int | None
 
 
 @overload
-def run(source: Sources, *, kind: Literal["battle"] = "battle", **options: Unpack[_Common]) -> BattleResult: ...
+def run(source: Sources, *, kind: Literal["battle"] = "battle", **options: Unpack[_OfBattle]) -> BattleResult: ...
 @overload
 def run(source: Sources, *, kind: Literal["grade"], **options: Unpack[_Common]) -> GradingResult: ...
 @overload
@@ -84,14 +90,23 @@ def run(
     lock: StrPath = LOCK_PATH,
     runs_dir: StrPath = RUNS,
     progress: Progress | None = None,
+    max_time_s: float | None = None,
+    from_run: StrPath | None = None,
     **options: Any,
 ) -> Result:
     """Runs what the command `kind` runs, and returns its result. An unfinished run of the same settings goes on.
 
     `source` is a battle file, or for `speed` and `fidelity` the models. `options` are that command's own.
     """
-    workspace = Workspace(Path(lock), Path(runs_dir), offline, pull, progress or Progress())
-    return start_run(kind, _config(source, kind, options), workspace, out=Path(out) if out else None, fresh=fresh)
+    workspace = Workspace(Path(lock), Path(runs_dir), offline, pull, progress or Progress(), deadline_after(max_time_s))
+    return start_run(
+        kind,
+        _config(source, kind, options),
+        workspace,
+        out=Path(out) if out else None,
+        fresh=fresh,
+        earlier=Path(from_run) if from_run else None,
+    )
 
 
 def plan(
@@ -102,11 +117,18 @@ def plan(
     ram_bytes: int | None = None,
     offline: bool = False,
     lock: StrPath = LOCK_PATH,
+    from_run: StrPath | None = None,
     **options: Any,
 ) -> DryRun:
     """The dry run. `vram_bytes`, one size for each card, and `ram_bytes` plan for another machine."""
     assumed = Assumed(None if vram_bytes is None else tuple(vram_bytes), ram_bytes)
-    return dry_run(kind, _config(source, kind, options), Workspace(Path(lock), offline=offline), assumed)
+    return dry_run(
+        kind,
+        _config(source, kind, options),
+        Workspace(Path(lock), offline=offline),
+        assumed,
+        Path(from_run) if from_run else None,
+    )
 
 
 def load(folder: StrPath, *, runs_dir: StrPath = RUNS) -> Result:

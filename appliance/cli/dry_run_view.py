@@ -20,8 +20,8 @@ def dry_run_view(plan: DryRun) -> View:
     ]
     tokens = [(m.name, m.prompt_tokens, m.output_tokens, usd_text(m.cost_usd)) for m in plan.models]
     return View(
-        f"Method {plan.method}: about {counted(plan.calls, 'call')} and {counted(plan.model_loads, 'model load')}, "
-        "if nothing fails.",
+        f"Method {plan.method}: {'at most' if plan.first_stage else 'about'} {counted(plan.calls, 'call')} and "
+        f"{counted(plan.model_loads, 'model load')}, if nothing fails.",
         [
             Table("", headings, models),
             Table("", ["Model", "Runs on", ">Slots", "Timed on"], places),
@@ -34,6 +34,13 @@ def dry_run_view(plan: DryRun) -> View:
 
 
 def _lines(plan: DryRun) -> Iterator[str]:
+    if first := plan.first_stage:
+        time = "" if first.duration_s is None else f", roughly {duration_text(first.duration_s)}"
+        yield (
+            f"The first stage: {counted(first.calls, 'call')}, {counted(first.model_loads, 'model load')}, "
+            f"cost {usd_text(first.cost_usd)}{time}. The battle ends as soon as it is decided. "
+            "All other figures are the most that it can take, if nobody drops out before `max_questions`."
+        )
     limit = "" if plan.max_cost_usd is None else f" The run stops before {usd_text(plan.max_cost_usd)}."
     yield f"These figures suppose that every text reaches its limit. Cost: {usd_text(plan.cost_usd)}.{limit}"
     if plan.duration_s is None:

@@ -52,3 +52,23 @@ vram_option = click.option(
     "--vram", metavar="GB", callback=_as_card_bytes, help="Plan for cards of so many GiB, such as 24, 24,12 or 2x24."
 )
 ram_option = click.option("--ram", metavar="GB", callback=_as_ram_bytes, help="Plan for so many GiB of free RAM.")
+
+
+def _as_seconds(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    number = r"(\d{1,6}(?:\.\d+)?)"
+    found = re.fullmatch(
+        f"(?:{number}h(?:ours?|rs?)?)?(?:{number}m(?:ins?|inutes?)?)?(?:{number}s(?:ecs?|econds?)?)?",
+        text.replace(" ", "").casefold(),
+    )
+    if not found or not (
+        seconds := sum(float(part or 0) * unit for part, unit in zip(found.groups(), (3600, 60, 1), strict=True))
+    ):
+        raise click.BadParameter("give a time with its unit, such as 90m, 1h or 1h30m.")
+    return seconds
+
+
+max_time_option = click.option(
+    "--max-time", "max_time_s", metavar="TIME", callback=_as_seconds, help="Stop after 90m or 1h, say, and report."
+)

@@ -1,6 +1,7 @@
 """The commands that run models and report on runs."""
 
 import shlex
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ from appliance.cli.options import (
     dry_run_option,
     fresh_option,
     json_option,
+    max_time_option,
     offline_option,
     out_option,
     pull_option,
@@ -28,6 +30,7 @@ from appliance.core.run_folder import RUNS
 from appliance.runs.registry import KINDS
 
 if TYPE_CHECKING:
+    from appliance.cli.run_progress import TerminalProgress
     from appliance.evals.battle.settings import Method
     from appliance.evals.common.result import Result
 
@@ -39,6 +42,16 @@ _number = partial(click.option, metavar="N")
 _REFERENCE_HELP = "The most precise file that you have."
 # What a kind of run takes besides the common options. One that is not listed takes a battle file, --out and --fresh.
 _PARAMETERS = {
+    "battle": (
+        _FILE,
+        click.option(
+            "--from", "from_run", type=PATH, metavar="RUN", help="Extend this run, and pay for nothing twice."
+        ),
+        _number("--max-questions", type=click.IntRange(1, 1000), help="Add questions until it is decided, up to N."),
+        max_time_option,
+        out_option,
+        fresh_option,
+    ),
     "speed": (
         _models(metavar="MODEL...|FILE.toml"),
         _number("--runs", type=click.IntRange(1, 1000), help="Timed calls for each model. Default: 10."),
@@ -67,14 +80,20 @@ def _run_command(kind: str) -> click.Command:
         if dry_run:
             from appliance.cli.dry_run_view import dry_run_view
 
-            own = {name: value for name, value in options.items() if name not in ("out", "pull", "fresh", "once")}
+            own = {
+                name: value
+                for name, value in options.items()
+                if name not in ("out", "pull", "fresh", "once", "max_time_s")
+            }
             show(appliance.plan(source, kind=kind, vram_bytes=vram, ram_bytes=ram, **own), dry_run_view, json_wanted)
         elif (vram, ram) != (None, None):
             raise click.UsageError("--vram and --ram plan for another machine, so they need --dry-run.")
         elif kind == "monitor":
             _monitor(source, json_wanted=json_wanted, **options)
         else:
-            _show_result(result := appliance.run(source, kind=kind, progress=_progress(), **options), json_wanted)
+            result = _shown(
+                lambda progress: appliance.run(source, kind=kind, progress=progress, **options), json_wanted
+            )
             if kind == "ping" and isinstance(result, appliance.PingResult) and (result.error_count or result.left_out):
                 raise SystemExit(1)
 
@@ -122,15 +141,26 @@ def demo(out: Path | None, offline: bool, json_wanted: bool) -> None:
 @click.argument("run", type=PATH, required=False)
 @click.option("--max-cost-usd", type=click.FloatRange(0, 1e9), metavar="N", help="A new budget for the whole run.")
 @click.option("--retry-failed", is_flag=True, help="Ask failed and unreadable calls again, and whatever followed.")
+@max_time_option
 @offline_option
 @json_option
-def resume(run: Path | None, max_cost_usd: float | None, retry_failed: bool, offline: bool, json_wanted: bool) -> None:
+def resume(
+    run: Path | None,
+    max_cost_usd: float | None,
+    retry_failed: bool,
+    max_time_s: float | None,
+    offline: bool,
+    json_wanted: bool,
+) -> None:
     """Go on with a run; by default the newest unfinished one."""
-    from appliance.runs.preflight import Workspace
+    from appliance.runs.preflight import Workspace, deadline_after
     from appliance.runs.runner import resume_run
 
-    workspace = Workspace(offline=offline, progress=_progress())
-    _show_result(resume_run(run, workspace, max_cost_usd=max_cost_usd, retry_failed=retry_failed), json_wanted)
+    def go_on(progress: Progress) -> "Result":
+        workspace = Workspace(offline=offline, progress=progress, deadline=deadline_after(max_time_s))
+        return resume_run(run, workspace, max_cost_usd=max_cost_usd, retry_failed=retry_failed)
+
+    _shown(go_on, json_wanted)
 
 
 @click.command()
@@ -156,10 +186,23 @@ def rank(duels: Path, method: "Method", json_wanted: bool) -> None:
     show(rank_duels(read_duel_file(duels), method), rank_view, json_wanted)
 
 
-def _progress() -> Progress:
+def _progress() -> "TerminalProgress":
     from appliance.cli.run_progress import TerminalProgress
 
     return TerminalProgress()
+
+
+def _shown(run: "Callable[[Progress], Result]", json_wanted: bool) -> "Result":
+    """Also shows what a stopped run has found, before the error that stopped it."""
+    progress = _progress()
+    try:
+        result = run(progress)
+    except BaseException:
+        if progress.partial:
+            _show_result(progress.partial, json_wanted)
+        raise
+    _show_result(result, json_wanted)
+    return result
 
 
 def _show_result(result: "Result", json_wanted: bool) -> None:
@@ -171,9 +214,14 @@ def _show_result(result: "Result", json_wanted: bool) -> None:
     except ApplianceError as error:
         error.add_note(f"The run is finished, and its result is in {result.folder}.")
         raise
-    advice = result.recommendation if isinstance(result, BattleResult) else None
-    if advice and advice.local_command and not json_wanted:
-        show(advice.local_command, str, json_wanted)  # unwrapped, so that it can be copied
+    if isinstance(result, BattleResult) and not json_wanted:
+        for each in (result.recommendation, result.decision):
+            if each and each.local_command:
+                show(
+                    f"To go on: {each.local_command}" if each is result.decision else each.local_command,
+                    str,
+                    json_wanted,
+                )  # unwrapped, so that it can be copied
     say(f"\nRun folder: {result.folder} (open report.html)")
 
 

@@ -11,14 +11,19 @@ from rich import progress as bars
 from rich.console import Group
 from rich.progress_bar import ProgressBar
 from rich.table import Table
+from rich.text import Text as RichText
 
 from appliance.cli.output import say
 from appliance.cli.progress import LINE_INTERVAL_S, bar_display, byte_progress
+from appliance.core.asking import Upcoming
 from appliance.core.calls import Call
 from appliance.core.models import Model
 from appliance.core.progress import Advance, Progress
-from appliance.core.wording import printable, usd_text
+from appliance.core.wording import duration_text, printable, usd_text
 from appliance.evals.arena.rounds import Scores, TurnScored, lanes
+from appliance.evals.battle.result import BattleResult
+from appliance.evals.common.result import Result
+from appliance.render.figures import with_range
 from appliance.render.terminal import plain
 
 _LANE_WIDTH, _HEALTH_WIDTH = 24, 10
@@ -47,11 +52,21 @@ class Race:
         return self._picture
 
 
+class _Eta(bars.TimeRemainingColumn):
+    """One for the whole run: from the calls so far, and after a battle's first stage the time to its decision."""
+
+    def render(self, task: bars.Task) -> RichText:
+        if (due := task.fields.get("due")) is not None:
+            return plain(f"decided in about {duration_text(due - time.monotonic())}", "progress.remaining")
+        return super().render(task) if task.fields.get("eta") else plain("")
+
+
 class TerminalProgress(Progress):
     """The totals come from a rehearsal, so a real run may pass them or stay under them."""
 
     def __init__(self) -> None:
         self._live = sys.stderr.isatty()
+        self.partial: Result | None = None
         self.is_interactive = self._live and sys.stdin.isatty()
 
     def confirm(self, question: str) -> bool:
@@ -66,10 +81,10 @@ class TerminalProgress(Progress):
         self._last_line_at = time.monotonic()
         self._resident = self._cost = ""
         self._race = Race()
-        columns = (bars.MofNCompleteColumn(), bars.TimeElapsedColumn(), bars.TimeRemainingColumn())
+        columns = (bars.MofNCompleteColumn(), bars.TimeElapsedColumn(), _Eta())
         self._display = bar_display(*columns, above=self._race)
         self._tasks = {phase: self._display.add_task(phase, False, total) for phase, total in expected.items()}
-        self._overall = self._display.add_task("all calls", total=self._expected.total())
+        self._overall = self._display.add_task("all calls", total=self._expected.total(), eta=True)
         return self._display if self._live else nullcontext()
 
     def answered(self, call: Call, *, reused: bool) -> None:
@@ -93,7 +108,26 @@ class TerminalProgress(Progress):
     def note(self, text: str) -> None:
         say(text)
 
+    def interim(self, result: Result) -> None:
+        if not (isinstance(result, BattleResult) and (decision := result.decision) and decision.stages):
+            return
+        shares = (
+            f"{row.model} {with_range(row.win_share, row.win_share_interval, '.0%')}"
+            for row in result.ranking
+            if row.win_share is not None
+        )
+        say(f"After {decision.questions} questions, duels won against the best other: {', '.join(shares)}")
+        if seconds := decision.seconds_needed:
+            say(f"A decision may take {decision.questions_needed:,} questions, and {duration_text(seconds)} more.")
+            self._display.update(self._overall, due=time.monotonic() + seconds)
+
+    def stopped(self, result: Result) -> None:
+        self.partial = result
+
     def hear(self, event: object) -> None:
+        if isinstance(event, Upcoming):
+            for phase, calls in event.calls.items():
+                self._expected[phase] = self._done[phase] + calls
         if isinstance(event, TurnScored):
             line = self._race.add(event)
             if not self._live:

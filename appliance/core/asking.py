@@ -5,7 +5,7 @@ that can be made has been requested.
 """
 
 import types
-from collections.abc import Callable, Coroutine, Generator, Hashable, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Generator, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Generic, TypeVar, overload
@@ -63,6 +63,20 @@ class Unusable:
     """The event for a reply that the method cannot use. `--retry-failed` repeats its call."""
 
     key: str
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """The event for an outcome so far. A run that is stopped reports the latest."""
+
+    outcome: object
+
+
+@dataclass(frozen=True)
+class Upcoming:
+    """The event for calls that a method has just decided to make, by phase."""
+
+    calls: Mapping[str, int]
 
 
 Request = Ask | Fork | Sampler | Later[Any] | Join | News

@@ -80,7 +80,9 @@ class Call:
 
 # The scheduler's own calls, rejected tries, and replies to requests that the method no longer makes.
 # They cost money, and count for nothing else.
-CHECK, WARM_UP, RETRY, REPLACED = OWN_PHASES = ("check", "warm-up", "retry", "replaced")
+CHECK, WARM_UP, RETRY, REPLACED = "check", "warm-up", "retry", "replaced"
+INHERITED = "inherited"  # from the run of `--from`, which paid for it
+OWN_PHASES = (CHECK, WARM_UP, RETRY, REPLACED, INHERITED)
 
 
 def phase_of(key: str) -> str:

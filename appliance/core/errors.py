@@ -19,3 +19,7 @@ class OperatorError(ApplianceError):
 
 class OverBudget(OperatorError):
     """The budget is used up. This stops even a run that outlasts outages."""
+
+
+class OutOfTime(OperatorError):
+    """The run has had the time that it was given."""

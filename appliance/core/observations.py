@@ -166,8 +166,9 @@ class Observations:
     attempts: Sequence[Host]  # one for each start and each resume
     samples: Sequence[Sample]
     serving: Mapping[str, Serving]  # by model, as planned when the run began
-    started_at: float
+    attempts_at: Sequence[float]
     salvaged: bool
+    stopped: str | None  # why an unfinished run is not running: "time", "budget" or "interrupted"
     prompt_of: Callable[[str], Prompt]  # by key; prompts are most of a record, so they are read on demand
 
     @cached_property

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:  # `appliance --help` imports this module
     from appliance.core.calls import Call
     from appliance.core.models import Model
+    from appliance.evals.common.result import Result
 
 Advance = Callable[[int], None]
 ByteProgress = Callable[[str, int | None], AbstractContextManager[Advance]]
@@ -36,6 +37,12 @@ class Progress:
     def running(self, expected: Mapping[str, int]) -> AbstractContextManager[object]:
         """Around the calls. `expected` holds their likely number in each phase."""
         return nullcontext()
+
+    def interim(self, result: "Result") -> None:
+        """After each stage of a battle, with the result so far."""
+
+    def stopped(self, result: "Result") -> None:
+        """With the result of the completed stages, before the error that stopped the run is raised."""
 
     def loading(self, model: "Model") -> None: ...
 

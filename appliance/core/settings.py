@@ -39,6 +39,7 @@ class Settings:
     fidelity: FidelitySettings = FidelitySettings()
     max_cost_usd: float | None = field(default=None, compare=False)  # a run goes on when it is raised
     notes: tuple[str, ...] = field(default=(), compare=False)  # on which of its files are one model
+    earlier_run: str | None = None  # the folder of the run whose replies this one takes over
     left_out: tuple[str, ...] = ()  # why models of the file could not take part in a run that outlasts outages
     outlasts_outages: ClassVar[bool] = False  # a model that cannot be reached fails its calls, and stops nothing
 

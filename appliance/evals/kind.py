@@ -24,6 +24,8 @@ class Eval(Generic[S, T, R]):
     settings: type[S]
     check: Callable[[S], object] = lambda settings: None  # refuses what cannot be judged, before any download
     jurors: Callable[[S], Mapping[tuple[str, str], list[str]]] = lambda settings: {}  # by pair, for the dry run
+    first_stage: Callable[[S], S | None] = lambda settings: None  # of a run that may go on for more
+    extend: Callable[[S, R], S] = lambda settings, earlier: settings  # with what it takes from the run of `--from`
     method: Callable[[S], Asking[T]]
     revision: int = 1  # raise it when what is asked changes, so that the leaderboard pools only what is alike
     resumes: bool = True  # whether the same command goes on with an unfinished run

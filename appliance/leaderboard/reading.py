@@ -102,6 +102,6 @@ def _derived(record: Record, result: Path) -> Digest:
         json.loads(result.read_bytes())["kind"]
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise _Skipped(f"its {RESULT} is damaged; `appliance report` writes it again") from error
-    if (metadata := metadata_of(record)) and _is_valid(digest := digest_of(*result_of(record, metadata), 0)):
+    if (metadata := metadata_of(record)) and _is_valid(digest := digest_of(*result_of(Path(), record, metadata), 0)):
         return digest
     raise _Skipped(_DAMAGED)

@@ -126,6 +126,7 @@ class View:
     finding: Finding | None = None
     alerts: Sequence[str] = ()  # warnings that come before all else
     warnings: Sequence[str] = ()
+    decision: Finding | None = None  # the first thing after the alerts, in every format
 
     def shown_on(self, medium: Media) -> "View":
         blocks = [

@@ -15,9 +15,9 @@ def size_figure(size_bytes: float | None) -> str:
     return size_text(size_bytes) if size_bytes else NOT_MEASURED
 
 
-def with_range(value: float | None, interval: Sequence[float] | None) -> str:
+def with_range(value: float | None, interval: Sequence[float] | None, form: str = ".1%") -> str:
     """A share with both ends of its interval, which is lopsided near 0 and 1."""
-    return figure(value, ".1%") + (f" ({100 * interval[0]:.0f}-{100 * interval[1]:.0f})" if interval else "")
+    return figure(value, form) + (f" ({100 * interval[0]:.0f}-{100 * interval[1]:.0f})" if interval else "")
 
 
 def with_margin(value: float | None, interval: Sequence[float] | None, form: str, scale: float = 1) -> str:

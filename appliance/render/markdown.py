@@ -14,7 +14,7 @@ def for_markdown(view: View) -> str:
 def _paragraphs(view: View) -> Iterator[str]:
     yield f"## {_escaped(view.title[:300])}"
     yield from (f"**{_escaped(line)}**" for line in view.alerts)
-    if finding := view.finding:
+    for finding in filter(None, (view.decision, view.finding)):
         yield from (f"**{_escaped(finding.headline)}**", _listed(finding.evidence), _escaped(finding.note))
     yield _listed(f"Warning: {line}" for line in view.warnings)
     for block in view.blocks:

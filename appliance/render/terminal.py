@@ -24,6 +24,8 @@ def for_terminal(view: View) -> Group:
 
 def _parts(view: View) -> Iterator[RenderableType]:
     yield from (plain(f"Warning: {line}", "yellow") for line in view.alerts)
+    if decision := view.decision:
+        yield from (plain(decision.headline, "bold"), *map(plain, decision.evidence), plain(""))
     yield from (plain(text, style) for text, style in ((view.title, "bold"), (view.subtitle, "")) if text)
     yield from (plain(f"Warning: {line}", "yellow") for line in view.warnings)
     follows_text = bool(view.title or view.alerts or view.warnings)

@@ -28,7 +28,7 @@ def digest_of(run: Run[Any], result: Result, result_bytes: int) -> Digest:
     ]
     return Digest(
         format=3,
-        started_at=run.observed.started_at,
+        started_at=min(run.observed.attempts_at, default=0.0),
         kind=run.kind,
         calls=len(run.observed.all_calls),
         result_bytes=result_bytes,

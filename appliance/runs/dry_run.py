@@ -1,6 +1,7 @@
 """What a run would do and cost, found by rehearsing it."""
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 from appliance.backends.llama.estimate import Pace
 from appliance.backends.machine import Assumed, Survey
@@ -12,6 +13,7 @@ from appliance.core.settings import Settings
 from appliance.core.workload import Workload
 from appliance.evals.common.cost import total_usd
 from appliance.gguf.shape import Shape
+from appliance.runs.extending import extended
 from appliance.runs.preflight import Workspace, checked, local_planners
 from appliance.runs.registry import eval_of
 from appliance.runs.trust import machines_of, transfers_of
@@ -56,8 +58,16 @@ class PlannedTransfer:
 
 
 @dataclass(frozen=True)
+class Extent:
+    calls: int
+    model_loads: int
+    cost_usd: float | None
+    duration_s: float | None
+
+
+@dataclass(frozen=True)
 class DryRun:
-    """The figures suppose that nothing fails, and that every text reaches its limit."""
+    """The figures suppose that nothing fails, that every text reaches its limit, and that no stage decides."""
 
     kind: str
     method: str
@@ -74,30 +84,41 @@ class DryRun:
     missing: list[str]
     transfers: list[PlannedTransfer]
     warnings: list[str]
+    first_stage: Extent | None  # of a battle that may go on for more
 
 
-def dry_run(kind: str, config: Config, workspace: Workspace, assumed: Assumed) -> DryRun:
+def dry_run(kind: str, config: Config, workspace: Workspace, assumed: Assumed, earlier: Path | None = None) -> DryRun:
     resolved = checked(kind, config, workspace)
     settings, planners = resolved.settings, local_planners(resolved, workspace.offline)
-    rehearsal = rehearse(eval_of(kind).method(settings), settings.seed)
-    models, warnings = [], [*settings.false_labels, *settings.notes]
+    warnings = [*settings.false_labels, *settings.notes]
+    if earlier:
+        settings = extended(kind, settings, earlier, workspace.runs_dir)
+        warnings.append(f"The figures include the calls that {earlier} already has, and that will cost nothing.")
+
+    def planned(settings: Settings, warnings: list[str]) -> tuple[Rehearsal, list[PlannedModel], Extent]:
+        rehearsal = rehearse(eval_of(kind).method(settings), settings.seed)
+        rows = [_counted(model, settings, rehearsal) for model in settings.models]
+        rows = [
+            _placed(row, planners[row.name][0], rehearsal.workloads[row.name], survey, warnings)
+            if row.name in planners
+            else row
+            for row in rows
+        ]
+        usd, seconds = total_usd(row.cost_usd for row in rows), total(row.duration_s for row in rows)
+        return rehearsal, rows, Extent(rehearsal.calls_by_phase.total(), sum(row.loads for row in rows), usd, seconds)
+
     with Survey(assumed) as survey:
-        for model in settings.models:
-            row = _counted(model, settings, rehearsal)
-            if model.name in planners:
-                row = _placed(row, planners[model.name][0], rehearsal.workloads[model.name], survey, warnings)
-            models.append(row)
+        rehearsal, models, most = planned(settings, warnings)
+        first_stage = planned(first, [])[2] if (first := eval_of(kind).first_stage(settings)) else None
     machines = dict.fromkeys(to for model in settings.models for to in machines_of(model))
     return DryRun(
+        **vars(most),
+        first_stage=first_stage,
         kind="plan",
         method=settings.method_version,
-        calls=rehearsal.calls_by_phase.total(),
         calls_by_phase=dict(rehearsal.calls_by_phase),
         sampled=rehearsal.is_sampled,
-        model_loads=sum(row.loads for row in models),
-        cost_usd=total_usd(row.cost_usd for row in models),
         download_bytes=total([0, *(planners[name][1] if name in planners else None for name in resolved.located)]),
-        duration_s=total(row.duration_s for row in models),
         max_cost_usd=settings.max_cost_usd,
         models=models,
         coverage=[Coverage(*pair, jurors) for pair, jurors in eval_of(kind).jurors(settings).items()],

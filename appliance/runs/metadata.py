@@ -27,13 +27,14 @@ def metadata_of(record: Record) -> RunMetadata[Any] | None:
     return RunMetadata(kind, settings, record.note("revision"), date.fromisoformat(record.note("today")))
 
 
-def note_outcome(record: Record, kind: str, outcome: object) -> None:
-    record.finish(TypeAdapter[Any](eval_of(kind).outcome).dump_python(outcome, mode="json"))
+def stored_outcome(kind: str, outcome: object) -> object:
+    return TypeAdapter[Any](eval_of(kind).outcome).dump_python(outcome, mode="json")
 
 
-def result_of(record: Record, metadata: RunMetadata[Any]) -> tuple[Run[Any], Result]:
-    run, kind = Run(**vars(metadata), observed=record.observations()), eval_of(metadata.kind)
-    return run, kind.result(run, record.typed_note("outcome", kind.outcome))
+def result_of(folder: Path, record: Record, metadata: RunMetadata[Any]) -> tuple[Run[Any], Result]:
+    """Of an unfinished run, the result at its latest checkpoint."""
+    run, kind = Run(**vars(metadata), observed=record.observations(), folder=folder), eval_of(metadata.kind)
+    return run, kind.result(run, record.typed_note("outcome" if record.finished else "checkpoint", kind.outcome))
 
 
 def metadata_in(folder: Path, record: Record) -> RunMetadata[Any]:

@@ -1,5 +1,6 @@
 """Refuses all that can be refused before anything is downloaded, hashed or loaded, and then fetches what lacks."""
 
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
@@ -38,6 +39,13 @@ class Workspace:
     offline: bool = False
     pull: bool = False  # download missing models without asking
     progress: Progress = Progress()
+    deadline: float | None = None  # by time.monotonic
+
+
+def deadline_after(seconds: float | None) -> float | None:
+    if seconds is not None and not seconds > 0:
+        raise InputError(f"The time for a run must be a positive number of seconds. It is {seconds}.")
+    return seconds and time.monotonic() + seconds
 
 
 def configure(kind: str, names: Sequence[str], **options: object) -> Config:

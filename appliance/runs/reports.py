@@ -1,7 +1,6 @@
-"""Derives a finished run's result from its record, and writes the files that show it. It calls no model."""
+"""Derives a run's result from its record, and writes the files that show it. It calls no model."""
 
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -61,21 +60,29 @@ def write_report(folder: Path, record: Record, progress: Progress) -> Result:
     return result
 
 
+def write_interim_report(folder: Path, record: Record, progress: Progress) -> Result:
+    """Of the stages that a stopped run has completed."""
+    _write_files(*(derived := _derive(folder, record, progress)))
+    return derived[1]
+
+
 def _derive(folder: Path, record: Record, progress: Progress) -> tuple[Run[Any], Result]:
     metadata = metadata_in(folder, record)
-    if not record.finished:
+    if not record.finished and record.note("checkpoint") is None:
         calls = counted(len(record), "call")
         raise ApplianceError(f"{folder} is unfinished after {calls}. Go on with: {resume_command(folder)}")
-    run, result = result_of(record, metadata)
+    run, result = result_of(folder, record, metadata)
     for name, failure in withheld_failures(run.observed).items():
         progress.note(f"A call to {name} failed: {failure}")
-    return run, replace(result, folder=folder)
+    return run, result
 
 
 def _write_files(run: Run[Any], result: Result) -> Digest:
     folder, view, document = result.folder, view_of(result), result.to_json()
     write_atomically(folder / PAGE, for_page(view))
     write_atomically(folder / SUMMARY, for_markdown(view))
-    write_digest(folder, digest := digest_of(run, result, len(document))._replace(record_state=record_state(folder)))
+    digest = digest_of(run, result, len(document))._replace(record_state=record_state(folder))
+    if run.observed.stopped is None:  # a digest tells the leaderboard that the run is finished
+        write_digest(folder, digest)
     write_atomically(folder / RESULT, document)  # last, so that whoever finds it finds the others too
     return digest

@@ -1,6 +1,8 @@
 """Takes a run of any kind from its settings to its last call."""
 
+import sqlite3
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -9,18 +11,19 @@ from typing import Any
 from appliance.backends.machine_backend import MachineBackend
 from appliance.backends.telemetry.nvml import Nvml
 from appliance.config.resolution import Config
-from appliance.core.asking import Asking
+from appliance.core.asking import Asking, together
 from appliance.core.backend import Backend
-from appliance.core.errors import ApplianceError, InputError, OperatorError
+from appliance.core.errors import ApplianceError, InputError, OperatorError, OutOfTime, OverBudget
 from appliance.core.progress import Progress
 from appliance.core.settings import Settings
 from appliance.core.wording import counted
-from appliance.evals.common.result import Result, RunMetadata
+from appliance.evals.common.result import Result, Run, RunMetadata
+from appliance.runs.extending import extended, inherit_replies
 from appliance.runs.folders import existing_run, folder_for, remove_derived, resume_command, run_to_resume, writing_run
-from appliance.runs.metadata import metadata_in, metadata_of, note_metadata, note_outcome
+from appliance.runs.metadata import metadata_in, metadata_of, note_metadata, stored_outcome
 from appliance.runs.preflight import Workspace, check_keys, check_offline, ready
 from appliance.runs.registry import eval_of
-from appliance.runs.reports import write_report
+from appliance.runs.reports import write_interim_report, write_report
 from appliance.runs.trust import check_trust
 from appliance.scheduler.record import Record
 from appliance.scheduler.rehearsal import rehearse
@@ -31,9 +34,15 @@ from appliance.store.integrity import check_unchanged
 BackendFactory = Callable[[Settings, date], Backend]
 
 
-def start_run(kind: str, config: Config, workspace: Workspace, *, out: Path | None, fresh: bool) -> Result:
+def start_run(
+    kind: str, config: Config, workspace: Workspace, *, out: Path | None, fresh: bool, earlier: Path | None
+) -> Result:
     backend = _this_machine(workspace)
+    if earlier:
+        existing_run(earlier, workspace.runs_dir)  # a wrong name must not show only after the downloads
     settings, fresh = ready(kind, config, workspace), fresh or not eval_of(kind).resumes
+    if earlier:
+        settings = extended(kind, settings, earlier, workspace.runs_dir)
     folder = folder_for(settings, workspace.runs_dir, config.path.stem if config.path else "models", out, fresh)
     return run_in(folder, kind, settings, workspace, backend, fresh=fresh)
 
@@ -107,11 +116,25 @@ def _play(folder: Path, record: Record, workspace: Workspace, make_backend: Back
     if len(record):
         progress.note(f"Resuming {folder}: {counted(len(record), 'call')} already recorded.")
     try:
-        _ask_the_rest(folder, record, metadata, make_backend(metadata.settings, metadata.today), progress)
+        _ask_the_rest(folder, record, metadata, workspace, make_backend)
         return write_report(folder, record, progress)
     except (KeyboardInterrupt, OperatorError, OSError) as stop:
         stop.add_note(f"Every finished call is recorded. Go on with: {resume_command(folder)}")
+        if partial := _report_so_far(folder, record, stop, progress):
+            if isinstance(stop, OutOfTime):
+                return partial
+            progress.stopped(partial)
         raise
+
+
+def _report_so_far(folder: Path, record: Record, stop: BaseException, progress: Progress) -> Result | None:
+    # The disk may be what stopped the run, and its error must not be hidden by another.
+    with suppress(ApplianceError, OSError, sqlite3.Error):
+        if record.note("checkpoint") is not None:
+            why = "time" if isinstance(stop, OutOfTime) else "budget" if isinstance(stop, OverBudget) else "interrupted"
+            record.add_notes(stopped=why)
+            return write_interim_report(folder, record, progress)
+    return None
 
 
 def _finish_if_whole(folder: Path, record: Record, metadata: RunMetadata[Any]) -> None:
@@ -121,19 +144,48 @@ def _finish_if_whole(folder: Path, record: Record, metadata: RunMetadata[Any]) -
         return
     replayed = replay(_method(folder, metadata), metadata.settings.seed, record)
     if replayed.done and record.attempts() and record.serving() is not None:
-        note_outcome(record, metadata.kind, replayed.result)
+        record.finish(stored_outcome(metadata.kind, replayed.result))
 
 
 def _ask_the_rest(
-    folder: Path, record: Record, metadata: RunMetadata[Any], backend: Backend, progress: Progress
+    folder: Path, record: Record, metadata: RunMetadata[Any], workspace: Workspace, make_backend: BackendFactory
 ) -> None:
-    settings = metadata.settings
+    settings, kind, progress = metadata.settings, eval_of(metadata.kind), workspace.progress
+    backend = make_backend(settings, metadata.today)
+    if settings.earlier_run and not record.note("inherited"):
+        run_method(
+            together([]),
+            0,
+            record,
+            make_backend(settings, metadata.today),
+            progress,
+            settings.models,
+            settings.max_cost_usd,
+        )
+        inherit_replies(record, settings, progress)
     rehearsal = rehearse(_method(folder, metadata), settings.seed)
     # The first attempt's placements stand, so that resuming beside another program changes no advice.
     usage = backend.prepare(rehearsal.workloads) | (record.serving() or {})
-    record.add_notes(usage=usage, revision=eval_of(metadata.kind).revision)
+    record.add_notes(usage=usage, revision=kind.revision, stopped="interrupted")  # as it would be after kill -9
     record.add_attempt(backend.describe())
+
+    def keep(outcome: object) -> None:
+        record.add_notes(checkpoint=stored_outcome(metadata.kind, outcome))
+        run = Run(**vars(metadata), observed=replace(record.observations(), stopped=None), folder=folder)
+        progress.interim(kind.result(run, outcome))
+
+    if first := kind.first_stage(settings):
+        rehearsal = rehearse(kind.method(first), settings.seed)
     with progress.running(rehearsal.calls_by_phase):
         limits = settings.models, settings.max_cost_usd, settings.outlasts_outages
-        outcome = run_method(_method(folder, metadata), settings.seed, record, backend, progress, *limits)
-    note_outcome(record, metadata.kind, outcome)
+        outcome = run_method(
+            _method(folder, metadata),
+            settings.seed,
+            record,
+            backend,
+            progress,
+            *limits,
+            deadline=workspace.deadline,
+            keep=keep,
+        )
+    record.finish(stored_outcome(metadata.kind, outcome))

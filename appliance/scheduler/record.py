@@ -3,7 +3,7 @@
 import json
 import sqlite3
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cache, cached_property
@@ -13,6 +13,7 @@ from typing import Any, Self, TypeVar
 from pydantic import TypeAdapter
 
 from appliance.core.calls import (
+    INHERITED,
     OWN_PHASES,
     REPLACED,
     RETRY,
@@ -118,11 +119,11 @@ class Record:
         """Stores the outcome, and sets aside the replies that the method did not use."""
         if self.used_keys is not None:
             self._set_aside(REPLACED, [key for key in self._keys - self.used_keys if phase_of(key) not in OWN_PHASES])
-        self.add_notes(outcome=outcome, finished=True, retrying=False, reported=False)
+        self.add_notes(outcome=outcome, checkpoint=None, finished=True, retrying=False, reported=False)
 
     def reopen(self, keys: Sequence[str]) -> None:
         """Has these calls asked again. Their replies stay under other keys, since they were paid for."""
-        self.add_notes(finished=False, retrying=True)
+        self.add_notes(checkpoint=None, finished=False, retrying=True)
         self._set_aside(RETRY, keys)
 
     def typed_note(self, name: str, kind: type[T]) -> T | None:
@@ -137,7 +138,8 @@ class Record:
 
     def add_notes(self, **notes: Any) -> None:
         rows = [(name, _json(value)) for name, value in notes.items()]
-        spares = [(SPARE + name, value) for name, value in rows if name != "outcome"]  # a replay restores that
+        # A replay restores the two large ones.
+        spares = [(SPARE + name, value) for name, value in rows if name not in ("outcome", "checkpoint")]
         self._write("REPLACE INTO notes VALUES (?, ?)", *rows, commit=False)
         self._write("REPLACE INTO spare_notes VALUES (?, ?)", *spares)
 
@@ -210,9 +212,30 @@ class Record:
         return self.typed_note("usage", dict[str, Serving])
 
     def observations(self) -> Observations:
-        started_at = self._value("SELECT min(started_at) FROM sittings")
+        attempts_at = [at for (at,) in self._database.execute("SELECT started_at FROM sittings")]
         lists = self.calls(), self.loads(), self.attempts(), self.samples()
-        return Observations(*lists, self.serving() or {}, started_at or 0.0, bool(self.note("salvaged")), self._prompt)
+        notes = bool(self.note("salvaged")), None if self.finished else self.note("stopped")
+        return Observations(*lists, self.serving() or {}, attempts_at, *notes, self._prompt)
+
+    def inherit(self, earlier: "Record", names: Mapping[str, str]) -> int:
+        """Copies another run's replies, for `ReplyCache` to find. `names` gives each model's name there.
+
+        Left out are timed calls, and what the store keeps of a reference, since that holds for one engine only.
+        """
+        rows: list[tuple[object, ...]] = []
+        for name, there in names.items():
+            query = "SELECT key, finished_at, reply, request FROM calls WHERE model = ? ORDER BY rowid"
+            for key, at, text, stored in earlier._database.execute(query, (there,)):
+                reply, request = _reply(text), json.loads(upgraded_request(stored))
+                is_usable = phase_of(key) == INHERITED or phase_of(key) not in OWN_PHASES
+                if is_usable and not (reply.failure or request.get("timed") or "text" in request.get("form", {})):
+                    copy = replace(reply, details=replace(reply.details, reused=True))
+                    rows.append(
+                        (f"{INHERITED}/{len(rows)}", name, at, None, _json(copy), _json(request | {"model": name}))
+                    )
+        self._write("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?)", *rows, commit=False)
+        self.add_notes(inherited=True)
+        return len(rows)
 
     def _prompt(self, key: str) -> Prompt:
         request = json.loads(self._value("SELECT request FROM calls WHERE key = ?", key))

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 from typing import Any, TypeVar
 
 from appliance.core.asking import Asking, Unusable
-from appliance.core.calls import OWN_PHASES, REPLACED, RETRY, Call, Reply, phase_of
+from appliance.core.calls import INHERITED, OWN_PHASES, REPLACED, RETRY, Call, Reply, phase_of
 from appliance.core.errors import ApplianceError
 from appliance.scheduler.record import Record, stored_request
 from appliance.scheduler.stepper import Stepper
@@ -37,9 +37,8 @@ class ReplyCache:
                 continue
             if key.startswith(f"{RETRY}/row"):  # `Record.reopen` rejected it, and so any older reply that it copied
                 return None
-            if (phase_of(key) == REPLACED or phase_of(key) not in OWN_PHASES) and not (
-                reply.failure or reply.details.reused
-            ):
+            is_original = (phase_of(key) == REPLACED or phase_of(key) not in OWN_PHASES) and not reply.details.reused
+            if phase_of(key) == INHERITED or (is_original and not reply.failure):
                 reply = replace(reply, details=replace(reply.details, reused=True))
                 self._record.add_replies([(call, reply)], load_id)
                 return reply

@@ -7,15 +7,15 @@ which needs fewer loads than always taking the one with the most work, which rel
 
 import asyncio
 from collections import OrderedDict, defaultdict
-from collections.abc import Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, aclosing, suppress
 from typing import Any, TypeVar
 
-from appliance.core.asking import Asking
+from appliance.core.asking import Asking, Checkpoint
 from appliance.core.backend import Backend, LoadAgain, LoadedModel, WorkerDied
 from appliance.core.calls import WARM_UP, Call, Reply
-from appliance.core.errors import ApplianceError, OperatorError, OverBudget
+from appliance.core.errors import ApplianceError, OperatorError, OutOfTime, OverBudget
 from appliance.core.models import Model
 from appliance.core.progress import Progress
 from appliance.core.wording import without_home
@@ -43,12 +43,14 @@ def run_method(
     max_cost_usd: float | None = None,
     outlasts_outages: bool = False,
     weights: dict[str, int] | None = None,  # of a rehearsal: see Stepper
+    deadline: float | None = None,  # by time.monotonic
+    keep: Callable[[object], None] = lambda outcome: None,  # gets the method's latest checkpoint
 ) -> T:
     """Runs a method to its end. It first checks the endpoints among `models`, unless the run outlasts outages."""
     budget = Budget(max_cost_usd, record, models, progress)
-    scheduler = _Scheduler(record, backend, progress, budget, outlasts_outages)
+    scheduler = _Scheduler(record, backend, progress, budget, outlasts_outages, keep)
     try:
-        return _run_in_own_loop(scheduler.run(method, seed, [] if outlasts_outages else models, weights))
+        return _run_in_own_loop(scheduler.run(method, seed, [] if outlasts_outages else models, weights, deadline))
     except BaseExceptionGroup as group:
         raise group.exceptions[0] from None
 
@@ -76,7 +78,13 @@ def _run_in_own_loop(work: Coroutine[Any, Any, T]) -> T:
 
 class _Scheduler:
     def __init__(
-        self, record: Record, backend: Backend, progress: Progress, budget: Budget, outlasts_outages: bool
+        self,
+        record: Record,
+        backend: Backend,
+        progress: Progress,
+        budget: Budget,
+        outlasts_outages: bool,
+        keep: Callable[[object], None],
     ) -> None:
         self._record = record
         self._backend = backend
@@ -93,11 +101,20 @@ class _Scheduler:
         self._last_loaded = ""
         self._to_reload: set[str] = set()  # these load first, while their files are still in the page cache
         self._outlasts_outages = outlasts_outages
+        self._keep = keep
+        self._checkpoint: Checkpoint | None = None
 
-    async def run(self, method: Asking[T], seed: int, models: Sequence[Model], weights: dict[str, int] | None) -> T:
-        self._stepper = Stepper(method, seed, self._recorded_reply, self._progress.hear, self._abandon, weights)
+    async def run(
+        self,
+        method: Asking[T],
+        seed: int,
+        models: Sequence[Model],
+        weights: dict[str, int] | None,
+        deadline: float | None,
+    ) -> T:
+        self._stepper = Stepper(method, seed, self._recorded_reply, self._hear, self._abandon, weights)
         try:
-            async with aclosing(self._backend), self._tasks:
+            async with aclosing(self._backend), asyncio.timeout_at(deadline), self._tasks:
                 await asyncio.gather(*(self._tasks.create_task(self._endpoints.check(model)) for model in models))
                 sampling = self._tasks.create_task(self._keep_sampling())
                 self._advance({})
@@ -106,6 +123,8 @@ class _Scheduler:
                     if not self._stepper.done or self._phases:
                         await self._next_change()
                 sampling.cancel()
+        except TimeoutError as error:
+            raise OutOfTime("The time of --max-time is up.") from error
         finally:
             self._stepper.close()
         self._record.used_keys = self._stepper.answered_keys
@@ -114,6 +133,12 @@ class _Scheduler:
     async def _next_change(self) -> None:
         self._changed.clear()
         await self._changed.wait()
+
+    def _hear(self, event: object) -> None:
+        if isinstance(event, Checkpoint):
+            self._checkpoint = event
+        else:
+            self._progress.hear(event)
 
     def _recorded_reply(self, call: Call) -> Reply | None:
         if (reply := self._cache.reply_to(call)) is None and (reply := self._backend.kept_reply(call)) is not None:
@@ -133,6 +158,10 @@ class _Scheduler:
                 self._tasks.create_task(self._request(call))
             else:
                 self._ready[call.model.name][call.key] = call
+        # A resumed run passes all its earlier checkpoints at once, and only the last is of interest.
+        if self._checkpoint and not self._stepper.done:
+            self._keep(self._checkpoint.outcome)
+        self._checkpoint = None
         # Timed calls come first, so that a model whose batched calls want another placement changes it once.
         for call in reversed(calls):
             if call.model.is_local and call.prompt.timed:

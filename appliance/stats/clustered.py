@@ -25,7 +25,7 @@ _VANISHING = 1e-6
 
 
 @dataclass(frozen=True)
-class _Estimate:
+class ClusteredFit:
     fit: Fit
     clustered: Matrix  # the covariance
     questions: Matrix  # on which each model duelled
@@ -35,20 +35,21 @@ class _Estimate:
         return np.minimum.outer(self.questions, self.questions)
 
 
-def clustered_standing(duels: Duels) -> Standing:
-    wins, overall = duels.wins(ties=True), _estimate(duels)
+def clustered_standing(duels: Duels, level: Matrix | float = LEVEL) -> Standing:
+    """`level` is that of each pair's two-sided test. Its diagonal is for the intervals of the strengths."""
+    wins, overall = duels.wins(ties=True), clustered_fit(duels)
     reaches, parts = reach(wins), groups(wins)
     # Until a pair's own group gives a proper estimate, the larger of the two errors is used.
     differences = overall.fit.differences
     errors = np.maximum(difference_errors(overall.fit.covariance), difference_errors(overall.clustered))
     questions, testable = overall.pair_questions, np.zeros(wins.shape, bool)
     for members in (part for part in parts if len(part) > 1):
-        estimate, within = overall if len(parts) == 1 else _estimate(duels.among(members)), np.ix_(members, members)
+        estimate, within = overall if len(parts) == 1 else clustered_fit(duels.among(members)), np.ix_(members, members)
         spread = difference_errors(estimate.clustered)
         testable[within] = (spread > _VANISHING) & (estimate.pair_questions > 1)
         differences[within], questions[within] = estimate.fit.differences, estimate.pair_questions
         errors[within] = np.where(testable[within], spread, errors[within])
-    critical = critical_t(questions)
+    critical = critical_t(questions, level)
     separated = testable & (np.abs(differences) > critical * errors)
     with np.errstate(divide="ignore", invalid="ignore"):
         # With many questions t falls to about 2.
@@ -59,7 +60,7 @@ def clustered_standing(duels: Duels) -> Standing:
     degenerate = ~testable & reaches & (~reaches.T | (differences > _VANISHING))
     if degenerate.any():
         ahead, behind = _questions_ahead(duels, degenerate)
-        clear = degenerate & (ahead > behind) & (2 * special.bdtr(behind, ahead + behind, 0.5) <= LEVEL)
+        clear = degenerate & (ahead > behind) & (2 * special.bdtr(behind, ahead + behind, 0.5) <= level)
         # Separation is transitive between groups with one-sided results.
         above = clear | (separated & (differences > 0) & (questions >= FEWEST_QUESTIONS))
         clear = degenerate & reach(above.astype(float))
@@ -75,7 +76,7 @@ def clustered_standing(duels: Duels) -> Standing:
     return Standing(
         strengths=overall.fit.strengths,
         standard_errors=np.where((spread > _VANISHING) & (len(parts) == 1), spread, np.maximum(spread, fisher)),
-        critical=critical_t(overall.questions),
+        critical=critical_t(overall.questions, np.diag(level) if np.ndim(level) else level),
         differences=differences,
         difference_errors=errors,
         separated=separated,
@@ -86,17 +87,17 @@ def clustered_standing(duels: Duels) -> Standing:
     )
 
 
-def _estimate(duels: Duels) -> _Estimate:
+def clustered_fit(duels: Duels) -> ClusteredFit:
     wins = duels.wins(ties=True)
     fit = finite_fit(wins)
     if duels.question is None:
-        return _Estimate(fit, fit.covariance, (wins + wins.T).sum(axis=1))
+        return ClusteredFit(fit, fit.covariance, (wins + wins.T).sum(axis=1))
     residuals = duels.share - win_probabilities(fit.strengths)[duels.a, duels.b]
     scores, present = _by_question(duels, residuals, -residuals), _by_question(duels, 1.0, 1.0)
     count = int((np.diff(present.indptr) > 0).sum())
     sandwich = fit.covariance @ (scores.T @ scores).toarray() @ fit.covariance * count / max(count - 1, 1)
     questions = np.bincount(present.indices, minlength=duels.size).astype(float)
-    return _Estimate(fit, sandwich * (count > 1), questions)
+    return ClusteredFit(fit, sandwich * (count > 1), questions)
 
 
 def _by_question(duels: Duels, for_a: Matrix | float, for_b: Matrix | float) -> "sparse.csr_array[np.float64]":

@@ -14,12 +14,14 @@ _POISSON_LOWER_ENDS = {1: 0.051293, 2: 0.355362, 3: 0.817691}  # of the expected
 _DRAWS = 1000
 
 
-def critical_t(counts: Matrix) -> Matrix:
-    """Returns Student's t for each sample size, or NaN for a size of one."""
+def critical_t(counts: Matrix, level: Matrix | float = LEVEL) -> Matrix:
+    """Returns Student's t for each sample size at a two-sided level, or NaN for a size of one."""
     from scipy.special import stdtrit
 
-    distinct, places = np.unique(counts, return_inverse=True)
-    return np.asarray(stdtrit(np.where(distinct > 1, distinct - 1, np.nan), 1 - LEVEL / 2)[places])
+    if np.ndim(level):
+        return np.asarray(stdtrit(np.where(counts > 1, counts - 1, np.nan), 1 - level / 2))
+    distinct, places = np.unique(counts, return_inverse=True)  # a thousand models have a million pairs
+    return np.asarray(stdtrit(np.where(distinct > 1, distinct - 1, np.nan), 1 - level / 2)[places])
 
 
 def bounded_interval(values: Sequence[float], lowest: float, highest: float) -> tuple[float, float] | None:

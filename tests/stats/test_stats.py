@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from appliance.core.models import FileRole
-from appliance.evals.battle.swiss import pair_round, round_robin
+from appliance.evals.battle.pairing import pair_round, round_robin
 from appliance.evals.judging.jury import Jury
 from appliance.stats.duels import Duels
 from appliance.stats.ranking import standing_of

@@ -12,8 +12,8 @@ from appliance.evals.arena.jury import FULL_PANEL
 from appliance.evals.arena.rounds import (
     LIVE_SCALE,
     PANEL_SCALE,
-    Decision,
     Lane,
+    PanelDecision,
     Round,
     Scores,
     Utterance,
@@ -48,7 +48,7 @@ class Chance:
 
 
 @dataclass(frozen=True)
-class JudgedRound(Decision):
+class JudgedRound(PanelDecision):
     scenario: str
     briefing: str
     small_panel: bool

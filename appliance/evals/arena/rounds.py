@@ -50,7 +50,7 @@ class TurnScored:
 
 
 @dataclass(frozen=True)
-class Decision:
+class PanelDecision:
     order: list[str]  # best first
     winner: str | None  # None: no clear winner, which is a draw for all
     decided_by: Literal["picks", "mean", "id"] | None  # None: the round was not judged
@@ -70,10 +70,10 @@ def is_decisive(live: Scores) -> bool:
     return round((first - second) / LIVE_SCALE, 9) >= DECISIVE_SHARE
 
 
-def decide(ballots: dict[str, Scores]) -> Decision:
+def decide(ballots: dict[str, Scores]) -> PanelDecision:
     """Most picks, then the higher mean, then the lowest id. Without a ballot the round is missing, and no draw."""
     if not ballots:
-        return Decision([], None, None, {}, {}, {})
+        return PanelDecision([], None, None, {}, {}, {})
     picks = {judge: leader_of(scores) for judge, scores in ballots.items()}
     votes, names = Counter(picks.values()), next(iter(ballots.values()))
     means = {name: round(fmean(scores[name] for scores in ballots.values()), 9) for name in names}
@@ -83,7 +83,7 @@ def decide(ballots: dict[str, Scores]) -> Decision:
         "picks" if votes[first] > votes[second] else "mean" if means[first] > means[second] else "id"
     )
     upvotes = {name: sum(scores[name] >= UPVOTE for scores in ballots.values()) for name in names}
-    return Decision(order, None if decided_by == "id" else first, decided_by, picks, means, upvotes)
+    return PanelDecision(order, None if decided_by == "id" else first, decided_by, picks, means, upvotes)
 
 
 @dataclass(frozen=True)

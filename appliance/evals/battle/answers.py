@@ -1,7 +1,7 @@
 """Phases 2 and 5: each contestant answers each question, and later some again, asked in other words."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 
@@ -23,12 +23,8 @@ _PARAPHRASES = (
 )
 
 
-async def collect_answers(rules: Rules, questions: list[Question]) -> list[Answer]:
-    return await together(
-        answer(rules, f"answer/{question.id}", model, question, _INSTRUCTION)
-        for question in questions
-        for model in rules.contestants
-    )
+async def collect_answers(rules: Rules, question: Question, models: Sequence[Model]) -> list[Answer]:
+    return await together(answer(rules, f"answer/{question.id}", model, question, _INSTRUCTION) for model in models)
 
 
 async def answer(rules: Rules, key: str, model: Model, question: Question, instruction: str) -> Answer:

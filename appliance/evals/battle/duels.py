@@ -11,14 +11,13 @@ from pydantic import BeforeValidator, Field
 from appliance.core.asking import alike, is_rehearsal, together
 from appliance.core.calls import Choice
 from appliance.core.models import Model
-from appliance.core.seeds import shuffled
+from appliance.core.seeds import derive_seed, shuffled
+from appliance.evals.battle.pairing import Pair, pair_round, ring, round_robin, swiss_rounds
 from appliance.evals.battle.rules import Rules
-from appliance.evals.battle.swiss import Pair, pair_round, round_robin, swiss_rounds
 from appliance.evals.battle.transcript import SHARE_OF_A, Answer, Duel, Question, Winner
 from appliance.evals.judging.jury import first_verdict
 from appliance.evals.judging.verdicts import MATERIAL_IS_NO_INSTRUCTION, Case, Structured, choose, written_verdict
 
-TIE_MARGIN = 0.05
 _REHEARSED_TOURNAMENTS, _REHEARSED_DUELS = 64, 36  # the latter in each tournament
 
 # A bare "Answer" as the lead left a small juror stuck on one seat, with margins too thin to count.
@@ -42,17 +41,18 @@ class Outcome:
     margins: tuple[float, ...]
 
 
-async def hold_duels(rules: Rules, questions: list[Question], answers: list[Answer]) -> list[Duel]:
+async def hold_duels(rules: Rules, questions: list[Question], answers: list[Answer], earlier: int = 0) -> list[Duel]:
+    """`earlier` counts the questions of the stages before."""
     # A technical failure takes an answer out of its tournament.
     texts: dict[str, dict[str, str]] = {question.id: {} for question in questions}
     for answer in answers:
         if answer.text is not None:
             texts[answer.question][answer.model] = answer.text
     tournaments = await alike(
-        range(len(questions)),
-        lambda number: _Tournament(rules, questions[number], number, texts[questions[number].id]).play(),
-        rehearsed=_REHEARSED_TOURNAMENTS,
-        kind=rules.jury.place_of,
+        [_Tournament(rules, each, number, texts[each.id]) for number, each in enumerate(questions, earlier)],
+        _Tournament.play,
+        rehearsed=_REHEARSED_TOURNAMENTS // (4 if earlier else 1),
+        kind=lambda tournament: rules.jury.place_of(tournament.number),
     )
     return [duel for duels in tournaments for duel in duels]
 
@@ -61,7 +61,7 @@ class _Tournament:
     def __init__(self, rules: Rules, question: Question, number: int, texts: dict[str, str]) -> None:
         self._rules = rules
         self._question = question
-        self._number = number
+        self.number = number
         self._texts = texts
         self._recurs = False  # whether a juror will see the same answer in seat A again, in a later round
 
@@ -69,12 +69,12 @@ class _Tournament:
         if len(self._texts) < 2:
             return []
         field = shuffled(self._texts, self._rules.seed, f"seat/{self._question.id}", str)
+        if self._rules.version.staged:
+            return await self._play_rounds({1: ring(field)}, _REHEARSED_DUELS)
         rounds, everyone = swiss_rounds(len(field), self._rules.battle.extra_rounds), round_robin(field)
         if not self._rules.version.rematches and rounds >= len(everyone):
             return await self._play_rounds(dict(enumerate(everyone, 1)), _REHEARSED_DUELS)
-        self._recurs = (
-            len(self._rules.jury.jurors) == 1
-        )  # several jurors alternate, and lose their caches when unloaded
+        self._recurs = len(self._rules.jury.jurors) == 1  # several jurors alternate, and lose their caches
         if rounds * len(everyone[0]) <= _REHEARSED_DUELS or not await is_rehearsal():
             return await self._play_swiss(field, rounds)
         # A sample of each round gives no standings to pair by, and the search for late pairings is slow.
@@ -89,7 +89,7 @@ class _Tournament:
         met: set[frozenset[str]] = set()
         # The bye rotates from question to question, so that it falls evenly.
         circle = shuffled(field, self._rules.seed, "bye", str)
-        first = self._number * rounds % len(circle)
+        first = self.number * rounds % len(circle)
         circle = circle[first:] + circle[:first]
         for number in range(1, rounds + 1):
             most = max(played.values(), default=0)
@@ -118,10 +118,12 @@ class _Tournament:
         if not first or not second:
             return replace(duel, winner="a" if first else "b" if second else "tie", confidence=1.0, forfeit=True)
         key = f"duel/{duel.question}/r{duel.round}/p{place}"
+        if self._rules.version.staged:  # a duel keeps its key, and so its seed, when a contestant joins the ring
+            key = f"duel/{duel.question}/{derive_seed(0, repr(pair)):x}"
         parties = [model for model in self._rules.contestants if model.name in (duel.a, duel.b)]
         # Jurors take turns by round: one round then needs few loads, and its duels share a prefix.
         # Each round skips one juror, who stands in for the duel in which the round's own juror competes.
-        jurors = self._rules.jury.eligible(parties, turn=self._number + 2 * duel.round)
+        jurors = self._rules.jury.eligible(parties, turn=self.number + 2 * duel.round)
         judge = partial(judge_both_ways, recurs=self._recurs) if self._rules.version.both_orders else _judge_once
         found = await first_verdict(jurors, lambda juror: judge(self._rules, key, juror, self._question, first, second))
         return replace(duel, juror=found[0], **vars(found[1])) if found else duel
@@ -161,7 +163,9 @@ async def judge_both_ways(
     rules: Rules, key: str, juror: Model, question: Question, a: str, b: str, *, recurs: bool = False
 ) -> Outcome | None:
     recurs = recurs and rules.uses_logprobs(juror)
-    if a == b and rules.uses_logprobs(juror):  # both orders are one prompt, so their margins would cancel exactly
+    if a == b and (
+        rules.version.staged or rules.uses_logprobs(juror)
+    ):  # both orders are one prompt, so their margins would cancel exactly
         return Outcome("tie", 0.0, ())
     forward, backward = await together(
         _margin(rules, _case(rules, f"{key}/ab", question, a, b, recurs=recurs), juror),
@@ -170,7 +174,7 @@ async def judge_both_ways(
     if forward is None or backward is None:
         return None
     margin = round((forward - backward) / 2, 12)  # so that stated confidences of 0.9 and 0.8 make 0.05
-    winner: Winner = "tie" if abs(margin) < TIE_MARGIN else "a" if margin > 0 else "b"
+    winner: Winner = "tie" if abs(margin) < rules.version.tie_margin else "a" if margin > 0 else "b"
     return Outcome(winner, abs(margin), (forward, backward))
 
 

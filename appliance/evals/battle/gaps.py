@@ -34,9 +34,7 @@ def gap_sentences(strengths: Sequence[Strength], pairs: Sequence[Pair], version:
     else:
         yield from bracket_sentences(strengths)
     neighbours = {(upper.model, lower.model) for upper, lower in pairwise(judged)}
-    yield from _clear_gaps(
-        [p for p in pairs if p.separated and (version.clustered or (p.a, p.b) in neighbours)], winner
-    )
+    yield from clear_gaps([p for p in pairs if p.separated and (version.clustered or (p.a, p.b) in neighbours)], winner)
     undecided = [pair for pair in pairs if (pair.a, pair.b) in neighbours and pair.linked and not pair.separated]
     for pair in undecided[:3] if version.clustered else []:
         if pair.questions_needed and pair.questions_needed <= _HOPELESS:
@@ -55,7 +53,7 @@ def bracket_sentences(strengths: Sequence[Strength]) -> Iterator[str]:
             yield f"Similarly strong, each to its neighbour: {_listed(names)}."
 
 
-def _clear_gaps(separated: Sequence[Pair], winner: str | None) -> Iterator[str]:
+def clear_gaps(separated: Sequence[Pair], winner: str | None) -> Iterator[str]:
     """Names every clear gap, since a long bracket can hide one between its ends."""
     beaten = defaultdict(list)
     for pair in separated:

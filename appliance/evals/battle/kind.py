@@ -1,6 +1,7 @@
 """The battle as a kind of run."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from appliance.core.errors import InputError
 from appliance.evals.battle.method import play_battle
@@ -26,6 +27,26 @@ def _check(battle: Battle) -> None:
         )
 
 
+def _first_stage(battle: Battle) -> Battle | None:
+    return (
+        replace(battle, max_questions=battle.first_questions)
+        if battle.most_questions > battle.first_questions
+        else None
+    )
+
+
+def _extend(battle: Battle, earlier: BattleResult) -> Battle:
+    """Takes over the earlier questions, where they are ones that this battle could have had."""
+    if (earlier.topic, earlier.language) != (battle.topic, battle.language):
+        return battle
+    listed = None if isinstance(battle.questions, int) else set(battle.questions)
+    questions = tuple(each for each in earlier.questions if (each.author if listed is None else each.text in listed))
+    met_before = len({model.identity for model in battle.contestants} & {model.id for model in earlier.models}) > 1
+    # Seeing the same duels again is another look at them. A run of an earlier method counts as one stage.
+    left = earlier.decision.error_left if earlier.decision else 0.5
+    return replace(battle, earlier_questions=questions, error_share=left if questions and met_before else 1.0)
+
+
 def _evidence(run: Run[Battle], result: BattleResult) -> Iterator[Evidence]:
     for row in result.ranking:
         place = f"score {figure(row.score, scale=100)}, bracket {row.group}" if row.group else "unranked"
@@ -38,6 +59,8 @@ EVAL = Eval(
     settings=Battle,
     check=_check,
     jurors=juror_coverage,
+    first_stage=_first_stage,
+    extend=_extend,
     method=play_battle,
     revision=2,
     outcome=Transcript,

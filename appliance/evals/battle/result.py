@@ -5,7 +5,9 @@ from dataclasses import dataclass, replace
 
 from appliance.core.wording import counted
 from appliance.evals.battle.audit import Conduct, conduct_of, doubt_about
-from appliance.evals.battle.gaps import bracket_sentences, gap_sentences, unranked_sentences, winner_of
+from appliance.evals.battle.decision import Decision, decision_of
+from appliance.evals.battle.gaps import bracket_sentences, clear_gaps, gap_sentences, unranked_sentences, winner_of
+from appliance.evals.battle.looks import Look, look_at
 from appliance.evals.battle.recommendation import Recommendation, recommend
 from appliance.evals.battle.score import Ranking, Score, rank
 from appliance.evals.battle.settings import Battle
@@ -32,10 +34,14 @@ class RankingRow(Score, Strength):
     attacks: int
     justified_attacks: int
     answers: AnswerCounts
+    questions: int  # that it was asked; fewer for one that dropped out
+    win_share: float | None  # of its duels against the strongest of the others; only under method 3.0
+    win_share_interval: tuple[float, float] | None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class BattleResult(Result):
+    decision: Decision | None  # None under methods 1.0 and 2.0
     topic: str
     language: str | None
     same_family_jury: bool
@@ -64,16 +70,27 @@ class BattleResult(Result):
 
 def battle_result(run: Run[Battle], transcript: Transcript) -> BattleResult:
     battle = run.settings
-    ranking, doubt = rank(transcript, battle), doubt_about(transcript) if battle.version.audits_jury else None
+    look, doubt = look_at(battle, transcript), doubt_about(transcript) if battle.version.audits_jury else None
+    decision = decision_of(run, transcript, look, doubt) if battle.version.staged else None
+    ranking = rank(transcript, battle, look, decision.model or decision.leader if decision else None)
+    if decision:
+        winner = decision.model if decision.status == "winner" else None
+    else:
+        winner = None if doubt else winner_of(ranking.strengths, ranking.pairs)
     result = BattleResult(
         **vars(common_result(run, _warnings(battle, transcript, ranking))),
+        decision=decision,
         topic=battle.topic,
         language=battle.language,
         same_family_jury=battle.same_family_jury,
-        ranking=[_ranking_row(row, ranking.scores[row.model], transcript) for row in ranking.strengths],
-        winner=None if doubt else winner_of(ranking.strengths, ranking.pairs),
+        ranking=[_ranking_row(row, ranking.scores[row.model], transcript, look) for row in ranking.strengths],
+        winner=winner,
         jury_doubt=doubt,
-        conclusion=list(_conclusion(battle, ranking, doubt, len(transcript.questions))),
+        conclusion=list(
+            _staged_conclusion(decision, ranking, doubt)
+            if decision
+            else _conclusion(battle, ranking, doubt, len(transcript.questions))
+        ),
         pairs=ranking.pairs,
         jury=[conduct_of(transcript, model.name) for model in battle.models if model.judges],
         rounds=max((duel.round for duel in transcript.duels), default=0),
@@ -88,6 +105,16 @@ def battle_result(run: Run[Battle], transcript: Transcript) -> BattleResult:
     return replace(result, recommendation=recommend(run, result))
 
 
+def _staged_conclusion(decision: Decision, ranking: Ranking, doubt: str | None) -> Iterator[str]:
+    yield from filter(None, (decision.summary, decision.next_step))
+    if decision.stages:
+        yield from (*unranked_sentences(ranking.strengths), *bracket_sentences(ranking.strengths))
+    if not doubt:
+        yield from clear_gaps(
+            [pair for pair in ranking.pairs if pair.separated], decision.model if decision.status == "winner" else None
+        )
+
+
 def _conclusion(battle: Battle, ranking: Ranking, doubt: str | None, questions: int) -> Iterator[str]:
     if doubt:
         yield from (doubt, *unranked_sentences(ranking.strengths), *bracket_sentences(ranking.strengths))
@@ -97,9 +124,10 @@ def _conclusion(battle: Battle, ranking: Ranking, doubt: str | None, questions: 
         yield f"With fewer than {FEWEST_QUESTIONS} questions, no gap is called secure."
 
 
-def _ranking_row(strength: Strength, score: Score, transcript: Transcript) -> RankingRow:
+def _ranking_row(strength: Strength, score: Score, transcript: Transcript, look: Look | None) -> RankingRow:
     model, self_grade = strength.model, transcript.self_grades[strength.model]
     attacks = [each for each in transcript.challenges if each.attacker == model and each.justified is not None]
+    win_share, interval = look.win_share(model) if look and model in look.names else (None, None)
     return RankingRow(
         **vars(strength) | vars(score),
         self_grade=self_grade,
@@ -107,7 +135,10 @@ def _ranking_row(strength: Strength, score: Score, transcript: Transcript) -> Ra
         mean_grade=mean(grade.grade for grade in transcript.grades if grade.model == model),
         attacks=len(attacks),
         justified_attacks=sum(bool(challenge.justified) for challenge in attacks),
-        answers=_answer_counts(transcript, model),
+        answers=(answers := _answer_counts(transcript, model)),
+        questions=answers.asked,
+        win_share=win_share,
+        win_share_interval=interval,
     )
 
 
@@ -118,8 +149,8 @@ def _answer_counts(transcript: Transcript, model: str) -> AnswerCounts:
 def _warnings(battle: Battle, transcript: Transcript, ranking: Ranking) -> Iterator[str]:
     if battle.same_family_jury:
         yield SAME_FAMILY
-    if isinstance(battle.questions, int) and len(transcript.questions) < battle.questions:
-        yield f"Too few usable proposals: the battle had {len(transcript.questions)} of {battle.questions} questions."
+    if isinstance(battle.questions, int) and (had := len(transcript.questions)) < battle.first_questions:
+        yield f"Too few usable proposals: the battle had {had} of {battle.first_questions} questions."
     if missing := sum(duel.winner is None for duel in transcript.duels):
         yield f"{missing} of {counted(len(transcript.duels), 'duel')} got no verdict from any juror, and do not count."
     if missing := sum(challenge.points is None for challenge in transcript.challenges):

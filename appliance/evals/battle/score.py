@@ -1,23 +1,32 @@
-"""From a transcript to the ranking. The order follows the score; the gaps come from the duels alone."""
+"""From a transcript to the ranking. The gaps come from the duels alone."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
 from appliance.evals.battle.answers import similarities
+from appliance.evals.battle.looks import Look
 from appliance.evals.battle.settings import Battle
 from appliance.evals.battle.transcript import SHARE_OF_A, Duel, Transcript
-from appliance.stats.duels import Duels
 from appliance.stats.intervals import Part, half_width, unseen_share
 from appliance.stats.ranking import Pair, Strength, pairs_in, standing_of, strengths_in
-from appliance.stats.summaries import mean, thinly_measured
+from appliance.stats.summaries import thinly_measured
 
 WEIGHTS = {"peer": 0.55, "challenge": 0.35, "consistency": 0.10}
 _RANGES = {"peer": (0.1, 1.0), "challenge": (0.0, 1.0)}  # of the parts that grow with the questions
 
-_Observed = dict[str, list[tuple[str, float]]]  # for each part, values from 0 to 1 with their questions
+
+class _Value(NamedTuple):
+    question: str
+    value: float  # from 0 to 1
+    weight: float = 1
+
+
+_Observed = dict[str, list[_Value]]  # by part
 
 
 @dataclass(frozen=True)
@@ -40,21 +49,27 @@ class Ranking:
     uneven_parts: list[str]  # left out of the order, because only some contestants have them
 
 
-def rank(transcript: Transcript, battle: Battle) -> Ranking:
-    observed = _observe(transcript)
+def rank(transcript: Transcript, battle: Battle, look: Look | None = None, named: str | None = None) -> Ranking:
+    """With a `look`, the duels give the brackets, and the score orders each. The `named` contestant leads its own."""
+    observed = _observe(transcript, by_rival=look is not None)
     scores = {model.name: _score(observed[model.name], transcript, battle) for model in battle.contestants}
-    fought = [model for model in scores if scores[model].peer is not None]
-    thin = thinly_measured({model: _questions_in(observed[model]["peer"]) for model in fought})
+    fought = look.names if look else [model for model in scores if scores[model].peer is not None]
+    thin = look.thin if look else thinly_measured({model: _questions_in(observed[model]["peer"]) for model in fought})
     # The order uses only the parts that all have. Otherwise lacking a part in which all score low would be a gain.
     shared = [part for part in WEIGHTS if all(observed[model][part] for model in fought if model not in thin)]
-    fought.sort(key=lambda model: (model in thin, -_weighted(vars(scores[model]), shared), model))
+    by_score = {model: (model in thin, -_weighted(vars(scores[model]), shared), model) for model in fought}
     strengths, pairs = [], []
-    if fought:
-        standing, places = (
-            standing_of(_as_arrays(transcript, fought), clustered=battle.version.clustered),
-            list(range(len(fought))),
+    if look:
+        order = sorted(range(len(fought)), key=lambda n: (fought[n] in thin, -look.standing.strengths[n].round(9)))
+        strengths = strengths_in(look.standing, fought, order)
+        strengths.sort(key=lambda row: (row.group, row.model != named, by_score[row.model]))
+        pairs = pairs_in(look.standing, fought, [fought.index(row.model) for row in strengths])
+    elif fought := sorted(fought, key=by_score.__getitem__):
+        standing = standing_of(transcript.duel_arrays(fought), clustered=battle.version.clustered)
+        strengths, pairs = (
+            strengths_in(standing, fought, range(len(fought))),
+            pairs_in(standing, fought, range(len(fought))),
         )
-        strengths, pairs = strengths_in(standing, fought, places), pairs_in(standing, fought, places)
     answered = Counter(answer.model for answer in transcript.answers if answer.text)
     others = sorted(scores.keys() - set(fought), key=lambda model: (-answered[model], model))
     unranked = [Strength(model, None, None, None, None) for model in others]
@@ -62,8 +77,8 @@ def rank(transcript: Transcript, battle: Battle) -> Ranking:
     return Ranking(scores, [*strengths, *unranked], pairs, sorted(thin), uneven)
 
 
-def _questions_in(values: list[tuple[str, float]]) -> int:
-    return len({question for question, _ in values})
+def _questions_in(values: list[_Value]) -> int:
+    return len({each.question for each in values})
 
 
 def _weighted(parts: Mapping[str, float | None], names: Iterable[str]) -> float:
@@ -78,22 +93,28 @@ def _duel_points(duel: Duel) -> float:
     return 5.5 + 4.5 * duel.confidence * (2 * SHARE_OF_A[duel.winner] - 1)
 
 
-def _observe(transcript: Transcript) -> dict[str, _Observed]:
+def _observe(transcript: Transcript, *, by_rival: bool) -> dict[str, _Observed]:
+    """`by_rival` gives each rival the same weight. Those who play on would lose for meeting only the strong."""
     observed: dict[str, _Observed] = defaultdict(lambda: {part: [] for part in WEIGHTS})
-    for duel in (duel for duel in transcript.duels if duel.winner):
-        observed[duel.a]["peer"].append((duel.question, _duel_points(duel) / 10))
-        observed[duel.b]["peer"].append((duel.question, (11 - _duel_points(duel)) / 10))
+    judged = [duel for duel in transcript.duels if duel.winner]
+    meetings = Counter(frozenset((duel.a, duel.b)) for duel in judged)
+    for duel in judged:
+        weight = 1 / meetings[frozenset((duel.a, duel.b))] if by_rival else 1
+        observed[duel.a]["peer"].append(_Value(duel.question, _duel_points(duel) / 10, weight))
+        observed[duel.b]["peer"].append(_Value(duel.question, (11 - _duel_points(duel)) / 10, weight))
     for challenge in transcript.challenges:
         if challenge.points is not None:
-            observed[challenge.attacker]["challenge"].append((challenge.question, challenge.points / 10))
+            observed[challenge.attacker]["challenge"].append(_Value(challenge.question, challenge.points / 10))
     for model, question, similarity in similarities(transcript.answers, transcript.repeats):
-        observed[model]["consistency"].append((question, similarity))
+        observed[model]["consistency"].append(_Value(question, similarity))
     return observed
 
 
 def _score(observed: _Observed, transcript: Transcript, battle: Battle) -> Score:
     """Without duels there is none: the other parts say nothing of the contestant's answers."""
-    parts = {name: mean(value for _, value in values) for name, values in observed.items()}
+    parts = {
+        name: fmean([v.value for v in own], [v.weight for v in own]) if own else None for name, own in observed.items()
+    }
     if parts["peer"] is None:
         return Score(None, None, **parts)
     score = _weighted(parts, WEIGHTS)
@@ -119,16 +140,8 @@ def _half_width(observed: _Observed, transcript: Transcript, seed: int) -> float
     parts = []
     for name, values in observed.items():
         sums, counts = np.zeros(len(numbers)), np.zeros(len(numbers))
-        for question, value in values:
-            sums[numbers[question]] += value
-            counts[numbers[question]] += 1
+        for question, value, weight in values:
+            sums[numbers[question]] += weight * value
+            counts[numbers[question]] += weight
         parts.append(Part(WEIGHTS[name], sums, counts))
     return half_width(parts, abs(seed))
-
-
-def _as_arrays(transcript: Transcript, models: list[str]) -> Duels:
-    places = {model: place for place, model in enumerate(models)}
-    numbers = {question.id: number for number, question in enumerate(transcript.questions)}
-    rows = [(places[d.a], places[d.b], SHARE_OF_A[d.winner], numbers[d.question]) for d in transcript.duels if d.winner]
-    a, b, share, question = map(np.array, zip(*rows, strict=True))
-    return Duels(len(models), a, b, share, question)

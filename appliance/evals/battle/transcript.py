@@ -1,10 +1,16 @@
 """What happened in a battle. Scores and ranks are derived from it, and are no part of it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
+from appliance.stats.duels import Duels
+
 Difficulty = Literal["easy", "medium", "hard"]
 Winner = Literal["a", "b", "tie"]
+Ending = Literal["decided", "max_questions", "out_of_questions", "jury"]
 
 SHARE_OF_A: dict[Winner, float] = {"a": 1.0, "tie": 0.5, "b": 0.0}
 
@@ -67,6 +73,13 @@ class Audit:
 
 
 @dataclass(frozen=True)
+class Stage:
+    questions: int  # of this stage and all before it
+    contestants: tuple[str, ...]  # who played in it
+    spent: float  # the share of the run's error rates that the looks up to its end have used
+
+
+@dataclass(frozen=True)
 class Transcript:
     self_grades: dict[str, float | None]
     questions: list[Question]
@@ -76,3 +89,12 @@ class Transcript:
     challenges: list[Challenge]
     grades: list[SingleGrade]
     audits: list[Audit]
+    stages: tuple[Stage, ...] = ()  # none under the methods that have no stages
+    ended: Ending | None = None  # None: it was stopped, or goes on
+
+    def duel_arrays(self, models: Sequence[str]) -> Duels:
+        places = {model: place for place, model in enumerate(models)}
+        numbers = {question.id: number for number, question in enumerate(self.questions)}
+        rows = [(places[d.a], places[d.b], SHARE_OF_A[d.winner], numbers[d.question]) for d in self.duels if d.winner]
+        a, b, share, question = map(np.array, zip(*rows, strict=True))
+        return Duels(len(models), a, b, share, question)

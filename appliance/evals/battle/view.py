@@ -1,6 +1,7 @@
 """A battle's advice, ranking, jury and questions."""
 
 from collections import Counter
+from dataclasses import replace
 
 from appliance.core.grouping import grouped
 from appliance.core.wording import counted
@@ -9,19 +10,21 @@ from appliance.evals.battle.score import WEIGHTS
 from appliance.evals.battle.transcript import SHARE_OF_A, Duel
 from appliance.evals.common.view import overview, run_view
 from appliance.render.blocks import Finding, Media, Strip, Strips, Table, Template, Text, View
-from appliance.render.figures import figure, with_margin
+from appliance.render.figures import figure, with_margin, with_range
 
 
 def battle_view(result: BattleResult) -> View:
     counts = len(result.ranking), len(result.questions), result.rounds, len(result.duels), len(result.challenges)
     extent = map(counted, counts, ("contestant", "question", "round", "duel", "challenge"))
+    decision = result.decision
+    lead = [line for line in (decision.summary, decision.next_step) if line] if decision else []
     posted = overview(result, {row.model: (_score(row), row.group) for row in result.ranking}, [">Score", ">Bracket"])
     parts = ("answers", "duels", "challenges", "grades")
     by_question = {part: grouped(getattr(result, part), lambda each: each.question) for part in parts}
     questions = Template("evals/battle/questions.html", vars(result) | by_question | {"verdicts": _verdicts})
-    return run_view(
+    view = run_view(
         result,
-        [_ranking(result), posted, *map(Text, result.conclusion), _head_to_head(result)],
+        [_ranking(result), posted, *map(Text, result.conclusion[len(lead) :]), _head_to_head(result)],
         title=result.topic,
         extent=[f"method {result.method}", *extent],
         finding=_finding(result),
@@ -29,11 +32,14 @@ def battle_view(result: BattleResult) -> View:
         limits=result.limits,
         max_kld=result.recommendation.max_kld if result.recommendation else None,
     )
+    return replace(view, decision=Finding(lead[0], lead[1:], decision.command)) if decision else view
 
 
-def _finding(result: BattleResult) -> Finding:
+def _finding(result: BattleResult) -> Finding | None:
     if advice := result.recommendation:
         return Finding(advice.headline, advice.evidence, advice.command, advice.rule)
+    if result.decision:
+        return None
     headline = f"{result.winner} wins" if result.winner else "No clear winner"
     return Finding(headline, result.conclusion[:1], media=Media.PAGE)
 
@@ -43,12 +49,14 @@ def _score(row: RankingRow) -> str:
 
 
 def _ranking(result: BattleResult) -> Table:
+    def duels(row: RankingRow) -> tuple[object, ...]:
+        if result.decision:
+            return with_range(row.win_share, row.win_share_interval, ".0%"), row.questions
+        parts = (figure(part, scale=100) for part in (row.peer, row.challenge, row.consistency))
+        return *parts, with_margin(row.strength, row.strength_interval, "+.2f")
+
     rows = [
-        (
-            *(place if row.group else None, row.model, _score(row)),
-            *(figure(part, scale=100) for part in (row.peer, row.challenge, row.consistency)),
-            *(with_margin(row.strength, row.strength_interval, "+.2f"), row.group or "unranked"),
-        )
+        (place if row.group else None, row.model, _score(row), *duels(row), row.group or "unranked")
         for place, row in enumerate(result.ranking, 1)
     ]
     strips = [
@@ -59,8 +67,11 @@ def _ranking(result: BattleResult) -> Table:
         )
         for row in result.ranking
     ]
-    headings = [">#", "Model", ">Score", ">Peer", ">Chall.", ">Cons.", ">Strength", ">Bracket"]
+    of_duels = [">Against the best", ">Questions"] if result.decision else [">Peer", ">Chall.", ">Cons.", ">Strength"]
+    headings = [">#", "Model", ">Score", *of_duels, ">Bracket"]
     legend = "Out of 100, with 95% intervals. Within a bracket, the duels tell no model from its neighbour."
+    if result.decision:
+        legend += " Against the best: the share of duels won against the strongest of the others."
     return Table("Ranking", headings, rows, media=Media.SCREEN, legend=legend, charts=[Strips(strips)])
 
 

@@ -31,9 +31,10 @@ class RunMetadata(Generic[S]):
 
 @dataclass(frozen=True)
 class Run(RunMetadata[S]):
-    """A finished run, from which a result is derived."""
+    """A run as far as it got, from which a result is derived."""
 
     observed: Observations
+    folder: Path
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Result:
     cost: Cost
     model_loads: dict[str, int]
     calls: int
-    folder: Path = field(default=Path(), metadata=PRIVATE)
+    folder: Path = field(metadata=PRIVATE)
 
     def to_json(self) -> str:
         """The text of result.json."""
@@ -108,6 +109,7 @@ def common_result(run: Run[S], warnings: Iterable[str] = ()) -> Result:
         cost=cost,
         model_loads=dict(sorted(Counter(load.model for load in observed.loads).items())),
         calls=len(observed.calls),
+        folder=run.folder,
     )
 
 

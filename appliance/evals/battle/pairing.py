@@ -1,7 +1,8 @@
-"""Pairs a field for one round."""
+"""Pairs a field: as a Swiss round, a round robin or a ring."""
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from itertools import pairwise
 
 Pair = tuple[str, str]
 
@@ -21,6 +22,11 @@ def round_robin(field: Sequence[str]) -> list[list[Pair]]:
         rounds.append([(a, b) for a, b in facing if a is not None and b is not None])
         seats.insert(1, seats.pop())
     return rounds
+
+
+def ring(field: Sequence[str]) -> list[Pair]:
+    """Pairs each with its two neighbours. With both orders, every answer then sits twice in each seat."""
+    return sorted({(min(pair), max(pair)) for pair in pairwise([*field, field[0]])})
 
 
 def pair_round(
