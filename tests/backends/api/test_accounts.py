@@ -12,8 +12,8 @@ from appliance.core.wording import usd_text
 from appliance.evals.common.redaction import public_failure, public_model_id
 from tests.support.chat import completion, delta, is_own, stream
 from tests.support.cli import start, wait_until, write_battle
-from tests.support.endpoints import PRICE, answer_of, battle, is_answer_of_a, resume, sending, trio, when
-from tests.support.runs import run_here
+from tests.support.endpoints import PRICE, answer_of, battle, is_answer_of_a, sending, trio, when
+from tests.support.runs import resume_here, run_here
 from tests.support.scripted import outcome
 
 pytestmark = pytest.mark.usefixtures("short_pauses")
@@ -31,7 +31,7 @@ def test_tokens_written_to_the_cache_do_not_take_the_bill_past_the_budget(server
     with pytest.raises(OperatorError, match="budget"):
         battle(models, questions=["Why? " * 400], max_cost_usd=0.03)
     assert 0.02 < sum(billed) <= 0.03
-    assert resume(max_cost_usd=5)["cost_usd"] == pytest.approx(sum(billed))
+    assert resume_here(max_cost_usd=5)["cost_usd"] == pytest.approx(sum(billed))
 
 
 def test_openrouter_is_held_to_the_price_and_to_one_host_and_both_are_recorded(server):
@@ -64,7 +64,7 @@ def test_calls_in_flight_when_a_run_is_killed_count_against_its_budget(server):
     released.set()
     most_usd = in_flight["max_tokens"] * 10 / 1e6
     with pytest.raises(OperatorError, match=re.escape(f"interrupted calls may have cost {usd_text(most_usd)}")):
-        resume(max_cost_usd=most_usd)
+        resume_here(max_cost_usd=most_usd)
 
 
 def test_a_rate_limit_that_never_lifts_stops_the_run(server):

@@ -14,7 +14,7 @@ from appliance.backends.api.faults import fault_of_response
 from appliance.core.errors import InputError, OperatorError
 from tests.support.chat import ChatServer, completion, delta, is_own, stream
 from tests.support.cli import write_battle
-from tests.support.endpoints import PRICE, battle, is_answer_of_a, resume, sending, streaming, trio, when
+from tests.support.endpoints import PRICE, battle, is_answer_of_a, sending, streaming, trio, when
 from tests.support.providers import RULES, HostedProvider, message_events
 from tests.support.runs import resume_here, settings_in
 from tests.support.scripted import outcome
@@ -186,7 +186,7 @@ def test_the_budget_counts_calls_in_flight_and_resume_raises_it():
         with pytest.raises(OperatorError, match="budget"):
             resume_here()
         assert sum(billed) <= 0.05
-        result = resume(max_cost_usd=5)
+        result = resume_here(max_cost_usd=5)
     assert result["cost_usd"] == pytest.approx(sum(billed))
     assert sum(phase["usd"] for model in result["cost"]["models"] for phase in model["phases"]) == pytest.approx(
         sum(billed)
@@ -211,7 +211,7 @@ def test_retry_failed_asks_the_failures_again_and_all_that_followed_from_them(se
     server.trick = when(is_answer_of_a, sending(400, {}))
     assert outcome(battle(models, questions=["Why?"])) != outcome(clean)
     server.trick, server.requests = lambda *_: False, []
-    mended = resume(retry_failed=True)
+    mended = resume_here(retry_failed=True)
     assert outcome(mended) == outcome(clean) and mended["warnings"] == clean["warnings"]
     assert sum("Answer the question" in json.dumps(body) for body in server.requests) == 1
 
