@@ -124,7 +124,7 @@ class TerminalProgress(Progress):
     def stopped(self, result: Result) -> None:
         self.partial = result
 
-    def hear(self, event: object) -> None:
+    def on_event(self, event: object) -> None:
         if isinstance(event, Upcoming):
             for phase, calls in event.calls.items():
                 self._expected[phase] = self._done[phase] + calls

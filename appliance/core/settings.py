@@ -41,7 +41,7 @@ class Settings:
     notes: tuple[str, ...] = field(default=(), compare=False)  # on which of its files are one model
     earlier_run: str | None = None  # the folder of the run whose replies this one takes over
     left_out: tuple[str, ...] = ()  # why models of the file could not take part in a run that outlasts outages
-    outlasts_outages: ClassVar[bool] = False  # a model that cannot be reached fails its calls, and stops nothing
+    records_outages: ClassVar[bool] = False  # a model that cannot be reached fails its calls, and stops nothing
 
     @property
     def method_version(self) -> str:

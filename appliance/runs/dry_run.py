@@ -14,7 +14,7 @@ from appliance.core.workload import Workload
 from appliance.evals.common.cost import total_usd
 from appliance.gguf.shape import Shape
 from appliance.runs.extending import extended
-from appliance.runs.preflight import Workspace, checked, local_planners
+from appliance.runs.preflight import Workspace, local_planners, resolve
 from appliance.runs.registry import eval_of
 from appliance.runs.trust import machines_of, transfers_of
 from appliance.scheduler.rehearsal import Rehearsal, rehearse
@@ -88,7 +88,7 @@ class DryRun:
 
 
 def dry_run(kind: str, config: Config, workspace: Workspace, assumed: Assumed, earlier: Path | None = None) -> DryRun:
-    resolved = checked(kind, config, workspace)
+    resolved = resolve(kind, config, workspace)
     settings, planners = resolved.settings, local_planners(resolved, workspace.offline)
     warnings = [*settings.false_labels, *settings.notes]
     if earlier:

@@ -41,16 +41,16 @@ def run_method(
     progress: Progress,
     models: Sequence[Model] = (),
     max_cost_usd: float | None = None,
-    outlasts_outages: bool = False,
+    records_outages: bool = False,
     weights: dict[str, int] | None = None,  # of a rehearsal: see Stepper
     deadline: float | None = None,  # by time.monotonic
     keep: Callable[[object], None] = lambda outcome: None,  # gets the method's latest checkpoint
 ) -> T:
     """Runs a method to its end. It first checks the endpoints among `models`, unless the run outlasts outages."""
     budget = Budget(max_cost_usd, record, models, progress)
-    scheduler = _Scheduler(record, backend, progress, budget, outlasts_outages, keep)
+    scheduler = _Scheduler(record, backend, progress, budget, records_outages, keep)
     try:
-        return _run_in_own_loop(scheduler.run(method, seed, [] if outlasts_outages else models, weights, deadline))
+        return _run_in_own_loop(scheduler.run(method, seed, [] if records_outages else models, weights, deadline))
     except BaseExceptionGroup as group:
         raise group.exceptions[0] from None
 
@@ -83,7 +83,7 @@ class _Scheduler:
         backend: Backend,
         progress: Progress,
         budget: Budget,
-        outlasts_outages: bool,
+        records_outages: bool,
         keep: Callable[[object], None],
     ) -> None:
         self._record = record
@@ -100,7 +100,7 @@ class _Scheduler:
         self._phase: str | None = None  # of the latest reply
         self._last_loaded = ""
         self._to_reload: set[str] = set()  # these load first, while their files are still in the page cache
-        self._outlasts_outages = outlasts_outages
+        self._outlasts_outages = records_outages
         self._keep = keep
         self._checkpoint: Checkpoint | None = None
 
@@ -138,7 +138,7 @@ class _Scheduler:
         if isinstance(event, Checkpoint):
             self._checkpoint = event
         else:
-            self._progress.hear(event)
+            self._progress.on_event(event)
 
     def _recorded_reply(self, call: Call) -> Reply | None:
         if (reply := self._cache.reply_to(call)) is None and (reply := self._backend.kept_reply(call)) is not None:
