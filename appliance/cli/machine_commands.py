@@ -70,7 +70,7 @@ def doctor(json_wanted: bool) -> None:
 def init(
     alias: str | None, out: Path, vram: tuple[int, ...] | None, ram: int | None, offline: bool, json_wanted: bool
 ) -> None:
-    """Write a commented battle file for this rig."""
+    """Write a commented battle file for this machine."""
     from appliance.backends.machine import Assumed, Survey
     from appliance.config.starter import starter_file
 

@@ -93,7 +93,7 @@ class TerminalProgress(Progress):
     def note(self, text: str) -> None:
         say(text)
 
-    def hear(self, event: object) -> None:
+    def on_event(self, event: object) -> None:
         if isinstance(event, TurnScored):
             line = self._race.add(event)
             if not self._live:

@@ -8,7 +8,7 @@ from typing import Annotated, Literal, Self, TypeVar
 from pydantic import Discriminator, Field, Tag, field_validator
 
 from appliance.config.model_table import GenerationTable, ModelTable
-from appliance.core.documents import MAX_MODELS, Name, Table, Text, Tokens, did_you_mean, read_table, validate
+from appliance.core.documents import MAX_MODELS, Name, Text, Tokens, TomlTable, did_you_mean, read_table, validate
 from appliance.core.errors import InputError
 from appliance.core.models import Generation
 from appliance.core.settings import FidelitySettings, Settings, SpeedSettings
@@ -21,20 +21,20 @@ Reference = Annotated[
 ]
 
 
-class SpeedTable(Table):
+class SpeedTable(TomlTable):
     runs: Annotated[int, Field(ge=0, le=1000)] = SpeedSettings.runs
     max_tokens: Tokens = SpeedSettings.max_tokens
     depth: Annotated[int, Field(ge=0, le=1_000_000)] = 0
     location: Name | None = None
 
 
-class FidelityTable(Table):
+class FidelityTable(TomlTable):
     reference: Reference | None = None
     max_kld: Annotated[float, Field(gt=0)] = FidelitySettings.max_kld
     use_context: Annotated[int, Field(ge=256, le=100_000_000)] = FidelitySettings.use_context
 
 
-class RunFile(Table):
+class RunFile(TomlTable):
     """The keys that all kinds of run share. One file serves every kind, and each adds its own keys to these."""
 
     seed: int = Settings.seed
@@ -56,7 +56,7 @@ class RunFile(Table):
     def generation_of(self, model: ModelTable) -> Generation:
         return Generation(**self.generation.stated() | model.stated())
 
-    def only(self, models: list[ModelTable], **tables: Table) -> Self:
+    def only(self, models: list[ModelTable], **tables: TomlTable) -> Self:
         """The file as one kind of run reads it."""
         return self.model_copy(update={"models": models, **tables})
 

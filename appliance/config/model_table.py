@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, TypeAdapter, field_validator, model_validator
 
-from appliance.core.documents import AnyCase, Name, OneOrMany, Table, Text, Tokens
+from appliance.core.documents import AnyCase, Name, OneOrMany, Text, Tokens, TomlTable
 from appliance.core.models import JUDGING, FileRole, Generation, ProviderName, is_on_home_network
 from appliance.core.runtime import CacheType, Runtime
 
@@ -18,7 +18,7 @@ _LOCAL_KEYS = tuple(each.name for each in fields(Runtime) if each.name != "conte
 _ENDPOINT_KEYS = ("base_url", "api_key_env", "price", "concurrency", "timeout_s")
 
 
-class GenerationTable(Table):
+class GenerationTable(TomlTable):
     max_tokens: Tokens | None = None
     temperature: Annotated[float, Field(ge=0, le=2)] | None = None
     thinking: bool | None = None
@@ -35,7 +35,7 @@ class GenerationTable(Table):
         return stated | {"system": None} if self.system == "" else stated
 
 
-class PriceTable(Table):
+class PriceTable(TomlTable):
     input: Annotated[float, Field(ge=0)]
     output: Annotated[float, Field(ge=0)]
 

@@ -11,7 +11,7 @@ from pydantic import Field
 
 from appliance.config.columns import Layout, visible
 from appliance.config.rows import Row, read_rows
-from appliance.core.documents import Name, Table, Text, validate
+from appliance.core.documents import Name, Text, TomlTable, validate
 from appliance.core.errors import InputError
 
 TASK_TABLE = Layout(
@@ -38,7 +38,7 @@ TASK_TABLE = Layout(
 _Optional = Annotated[str, Field(max_length=100_000)]
 
 
-class TaskEntry(Table):
+class TaskEntry(TomlTable):
     prompt: Text
     expected: _Optional = ""
     notes: _Optional = ""

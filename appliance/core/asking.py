@@ -88,7 +88,7 @@ async def tell(event: object) -> None:
     await _suspend(News(event))
 
 
-async def alike(
+async def for_each(
     items: Sequence[T], work: Callable[[T], Asking[U]], *, rehearsed: int, kind: Callable[[T], Hashable] = type
 ) -> list[U]:
     """Runs `work` on all items together, where each item costs about the same calls.

@@ -27,13 +27,13 @@ OneOrMany = BeforeValidator(lambda value: [value] if isinstance(value, str | int
 MAX_DOCUMENT_BYTES = 8 * 2**20
 
 
-class Table(BaseModel):
+class TomlTable(BaseModel):
     """A TOML table. It is strict, so that `true` is never a 1 and "no" never a true."""
 
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False, str_strip_whitespace=True)
 
 
-T = TypeVar("T", bound=Table)
+T = TypeVar("T", bound=TomlTable)
 
 
 @contextmanager
@@ -57,7 +57,7 @@ def read_text(path: Path) -> str:
     return text
 
 
-def under(folder: Path, named: str) -> Path:
+def path_from(folder: Path, named: str) -> Path:
     """Resolves a path that a user wrote in a file within `folder`."""
     return folder / os.path.expanduser(named)  # noqa: PTH111  # pathlib raises on an unknown user
 
@@ -113,7 +113,7 @@ def did_you_mean(typed: str, known: Iterable[str]) -> str:
     return f" Did you mean `{nearest[0]}`?" if nearest else ""
 
 
-def _explain(details: ErrorDetails, root: type[Table]) -> str:
+def _explain(details: ErrorDetails, root: type[TomlTable]) -> str:
     keys = [part for part in details["loc"] if isinstance(part, str) and not part.startswith("<")]
     entry = next((f" (entry {part + 1})" for part in details["loc"] if isinstance(part, int)), "")
     where = f"`{'.'.join(keys)}`{entry}"
@@ -132,7 +132,7 @@ def _explain(details: ErrorDetails, root: type[Table]) -> str:
     return f"{where} {rule.replace(' after validation', '')}. It is {details['input']!r:.80}."
 
 
-def _suggest(keys: list[str], root: type[Table]) -> str:
+def _suggest(keys: list[str], root: type[TomlTable]) -> str:
     table = root
     for key in keys[:-1]:
         table = _table_in(table.model_fields[key].annotation) or table if key in table.model_fields else table
@@ -144,7 +144,7 @@ def _suggest(keys: list[str], root: type[Table]) -> str:
     return did_you_mean(keys[-1], table.model_fields) or f" Known here: {', '.join(table.model_fields)}."
 
 
-def _table_in(annotation: Any) -> type[Table] | None:
-    if isinstance(annotation, type) and issubclass(annotation, Table):
+def _table_in(annotation: Any) -> type[TomlTable] | None:
+    if isinstance(annotation, type) and issubclass(annotation, TomlTable):
         return annotation
     return next(filter(None, map(_table_in, get_args(annotation))), None)

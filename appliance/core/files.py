@@ -27,7 +27,7 @@ def write_atomically(path: Path, text: str) -> None:
 
 
 @contextmanager
-def holding(folder: Path, *, wait: bool = True) -> Iterator[None]:
+def exclusive_lock(folder: Path, *, wait: bool = True) -> Iterator[None]:
     """Locks the folder itself, so no lock file is left. Without `wait`, a held lock raises BlockingIOError."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:

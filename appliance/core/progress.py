@@ -45,5 +45,5 @@ class Progress:
     def spent(self, usd: float | None) -> None:
         """The whole run's cost so far; None while a price is unknown."""
 
-    def hear(self, event: object) -> None:
+    def on_event(self, event: object) -> None:
         """What a method tells, such as the live scores of an arena."""

@@ -40,7 +40,7 @@ class Settings:
     max_cost_usd: float | None = field(default=None, compare=False)  # a run goes on when it is raised
     notes: tuple[str, ...] = field(default=(), compare=False)  # on which of its files are one model
     left_out: tuple[str, ...] = ()  # why models of the file could not take part in a run that outlasts outages
-    outlasts_outages: ClassVar[bool] = False  # a model that cannot be reached fails its calls, and stops nothing
+    records_outages: ClassVar[bool] = False  # a model that cannot be reached fails its calls, and stops nothing
 
     @property
     def method_version(self) -> str:

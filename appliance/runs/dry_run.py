@@ -12,7 +12,7 @@ from appliance.core.settings import Settings
 from appliance.core.workload import Workload
 from appliance.evals.common.cost import total_usd
 from appliance.gguf.shape import Shape
-from appliance.runs.preflight import Workspace, checked, local_planners
+from appliance.runs.preflight import Workspace, local_planners, resolve
 from appliance.runs.registry import eval_of
 from appliance.runs.trust import machines_of, transfers_of
 from appliance.scheduler.rehearsal import Rehearsal, rehearse
@@ -77,7 +77,7 @@ class DryRun:
 
 
 def dry_run(kind: str, config: Config, workspace: Workspace, assumed: Assumed) -> DryRun:
-    resolved = checked(kind, config, workspace)
+    resolved = resolve(kind, config, workspace)
     settings, planners = resolved.settings, local_planners(resolved, workspace.offline)
     rehearsal = rehearse(eval_of(kind).method(settings), settings.seed)
     models, warnings = [], [*settings.false_labels, *settings.notes]

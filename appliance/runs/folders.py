@@ -10,7 +10,7 @@ from datetime import datetime
 from pathlib import Path
 
 from appliance.core.errors import ApplianceError, InputError
-from appliance.core.files import holding, replacing
+from appliance.core.files import exclusive_lock, replacing
 from appliance.core.progress import Progress
 from appliance.core.run_folder import DERIVED, RECORD, RESULT
 from appliance.core.settings import Settings
@@ -89,7 +89,7 @@ def writing_run(folder: Path, progress: Progress) -> Iterator[Record]:
     """Locks the folder and opens its record. A damaged record is salvaged first."""
     with ExitStack() as stack:
         try:
-            stack.enter_context(holding(folder, wait=False))
+            stack.enter_context(exclusive_lock(folder, wait=False))
         except BlockingIOError as error:
             raise ApplianceError(f"{folder} is being run by another process. Wait for it, or stop it.") from error
         stack.enter_context(_saying_how_to_salvage(folder))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from appliance.core.errors import ApplianceError, InputError
-from appliance.core.files import holding
+from appliance.core.files import exclusive_lock
 from appliance.core.progress import Progress
 from appliance.runs import preflight
 from appliance.runs.preflight import Workspace
@@ -30,12 +30,12 @@ def alone(file: Path, runs_dir: Path) -> Iterator[None]:
     runs_dir.mkdir(parents=True, exist_ok=True)
     with ExitStack() as locks:
         try:
-            locks.enter_context(holding(file, wait=False))
+            locks.enter_context(exclusive_lock(file, wait=False))
         except BlockingIOError as error:
             raise ApplianceError(
                 f"A cycle of {file} is still running, and cycles never overlap. Wait for it."
             ) from error
-        locks.enter_context(holding(runs_dir))
+        locks.enter_context(exclusive_lock(runs_dir))
         yield
 
 
@@ -54,4 +54,4 @@ def keep_monitoring(cycle: Callable[[], None], progress: Progress) -> NoReturn:
 
 def check_before_monitoring(file: Path, workspace: Workspace) -> None:
     """A wrong file is refused now, and an approval asked for now. Either would otherwise be logged every six hours."""
-    preflight.ready("monitor", preflight.configure("monitor", [str(file)]), workspace)
+    preflight.prepare("monitor", preflight.configure("monitor", [str(file)]), workspace)

@@ -48,7 +48,7 @@ def configure(kind: str, names: Sequence[str], **options: object) -> Config:
     return make(*arguments.args, **arguments.kwargs)
 
 
-def checked(kind: str, config: Config, workspace: Workspace) -> ResolvedConfig:
+def resolve(kind: str, config: Config, workspace: Workspace) -> ResolvedConfig:
     """The checks that need no key, no download and no look at the machine."""
     resolved = ResolvedConfig(config, workspace.lock)
     try:
@@ -59,24 +59,24 @@ def checked(kind: str, config: Config, workspace: Workspace) -> ResolvedConfig:
     return resolved
 
 
-def ready(kind: str, config: Config, workspace: Workspace) -> Settings:
+def prepare(kind: str, config: Config, workspace: Workspace) -> Settings:
     """Everything up to the first call. The settings carry the hash of every file."""
-    if eval_of(kind).settings.outlasts_outages:
+    if eval_of(kind).settings.records_outages:
         config = _without_unusable(kind, config, workspace)
-    resolved, progress = checked(kind, config, workspace), workspace.progress
+    resolved, progress = resolve(kind, config, workspace), workspace.progress
     check_trust(resolved.settings, progress, resolved)
-    resolved = _usable(kind, resolved, workspace)
+    resolved = _make_runnable(kind, resolved, workspace)
     # Said now, since the user may want to stop the run and change its file.
     for note in (*resolved.settings.false_labels, *resolved.settings.notes):
         progress.note(note)
     return resolved.verified(progress.task)
 
 
-def _usable(kind: str, resolved: ResolvedConfig, workspace: Workspace) -> ResolvedConfig:
+def _make_runnable(kind: str, resolved: ResolvedConfig, workspace: Workspace) -> ResolvedConfig:
     check_keys(resolved.settings)
     if resolved.missing:
         _pull_missing(resolved, workspace)
-        resolved = checked(kind, resolved.config, workspace)  # headers say more than names did
+        resolved = resolve(kind, resolved.config, workspace)  # headers say more than names did
     _check_placement(resolved, workspace)  # before gigabytes are hashed
     return resolved
 
@@ -86,8 +86,8 @@ def _without_unusable(kind: str, config: Config, workspace: Workspace) -> Config
     usable, problems = [], {}
     for table in config.file.models:
         try:
-            alone = checked(kind, replace(config, file=config.file.only([table]), judged=False), workspace)
-            _usable(kind, alone, workspace).verified(workspace.progress.task)
+            alone = resolve(kind, replace(config, file=config.file.only([table]), judged=False), workspace)
+            _make_runnable(kind, alone, workspace).verified(workspace.progress.task)
             usable.append(table)
         except ApplianceError as error:
             problems[table.label] = error

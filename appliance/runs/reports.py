@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from appliance.core.errors import ApplianceError
-from appliance.core.files import holding, write_atomically
+from appliance.core.files import exclusive_lock, write_atomically
 from appliance.core.progress import Progress
 from appliance.core.run_folder import PAGE, RESULT, SUMMARY
 from appliance.core.wording import counted
@@ -37,7 +37,9 @@ def report_again(run: Path, runs_dir: Path, progress: Progress) -> Result:
     folder, obstacle = existing_run(run, runs_dir), None
     with ExitStack() as stack:
         try:
-            stack.enter_context(holding(folder, wait=False))  # or a retry could begin between reading and writing
+            stack.enter_context(
+                exclusive_lock(folder, wait=False)
+            )  # or a retry could begin between reading and writing
         except BlockingIOError:
             obstacle = "another process holds the folder"
         finished, result = _derive(folder, stack.enter_context(reading_run(folder)), progress)

@@ -18,7 +18,7 @@ from appliance.core.wording import counted
 from appliance.evals.common.result import Result, RunMetadata
 from appliance.runs.folders import existing_run, folder_for, remove_derived, resume_command, run_to_resume, writing_run
 from appliance.runs.metadata import metadata_in, metadata_of, note_metadata, note_outcome
-from appliance.runs.preflight import Workspace, check_keys, check_offline, ready
+from appliance.runs.preflight import Workspace, check_keys, check_offline, prepare
 from appliance.runs.registry import eval_of
 from appliance.runs.reports import write_report
 from appliance.runs.trust import check_trust
@@ -33,7 +33,7 @@ BackendFactory = Callable[[Settings, date], Backend]
 
 def start_run(kind: str, config: Config, workspace: Workspace, *, out: Path | None, fresh: bool) -> Result:
     backend = _this_machine(workspace)
-    settings, fresh = ready(kind, config, workspace), fresh or not eval_of(kind).resumes
+    settings, fresh = prepare(kind, config, workspace), fresh or not eval_of(kind).resumes
     folder = folder_for(settings, workspace.runs_dir, config.path.stem if config.path else "models", out, fresh)
     return run_in(folder, kind, settings, workspace, backend, fresh=fresh)
 
@@ -49,7 +49,7 @@ def run_in(
             raise InputError(f"{folder} holds {which}, which is never overwritten. Choose another --out.")
         begun = earlier or RunMetadata(kind, settings, eval_of(kind).revision, date.today())
         note_metadata(record, replace(begun, settings=settings))
-        return _play(folder, record, workspace, backend)
+        return _run_to_end(folder, record, workspace, backend)
 
 
 def resume_run(run: Path | None, workspace: Workspace, *, max_cost_usd: float | None, retry_failed: bool) -> Result:
@@ -57,13 +57,13 @@ def resume_run(run: Path | None, workspace: Workspace, *, max_cost_usd: float | 
     folder = existing_run(run, runs_dir) if run else run_to_resume(runs_dir, finished_too=retry_failed)
     with writing_run(folder, workspace.progress) as record:
         metadata = metadata_in(folder, record)
-        if retry_failed and metadata.settings.outlasts_outages:
+        if retry_failed and metadata.settings.records_outages:
             raise InputError(f"The failures in {folder} are what it measured. Start a new run, or name another one.")
         if max_cost_usd is not None:
             note_metadata(record, replace(metadata, settings=replace(metadata.settings, max_cost_usd=max_cost_usd)))
         if retry_failed:
             _reopen_failed(folder, record, metadata, workspace)
-        return _play(folder, record, workspace, _this_machine(workspace))
+        return _run_to_end(folder, record, workspace, _this_machine(workspace))
 
 
 def _this_machine(workspace: Workspace) -> BackendFactory:
@@ -95,7 +95,7 @@ def _reopen_failed(folder: Path, record: Record, metadata: RunMetadata[Any], wor
     progress.note(f"Asking {counted(len(failed), 'failed call')} again.")
 
 
-def _play(folder: Path, record: Record, workspace: Workspace, make_backend: BackendFactory) -> Result:
+def _run_to_end(folder: Path, record: Record, workspace: Workspace, make_backend: BackendFactory) -> Result:
     metadata, progress = metadata_in(folder, record), workspace.progress
     if record.note("salvaged") and not record.finished:
         _finish_if_whole(folder, record, metadata)
@@ -134,6 +134,6 @@ def _ask_the_rest(
     record.add_notes(usage=usage, revision=eval_of(metadata.kind).revision)
     record.add_attempt(backend.describe())
     with progress.running(rehearsal.calls_by_phase):
-        limits = settings.models, settings.max_cost_usd, settings.outlasts_outages
+        limits = settings.models, settings.max_cost_usd, settings.records_outages
         outcome = run_method(_method(folder, metadata), settings.seed, record, backend, progress, *limits)
     note_outcome(record, metadata.kind, outcome)

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from appliance.backends.api.providers import PROVIDERS
 from appliance.config.model_table import KEY_VARIABLE
 from appliance.config.resolution import ResolvedConfig
-from appliance.core.documents import under
+from appliance.core.documents import path_from
 from appliance.core.errors import InputError
 from appliance.core.models import Endpoint, Model, is_this_machine
 from appliance.core.progress import Progress
@@ -35,7 +35,7 @@ def named_transfers(keys: Iterable[tuple[str, str]], files: Iterable[tuple[str, 
         raise InputError("--key takes the name of the variable, such as MY_KEY, and never the key itself.")
     return [
         *(Transfer("key", variable, host(url)) for variable, url in keys),
-        *(Transfer("file", str(under(Path(), path).resolve()), host(url)) for path, url in files),
+        *(Transfer("file", str(path_from(Path(), path).resolve()), host(url)) for path, url in files),
     ]
 
 

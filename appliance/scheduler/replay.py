@@ -64,9 +64,11 @@ def _is_request_of(call: Call, stored: str) -> bool:
     return stored == request or (is_greedy and _without_seed(stored) == _without_seed(request))
 
 
-def replay(method: Asking[T], seed: int, record: Record, hear: Callable[[object], None] = lambda _: None) -> Stepper[T]:
+def replay(
+    method: Asking[T], seed: int, record: Record, on_event: Callable[[object], None] = lambda _: None
+) -> Stepper[T]:
     """Runs a method as far as the record answers it, without a model and without writing."""
-    stepper = Stepper(method, seed, partial(_reply_under_own_key, record), hear)
+    stepper = Stepper(method, seed, partial(_reply_under_own_key, record), on_event)
     with closing(stepper), suppress(ApplianceError):  # the method may fail for lack of a usable reply
         stepper.advance({})
     record.used_keys = stepper.answered_keys if stepper.done else None

@@ -41,14 +41,14 @@ def run_method(
     progress: Progress,
     models: Sequence[Model] = (),
     max_cost_usd: float | None = None,
-    outlasts_outages: bool = False,
+    records_outages: bool = False,
     weights: dict[str, int] | None = None,  # of a rehearsal: see Stepper
 ) -> T:
     """Runs a method to its end. It first checks the endpoints among `models`, unless the run outlasts outages."""
     budget = Budget(max_cost_usd, record, models, progress)
-    scheduler = _Scheduler(record, backend, progress, budget, outlasts_outages)
+    scheduler = _Scheduler(record, backend, progress, budget, records_outages)
     try:
-        return _run_in_own_loop(scheduler.run(method, seed, [] if outlasts_outages else models, weights))
+        return _run_in_own_loop(scheduler.run(method, seed, [] if records_outages else models, weights))
     except BaseExceptionGroup as group:
         raise group.exceptions[0] from None
 
@@ -76,7 +76,7 @@ def _run_in_own_loop(work: Coroutine[Any, Any, T]) -> T:
 
 class _Scheduler:
     def __init__(
-        self, record: Record, backend: Backend, progress: Progress, budget: Budget, outlasts_outages: bool
+        self, record: Record, backend: Backend, progress: Progress, budget: Budget, records_outages: bool
     ) -> None:
         self._record = record
         self._backend = backend
@@ -92,10 +92,10 @@ class _Scheduler:
         self._phase: str | None = None  # of the latest reply
         self._last_loaded = ""
         self._to_reload: set[str] = set()  # these load first, while their files are still in the page cache
-        self._outlasts_outages = outlasts_outages
+        self._outlasts_outages = records_outages
 
     async def run(self, method: Asking[T], seed: int, models: Sequence[Model], weights: dict[str, int] | None) -> T:
-        self._stepper = Stepper(method, seed, self._recorded_reply, self._progress.hear, self._abandon, weights)
+        self._stepper = Stepper(method, seed, self._recorded_reply, self._progress.on_event, self._abandon, weights)
         try:
             async with aclosing(self._backend), self._tasks:
                 await asyncio.gather(*(self._tasks.create_task(self._endpoints.check(model)) for model in models))

@@ -36,15 +36,15 @@ class Stepper(Generic[T]):
         method: Asking[T],
         seed: int,
         recorded_reply: Callable[[Call], Reply | None],
-        hear: Callable[[object], None] = lambda event: None,
+        on_event: Callable[[object], None] = lambda event: None,
         abandon: Callable[[Call], None] = lambda call: None,
         weights: dict[str, int] | None = None,
     ) -> None:
-        """With `weights`, `alike` runs only a sample, and each key that stands for several calls is noted there."""
+        """With `weights`, `for_each` runs only a sample, and each key that stands for several calls is noted there."""
         self.done = False
         self._seed = seed
         self._recorded_reply = recorded_reply
-        self._hear = hear
+        self._on_event = on_event
         self._abandon_call = abandon
         self._runnable: deque[tuple[_Branch, Any]] = deque([(_Branch(method), None)])
         self._begun: dict[Later[Any], _Branch] = {}
@@ -93,7 +93,7 @@ class Stepper(Generic[T]):
                 case Join(later):
                     self._join(self._begun[later], branch)
                 case News(event):
-                    self._hear(event)
+                    self._on_event(event)
                     self._runnable.append((branch, None))
         return [call for call in calls if call.key not in self._abandoned]
 

@@ -7,8 +7,8 @@ from typing import Literal
 
 import tomli_w
 
-from appliance.core.documents import Table, read_table
-from appliance.core.files import holding, write_atomically
+from appliance.core.documents import TomlTable, read_table
+from appliance.core.files import exclusive_lock, write_atomically
 from appliance.store.home import home
 
 
@@ -23,13 +23,13 @@ class Transfer:
         return f"{what} goes to {self.to}"
 
 
-class _Approval(Table):
+class _Approval(TomlTable):
     kind: Literal["key", "file"]
     what: str
     to: str
 
 
-class _ApprovalFile(Table):
+class _ApprovalFile(TomlTable):
     approved: list[_Approval] = []  # noqa: RUF012  (pydantic copies it)
 
 
@@ -44,6 +44,6 @@ def approved() -> set[Transfer]:
 
 def change_approvals(add: Iterable[Transfer] = (), remove: Iterable[Transfer] = ()) -> None:
     home().mkdir(parents=True, exist_ok=True)
-    with holding(home()):
+    with exclusive_lock(home()):
         kept = sorted(approved().union(add).difference(remove))
         write_atomically(_path(), tomli_w.dumps({"approved": [vars(each) for each in kept]}))

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from appliance.core.errors import ApplianceError, InputError
-from appliance.core.files import holding, replacing, write_atomically
+from appliance.core.files import exclusive_lock, replacing, write_atomically
 from appliance.core.progress import ByteProgress
 from appliance.gguf.contents import bits_per_weight
 from appliance.gguf.header import read_header
@@ -36,7 +36,7 @@ def build(entry: Entry, recipe: Recipe, progress: ByteProgress) -> None:
 
     folder = built_file(entry, recipe).path.parent
     folder.mkdir(parents=True, exist_ok=True)
-    with holding(folder):
+    with exclusive_lock(folder):
         for leftover in folder.glob(".*.tmp"):  # of a build that was killed
             leftover.unlink()
         if recipe.converter:

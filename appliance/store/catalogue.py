@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from appliance.core.documents import OneOrMany, Table, did_you_mean, read_toml, validate
+from appliance.core.documents import OneOrMany, TomlTable, did_you_mean, read_toml, validate
 from appliance.core.errors import InputError
 from appliance.core.families import stated_family
 from appliance.store.home import home
@@ -15,7 +15,7 @@ from appliance.store.lock import REPOSITORY_PATTERN
 _SHIPPED = Path(__file__).with_name("catalogue.toml")
 
 
-class Source(Table):
+class Source(TomlTable):
     repository: Annotated[str, Field(pattern=f"^{REPOSITORY_PATTERN}$")]
     family: Annotated[list[str], OneOrMany] = Field(default_factory=list)
     converter: Literal["smollm2"] | None = None

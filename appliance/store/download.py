@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 import httpx2
 
 from appliance.core.errors import ApplianceError, InputError
-from appliance.core.files import holding
+from appliance.core.files import exclusive_lock
 from appliance.core.progress import Advance, ByteProgress
 from appliance.gguf.header import read_header
 from appliance.store.hashing import cache_hash, chunks_of
@@ -59,7 +59,7 @@ def fetch(listing: Listing, progress: ByteProgress, offline: bool) -> list[Locke
         part = _partial_path(listing, file)
         part.parent.mkdir(parents=True, exist_ok=True)
         # A second pull of the same file waits here, and then finds it in the store.
-        with holding(part.parent):
+        with exclusive_lock(part.parent):
             duplicate = _find_duplicate(file, _files_on_disk(), progress)
             sha256 = file.sha256 if duplicate and file.sha256 else _download(listing, file, part, progress, offline)
             target = download_path(locked[0].sha256 if locked else sha256, file.name)

@@ -5,7 +5,7 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from appliance.core.documents import did_you_mean, under
+from appliance.core.documents import did_you_mean, path_from
 from appliance.core.errors import InputError
 from appliance.core.families import families_in
 from appliance.gguf.quants import quant_of, shard_names
@@ -48,7 +48,7 @@ def locate(reference: str, lock: dict[str, Entry], folder: Path = Path()) -> Loc
     if entry := lock.get(name):
         label = name.rpartition(":")[2] if ":" in name else quant_of(entry.files[0].name)
         return Located(name, ggufs_of(entry), tuple(entry.family), label, pinned=True)
-    path = under(folder, reference)
+    path = path_from(folder, reference)
     if name.endswith(".gguf") or os.path.isfile(path):  # noqa: PTH113  (Path.is_file raises on a long name)
         shards = [path.with_name(shard) for shard in shard_names(path.name)]
         return Located(reference, [StoredFile(shard) for shard in shards], (), quant_of(path.name), pinned=False)

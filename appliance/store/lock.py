@@ -9,9 +9,9 @@ from typing import Annotated, Literal
 import tomli_w
 from pydantic import AfterValidator, Field
 
-from appliance.core.documents import Table, did_you_mean, read_toml, validate
+from appliance.core.documents import TomlTable, did_you_mean, read_toml, validate
 from appliance.core.errors import InputError
-from appliance.core.files import holding, write_atomically
+from appliance.core.files import exclusive_lock, write_atomically
 from appliance.store.home import home
 
 LOCK_PATH = Path("models.lock")
@@ -32,14 +32,14 @@ def stays_inside(name: str) -> str:
 HashSource = Literal["hub", "user", "first-use"]
 
 
-class LockedFile(Table):
+class LockedFile(TomlTable):
     name: Annotated[str, AfterValidator(stays_inside)]
     size: Annotated[int, Field(ge=0)]
     sha256: Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
     sha256_from: HashSource
 
 
-class Recipe(Table):
+class Recipe(TomlTable):
     """How the GGUF is built from the entry's files. Its own hash may differ between compilers."""
 
     converter: Literal["smollm2"] | None = None  # None: the files are a GGUF already
@@ -47,7 +47,7 @@ class Recipe(Table):
     imatrix: LockedFile | None = None
 
 
-class Entry(Table):
+class Entry(TomlTable):
     """One locked model. If it was added from disk, its repository and commit may be unknown."""
 
     repository: Annotated[str, Field(pattern=f"^{REPOSITORY_PATTERN}$")] | None = None
@@ -61,7 +61,7 @@ class Entry(Table):
         return [file.sha256 for file in self.files]
 
 
-class _LockFile(Table):
+class _LockFile(TomlTable):
     version: Literal[1]
     models: dict[str, Entry] = Field(default_factory=dict)
 
@@ -88,7 +88,7 @@ def locked_entry(name: str, lock: dict[str, Entry]) -> Entry:
 @contextmanager
 def editing_lock(path: Path = LOCK_PATH) -> Iterator[dict[str, Entry]]:
     """Yields the entries to change, under a file lock, so that two pulls at once both keep their entry."""
-    with holding(path.resolve().parent):
+    with exclusive_lock(path.resolve().parent):
         entries = read_lock(path)
         yield entries
         document = _LockFile(version=1, models=dict(sorted(entries.items())))

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from appliance.core.asking import alike, ask, begin, together
+from appliance.core.asking import ask, begin, for_each, together
 from appliance.core.calls import Prompt, exchange
 from appliance.core.models import Generation
 from appliance.scheduler.record import Record
@@ -38,7 +38,7 @@ def run(method, backend=None, record=None):
 
 
 @pytest.mark.parametrize(
-    "fork", [lambda items, work: together(map(work, items)), lambda *given: alike(*given, rehearsed=1)]
+    "fork", [lambda items, work: together(map(work, items)), lambda *given: for_each(*given, rehearsed=1)]
 )
 def test_the_first_exception_is_caught_around_the_fork_and_the_siblings_ask_no_more(fork):
     def work(name):
@@ -59,7 +59,7 @@ def test_an_exception_before_any_reply_asks_nothing_and_passes_through_nested_fo
 
 def test_a_rehearsal_catches_it_too():
     async def method():
-        await caught(alike(range(50), lambda n: asking(f"a/{n}", error=KeyError(n)), rehearsed=5))
+        await caught(for_each(range(50), lambda n: asking(f"a/{n}", error=KeyError(n)), rehearsed=5))
         await asking("after/1")
 
     assert rehearse(method(), 0).calls_by_phase == {"a": 50, "after": 1}

@@ -6,7 +6,7 @@ No contestant waits for a rival or for the live judge, so a loaded model can pla
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from appliance.core.asking import Later, alike, ask, begin, tell, together
+from appliance.core.asking import Later, ask, begin, for_each, tell, together
 from appliance.core.calls import Message, Prompt
 from appliance.core.models import Model
 from appliance.evals.arena.blind_spots import fill_matrices
@@ -29,7 +29,7 @@ _SYNTHESIS = (
 
 async def play_arena(arena: Arena) -> list[Round]:
     matches = [_Match(arena, f"s{n}", scenario) for n, scenario in enumerate(arena.scenarios, 1)]
-    return await alike(matches, _Match.play, rehearsed=32, kind=lambda match: len(match.scenario.turns))
+    return await for_each(matches, _Match.play, rehearsed=32, kind=lambda match: len(match.scenario.turns))
 
 
 @dataclass(frozen=True)

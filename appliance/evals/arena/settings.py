@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 
 from appliance.config.battle_file import RunInput, chosen
 from appliance.config.resolution import Config, untimed
-from appliance.core.documents import MAX_QUESTIONS, Name, OneOrMany, Table, Text, read_table, under
+from appliance.core.documents import MAX_QUESTIONS, Name, OneOrMany, Text, TomlTable, path_from, read_table
 from appliance.core.settings import CHARACTERS_PER_TOKEN, PROMPT_TOKENS
 from appliance.evals.common.councils import Contest, ContestFile
 
@@ -25,13 +25,13 @@ class Scenario:
     turns: tuple[str, ...]  # the customer's messages
 
 
-class _Entry(Table):
+class _Entry(TomlTable):
     name: Name
     briefing: Text
     turns: Annotated[list[Text], OneOrMany, Field(min_length=1, max_length=MAX_TURNS)]
 
 
-class _File(Table):
+class _File(TomlTable):
     scenarios: Annotated[list[_Entry], Field(min_length=1, max_length=MAX_QUESTIONS)]
 
     @field_validator("scenarios")
@@ -66,7 +66,7 @@ class Arena(Contest):
         )
 
 
-class ArenaTable(Table):
+class ArenaTable(TomlTable):
     scenarios: Annotated[list[Name], Field(min_length=1)] | Text | None = None
     live_judge: Name | None = None
     panel: Annotated[list[Name], OneOrMany, Field(max_length=LARGEST_PANEL)] = Field(default_factory=list)
@@ -90,7 +90,7 @@ def configure(source: RunInput) -> Config:
     table, councils, inputs = file.arena, file.councils_in(path), []
     shipped, wanted = {scenario.name: scenario for scenario in read_scenarios(_SHIPPED)}, table.scenarios
     if isinstance(wanted, str) and wanted.casefold() not in shipped:
-        inputs.append(under(path.parent, wanted))
+        inputs.append(path_from(path.parent, wanted))
         scenarios = read_scenarios(inputs[0])
     else:
         scenarios = chosen(

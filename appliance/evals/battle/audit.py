@@ -18,7 +18,7 @@ from appliance.evals.battle.transcript import Answer, Audit, Duel, Question, Tra
 from appliance.stats.summaries import mean
 
 CONTROLS = 16
-_GUESSERS_PASS = 0.04  # the most often that a juror who guesses may pass; that takes 12 hits of 16
+_FALSE_PASS_RATE = 0.04  # the most often that a juror who guesses may pass; that takes 12 hits of 16
 _FEWEST_WORDS = 6  # a shorter text, or one in a script without spaces, is scrambled by character
 _MOST_DOUBTFUL = 0.1
 
@@ -49,7 +49,7 @@ async def _audit(rules: Rules, juror: Model, questions: dict[str, Question], ans
     winners = [outcome.winner for outcome in outcomes if outcome]
     hits, count = winners.count("a"), len(winners)
     by_chance = sum(math.comb(count, each) for each in range(hits, count + 1)) / 2**count
-    return Audit(juror.name, hits, count, passed=by_chance <= _GUESSERS_PASS if controls else None)
+    return Audit(juror.name, hits, count, passed=by_chance <= _FALSE_PASS_RATE if controls else None)
 
 
 def _spoiled(intact: Answer, others: Iterable[Answer], number: int, seed: int) -> str:

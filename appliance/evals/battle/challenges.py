@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import partial
 
-from appliance.core.asking import alike, ask, together
+from appliance.core.asking import ask, for_each, together
 from appliance.core.calls import Choice, Prompt, exchange
 from appliance.core.models import Model
 from appliance.core.seeds import shuffled
@@ -63,7 +63,7 @@ async def make_attacks(rules: Rules, questions: list[Question], answers: list[An
                 for place, attacker in enumerate(rules.contestants)
                 if attacker is not defender
             ]
-    said = await alike(planned, partial(_attack, rules), rehearsed=_REHEARSED, kind=lambda each: each.attacker.name)
+    said = await for_each(planned, partial(_attack, rules), rehearsed=_REHEARSED, kind=lambda each: each.attacker.name)
     return [replace(attack, text=text) for attack, text in zip(planned, said, strict=True)]
 
 
@@ -80,7 +80,7 @@ async def _attack(rules: Rules, attack: Attack) -> str | None:
 
 async def settle_challenges(rules: Rules, attacks: list[Attack]) -> list[Challenge]:
     settle = partial(_defend_and_rule, rules)
-    return await alike(attacks, settle, rehearsed=_REHEARSED, kind=lambda attack: attack.defender.name)
+    return await for_each(attacks, settle, rehearsed=_REHEARSED, kind=lambda attack: attack.defender.name)
 
 
 async def _defend_and_rule(rules: Rules, attack: Attack) -> Challenge:

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from appliance.core.asking import alike, is_rehearsal, together
+from appliance.core.asking import for_each, is_rehearsal, together
 from appliance.core.calls import Choice
 from appliance.core.models import Model
 from appliance.core.seeds import shuffled
@@ -48,7 +48,7 @@ async def hold_duels(rules: Rules, questions: list[Question], answers: list[Answ
     for answer in answers:
         if answer.text is not None:
             texts[answer.question][answer.model] = answer.text
-    tournaments = await alike(
+    tournaments = await for_each(
         range(len(questions)),
         lambda number: _Tournament(rules, questions[number], number, texts[questions[number].id]).play(),
         rehearsed=_REHEARSED_TOURNAMENTS,
@@ -110,7 +110,7 @@ class _Tournament:
 
     async def _play_rounds(self, rounds: dict[int, list[Pair]], rehearsed: int) -> list[Duel]:
         matches = [(number, *placed) for number, pairs in rounds.items() for placed in enumerate(pairs, 1)]
-        return await alike(matches, lambda match: self._duel(*match), rehearsed=rehearsed)
+        return await for_each(matches, lambda match: self._duel(*match), rehearsed=rehearsed)
 
     async def _duel(self, number: int, place: int, pair: Pair) -> Duel:
         duel = Duel(self._question.id, number, *pair)

@@ -1,6 +1,6 @@
 """Grades from 0 to 10 that are shown and never scored: each contestant's of itself, and jurors' of answers."""
 
-from appliance.core.asking import alike, together
+from appliance.core.asking import for_each, together
 from appliance.core.models import Model
 from appliance.evals.battle.duels import seat_a
 from appliance.evals.battle.rules import Rules
@@ -48,7 +48,7 @@ async def collect_single_grades(rules: Rules, questions: list[Question], answers
             ]
         return grades
 
-    by_answer = await alike(
+    by_answer = await for_each(
         [answer for answer in answers if answer.text],
         graded,
         rehearsed=640,

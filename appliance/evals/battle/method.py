@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import TypeVar
 
-from appliance.core.asking import Asking, alike, begin, is_rehearsal, together
+from appliance.core.asking import Asking, begin, for_each, is_rehearsal, together
 from appliance.evals.battle.answers import as_shown, collect_answers, collect_repeats, reference_passages
 from appliance.evals.battle.audit import audit_jury
 from appliance.evals.battle.challenges import make_attacks, settle_challenges
@@ -65,14 +65,14 @@ async def _answers(rules: Rules, questions: list[Question]) -> tuple[list[Answer
         return (given := await collect_answers(rules, [question])), as_shown(rules, given)
 
     answers, shown = [], []
-    by_question = await alike(questions, answers_to, rehearsed=1024 // len(rules.contestants))
+    by_question = await for_each(questions, answers_to, rehearsed=1024 // len(rules.contestants))
     for question, (given, masked) in zip(questions, by_question, strict=True):
-        answers += _under(question, given)
-        shown += _under(question, masked)
+        answers += _relabelled(question, given)
+        shown += _relabelled(question, masked)
     return answers, shown
 
 
-def _under(question: Question, answers: list[Answer]) -> list[Answer]:
+def _relabelled(question: Question, answers: list[Answer]) -> list[Answer]:
     """In a rehearsal, the answers to one question stand for those to others."""
     return [each if each.question == question.id else Answer(each.model, question.id, each.text) for each in answers]
 

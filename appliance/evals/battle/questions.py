@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from statistics import fmean
 
-from appliance.core.asking import Asking, Unusable, alike, ask, tell, together
+from appliance.core.asking import Asking, Unusable, ask, for_each, tell, together
 from appliance.core.calls import Message, Prompt
 from appliance.core.errors import ApplianceError
 from appliance.core.models import Generation, Model
@@ -149,7 +149,7 @@ async def _rank_by_vote(rules: Rules, proposals: list[_Proposal]) -> list[_Propo
         case = Case(f"vote/p{n}", instructions, f"[Proposed as {proposals[n].difficulty}]\n{proposals[n].text}")
         return grade(case, juror, from_logprobs=rules.uses_logprobs(juror))
 
-    votes = await alike(ballots, vote_on, rehearsed=1024, kind=lambda ballot: ballot[1].name)
+    votes = await for_each(ballots, vote_on, rehearsed=1024, kind=lambda ballot: ballot[1].name)
     by_juror: dict[str, dict[int, float]] = defaultdict(dict)
     for (n, juror), vote in zip(ballots, votes, strict=True):
         if vote is not None:

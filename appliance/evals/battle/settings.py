@@ -11,7 +11,7 @@ from appliance.config.battle_file import RunFile, RunInput
 from appliance.config.resolution import Config
 from appliance.config.rows import is_table
 from appliance.config.task_file import TASK_TABLE, read_entries
-from appliance.core.documents import MAX_MODELS, MAX_QUESTIONS, Name, Text, read_text, under
+from appliance.core.documents import MAX_MODELS, MAX_QUESTIONS, Name, Text, path_from, read_text
 from appliance.core.errors import InputError
 from appliance.core.settings import PROMPT_TOKENS, Settings, files_of_one_model
 
@@ -102,7 +102,7 @@ def configure(source: RunInput) -> Config:
         return Battle(**vars(common) | own)
 
     models = [table for table in file.models if table.role != "councilonly"]
-    inputs = [under(path.parent, file.questions)] if isinstance(file.questions, str) else []
+    inputs = [path_from(path.parent, file.questions)] if isinstance(file.questions, str) else []
     return Config(file.only(models), path, build, judged=True, compares_files=True, inputs=inputs)
 
 
@@ -112,7 +112,7 @@ def _questions(file: BattleFile, path: Path) -> int | tuple[str, ...]:
         return file.questions
     if isinstance(file.questions, list):
         return tuple(dict.fromkeys(file.questions))
-    source = under(path.parent, file.questions)
+    source = path_from(path.parent, file.questions)
     if not source.is_file():
         raise InputError(
             f"{path}: `questions`: there is no file {source}. Give a number without quotes, a list of questions, "

@@ -9,14 +9,14 @@ from pydantic import Field
 
 from appliance.config.battle_file import RunFile
 from appliance.config.model_table import GenerationTable
-from appliance.core.documents import MAX_MODELS, Name, Table
+from appliance.core.documents import MAX_MODELS, Name, TomlTable
 from appliance.core.errors import InputError
 from appliance.core.models import Generation, Model
 from appliance.core.settings import Settings
 from appliance.evals.common.digest import hash_of
 
 
-class CouncilTable(Table):
+class CouncilTable(TomlTable):
     name: Name
     members: Annotated[list[Name], Field(min_length=2, max_length=MAX_MODELS)]
     chair: Name | None = None

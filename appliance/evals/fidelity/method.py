@@ -91,7 +91,7 @@ async def _score_text(reference: Model, text: str) -> _ByPassage:
     [(_, trial)] = (scored := await _score_all(reference, [first])).values()
     if not trial.scored or trial.scored.nll <= trial.scored.tokens * math.log(MOST_PERPLEXITY):
         return scored | await _score_all(reference, others)
-    # A model that knows only chat makes nothing of raw text, and every quant of it then seems far off.
+    # A model that knows only chat predicts raw text poorly, and every quant of it then seems far off.
     return await _score_all(reference, enumerate(Passage(_FRAME, piece) for piece in pieces), FRAMED)
 
 

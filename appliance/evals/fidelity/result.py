@@ -22,7 +22,7 @@ class FidelityRow:
     model: str
     reference: str
     reference_perplexity: float | None
-    framed: bool  # the text was scored as a reply, because the reference makes nothing of raw text
+    framed: bool  # the text was scored as a reply, because the reference predicts raw text poorly
     kld: float | None = None
     kld_se: float | None = None
     kld_interval: tuple[float, float] | None = None

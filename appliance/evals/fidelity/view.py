@@ -22,7 +22,7 @@ def fidelity_tables(result: Result, max_kld: float | None) -> Iterator[Table]:
     first = result.fidelity[0]
     note = f"The reference's own perplexity is {figure(first.reference_perplexity, ',.1f')}."
     if first.framed:
-        note += " It makes nothing of raw text, so the text was framed as a reply."
+        note += " It predicts raw text poorly, so the text was framed as a reply."
     if 0 < first.texts < FEWEST_TEXTS:
         note += f" An interval needs {FEWEST_TEXTS} texts, or pieces of 2,000 characters."
     legend = "How far each file's next-token distribution strays from the reference's. Lower is closer."

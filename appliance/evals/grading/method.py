@@ -7,7 +7,7 @@ from typing import Annotated, Literal, get_args
 from pydantic import BeforeValidator
 
 from appliance.config.task_file import Task
-from appliance.core.asking import Asking, alike, ask, together
+from appliance.core.asking import Asking, ask, for_each, together
 from appliance.core.calls import Choice, Message, Prompt, exchange
 from appliance.core.errors import InputError
 from appliance.core.models import Model
@@ -83,7 +83,7 @@ async def grade_model(settings: Grading, model: Model, absent: Collection[str] =
     def graded(place: int) -> Asking[Graded]:
         return _answer_and_grade(settings, f"t{place + 1}/{model.name}", model, settings.tasks[place], judges)
 
-    return await alike(range(len(settings.tasks) if judges else 0), graded, rehearsed=4096 // len(settings.models))
+    return await for_each(range(len(settings.tasks) if judges else 0), graded, rehearsed=4096 // len(settings.models))
 
 
 async def _answer_and_grade(settings: Grading, key: str, model: Model, task: Task, judges: Sequence[Model]) -> Graded:

@@ -9,7 +9,7 @@ from pydantic import Field
 from appliance.config.battle_file import RunFile, RunInput, chosen
 from appliance.config.resolution import Config, untimed
 from appliance.config.task_file import Task, category_of, read_tasks
-from appliance.core.documents import MAX_QUESTIONS, Name, OneOrMany, Table, Text, under
+from appliance.core.documents import MAX_QUESTIONS, Name, OneOrMany, Text, TomlTable, path_from
 from appliance.core.errors import InputError
 from appliance.core.grouping import grouped
 from appliance.core.settings import CHARACTERS_PER_TOKEN, PROMPT_TOKENS, Settings
@@ -17,7 +17,7 @@ from appliance.core.settings import CHARACTERS_PER_TOKEN, PROMPT_TOKENS, Setting
 _SHIPPED = Path(__file__).with_name("prompts.toml")
 
 
-class GradeTable(Table):
+class GradeTable(TomlTable):
     prompts: Text | None = None
     categories: Annotated[list[Name], OneOrMany, Field(min_length=1)] | None = None
     per_category: Annotated[int, Field(ge=1)] | None = None
@@ -46,7 +46,7 @@ class Grading(Settings):
 
 def configure(source: RunInput, kind: type[Grading] = Grading) -> Config:
     file, path = source.read(GradeFile), source.path
-    table, own = file.grade, file.grade.prompts and under(path.parent, file.grade.prompts)
+    table, own = file.grade, file.grade.prompts and path_from(path.parent, file.grade.prompts)
     categories = grouped(read_tasks(own or _SHIPPED), lambda task: task.category)
     wanted = chosen(categories, map(category_of, table.categories or categories), f"{path}: `grade.categories`")
     if len(tasks := tuple(task for each in wanted for task in each[: table.per_category])) > MAX_QUESTIONS:

@@ -20,7 +20,7 @@ from appliance.evals.speed.method import time_models
 
 @dataclass(frozen=True, kw_only=True)
 class Cycle(Grading):
-    outlasts_outages: ClassVar[bool] = True
+    records_outages: ClassVar[bool] = True
 
     @property
     def longest_call_tokens(self) -> int:

@@ -82,7 +82,7 @@ def ping_evidence(run: Run[S], result: PingResult) -> Iterator[Evidence]:
 
 @dataclass(frozen=True, kw_only=True)
 class Ping(Settings):
-    outlasts_outages: ClassVar[bool] = True
+    records_outages: ClassVar[bool] = True
 
     @property
     def longest_call_tokens(self) -> int:

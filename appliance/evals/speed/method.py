@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable
 
-from appliance.core.asking import Asking, alike, ask, together
+from appliance.core.asking import Asking, ask, for_each, together
 from appliance.core.calls import Prompt, Reply, exchange
 from appliance.core.models import Generation, Model
 from appliance.core.settings import Settings
@@ -49,6 +49,6 @@ async def time_round(
             return ask(f"{phase}/{run}/{model.name}", model, prompt(run, tasks[phase]))
 
         if takes_part is None or await takes_part(model):
-            await alike(calls, timed, rehearsed=8, kind=lambda call: call[0])
+            await for_each(calls, timed, rehearsed=8, kind=lambda call: call[0])
 
     await together(map(time, settings.contestants))

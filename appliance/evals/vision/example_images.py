@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from appliance.core.files import holding, write_atomically
+from appliance.core.files import exclusive_lock, write_atomically
 from appliance.store.home import home
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def example_images(seed: int) -> Path:
     """The folder, with its labels.csv. It is drawn once for each seed."""
     folder = home() / "example-images" / f"plates-1-seed{seed}"
     folder.mkdir(parents=True, exist_ok=True)
-    with holding(folder):
+    with exclusive_lock(folder):
         if not (folder / "labels.csv").exists():
             _draw_set(folder, seed)
     return folder

@@ -12,7 +12,7 @@ from appliance.config.columns import ROW_FILTERS, Layout, letters
 from appliance.config.resolution import Config, untimed
 from appliance.config.rows import read_rows
 from appliance.core.calls import Image
-from appliance.core.documents import Table, Text, under
+from appliance.core.documents import Text, TomlTable, path_from
 from appliance.core.errors import InputError
 from appliance.core.images import UnusableImage, usable_image
 from appliance.core.settings import Settings
@@ -96,7 +96,7 @@ def _read_labels(path: Path, present: list[str]) -> dict[str, bool]:
     return defects
 
 
-class VisionTable(Table):
+class VisionTable(TomlTable):
     images: Text | None = None
     labels: Text | None = None
     inspect: Text | None = None
@@ -127,8 +127,8 @@ def configure(source: RunInput) -> Config:
         )
     if table.labels and not table.images:
         raise InputError(f"{path}: `vision.images` is missing. Name the folder that `labels` is about.")
-    folder = under(path.parent, table.images) if table.images else example_images(file.seed)
-    labels = under(path.parent, table.labels) if table.labels else folder / "labels.csv"
+    folder = path_from(path.parent, table.images) if table.images else example_images(file.seed)
+    labels = path_from(path.parent, table.labels) if table.labels else folder / "labels.csv"
     images, unlabelled = read_labelled_images(folder, labels)
     inspect = table.inspect or (_ANY_DEFECT if table.images else EXAMPLE_INSPECTION)
 
