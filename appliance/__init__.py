@@ -16,3 +16,8 @@ else:
             if name in (api := import_module("appliance.api")).__all__:
                 return getattr(api, name)
         raise AttributeError(f"module 'appliance' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        from appliance import api
+
+        return ["__version__", *api.__all__]

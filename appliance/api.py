@@ -1,4 +1,4 @@
-"""The Python interface. Nothing here prints, prompts or exits: faults are raised, and `progress` hears the rest."""
+"""The Python interface. Nothing here prints, prompts or exits: faults are raised, and all else goes to `progress`."""
 
 from collections.abc import Mapping, Sequence
 from os import PathLike, fspath
@@ -8,6 +8,7 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 from appliance.backends.machine import Assumed
 from appliance.config.resolution import Config
 from appliance.core.calls import Call
+from appliance.core.documents import path_from
 from appliance.core.errors import ApplianceError, InputError, OperatorError
 from appliance.core.models import Model
 from appliance.core.progress import Progress
@@ -90,8 +91,10 @@ def run(
 
     `source` is a battle file, or for `speed` and `fidelity` the models. `options` are that command's own.
     """
-    workspace = Workspace(Path(lock), Path(runs_dir), offline, pull, progress or Progress())
-    return start_run(kind, _config(source, kind, options), workspace, out=Path(out) if out else None, fresh=fresh)
+    if not isinstance(progress := progress or Progress(), Progress):
+        raise InputError("`progress` must be an instance of appliance.Progress, or of a subclass.")
+    workspace = Workspace(_path(lock), _path(runs_dir), offline, pull, progress)
+    return start_run(kind, _config(source, kind, options), workspace, out=_path(out) if out else None, fresh=fresh)
 
 
 def plan(
@@ -105,15 +108,23 @@ def plan(
     **options: Any,
 ) -> DryRun:
     """The dry run. `vram_bytes`, one size for each card, and `ram_bytes` plan for another machine."""
+    if vram_bytes is not None and (not isinstance(vram_bytes, Sequence) or min(vram_bytes, default=2**20) < 2**20):
+        raise InputError("`vram_bytes` is a list with each card's bytes, such as [24 * 2**30].")
     assumed = Assumed(None if vram_bytes is None else tuple(vram_bytes), ram_bytes)
-    return dry_run(kind, _config(source, kind, options), Workspace(Path(lock), offline=offline), assumed)
+    return dry_run(kind, _config(source, kind, options), Workspace(_path(lock), offline=offline), assumed)
 
 
 def load(folder: StrPath, *, runs_dir: StrPath = RUNS) -> Result:
     """The result of a finished run, derived from its record. It writes nothing, and needs no model."""
-    return load_run(Path(folder), Path(runs_dir))
+    return load_run(_path(folder), _path(runs_dir))
+
+
+def _path(path: StrPath) -> Path:
+    return path_from(Path(), fspath(path))  # no shell has expanded its ~
 
 
 def _config(source: Sources, kind: str, options: Mapping[str, object]) -> Config:
     names = [source] if isinstance(source, str | PathLike) else source
-    return configure(kind, [fspath(name) for name in names], **options)
+    if not isinstance(names, Sequence) or not all(isinstance(name, str | PathLike) for name in names):
+        raise InputError("`source` is the path of a battle file, or a list of models.")
+    return configure(kind, [str(_path(name)) if str(name)[:1] == "~" else fspath(name) for name in names], **options)

@@ -80,6 +80,26 @@ def test_a_plan_counts_the_calls_of_any_kind_of_run_and_makes_none(server, kind)
     assert plan.calls == appliance.run(file, kind=kind).calls
 
 
+def test_a_tilde_means_the_home_folder_in_every_path(server, monkeypatch):
+    monkeypatch.setenv("HOME", str(home := Path("me").absolute()))
+    home.mkdir()
+    write_battle(trio(server), "me/battle.toml")
+    assert appliance.run("~/battle.toml", kind="ping", out="~/one").folder == home / "one"
+    assert appliance.load("~/one").calls == 3 and not Path("~").exists()
+
+
+@pytest.mark.parametrize("vram_bytes", [24 * 2**30, [24]])
+def test_a_card_size_that_is_no_list_of_bytes_is_refused(vram_bytes):
+    with pytest.raises(appliance.InputError, match="list with each card's bytes"):
+        appliance.plan("battle.toml", vram_bytes=vram_bytes)
+
+
+def test_the_plan_of_a_ping_leaves_out_a_lost_file_as_the_run_does(server):
+    file = write_battle([*trio(server), {"name": "lost", "model": "lost.gguf"}])
+    plan = appliance.plan(file, kind="ping")
+    assert plan.calls == appliance.run(file, kind="ping").calls == 3 and "lost was left out" in plan.warnings[0]
+
+
 def test_the_command_prints_the_same_plan(server):
     file = write_battle(trio(server))
     assert f"about {appliance.plan(file, kind='ping').calls} calls" in command("ping", file, "--dry-run").stdout
@@ -94,6 +114,8 @@ def test_the_command_prints_the_same_plan(server):
         (["battle.toml", "other.toml"], {}, "takes one battle file"),
         (["a.gguf"], {"kind": "fidelity"}, "'reference'"),
         (["a.gguf"], {"kind": "speed", "runs": -1}, "`runs` should be greater"),
+        ({"topic": "Tea"}, {}, "`source` is the path"),
+        ("battle.toml", {"progress": print}, "instance of appliance.Progress"),
     ],
 )
 def test_a_wrong_argument_raises_an_error_that_names_it(source, options, message):

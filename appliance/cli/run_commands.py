@@ -87,15 +87,14 @@ def _run_command(kind: str) -> click.Command:
 
 
 def _monitor(file: Path, *, once: bool, pull: bool, offline: bool, json_wanted: bool) -> None:
-    from appliance.runs.monitoring import alone, check_before_monitoring, keep_monitoring
+    from appliance.runs.monitoring import check_before_monitoring, keep_monitoring
     from appliance.runs.preflight import Workspace
 
     if json_wanted and not once:
         raise click.UsageError("--json prints one document, so it needs --once.")
 
     def cycle() -> None:
-        with alone(file, RUNS):
-            result = appliance.run(file, kind="monitor", pull=pull, offline=offline, progress=_progress())
+        result = appliance.run(file, kind="monitor", pull=pull, offline=offline, progress=_progress())
         _show_result(result, json_wanted)
 
     if once:

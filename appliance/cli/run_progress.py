@@ -17,7 +17,7 @@ from appliance.cli.progress import LINE_INTERVAL_S, bar_display, byte_progress
 from appliance.core.calls import Call
 from appliance.core.models import Model
 from appliance.core.progress import Advance, Progress
-from appliance.core.wording import printable, usd_text
+from appliance.core.wording import counted, printable, usd_text
 from appliance.evals.arena.rounds import Scores, TurnScored, lanes
 from appliance.render.terminal import plain
 
@@ -79,7 +79,7 @@ class TerminalProgress(Progress):
         if self._live:
             self._draw(phase, reused)
         elif not reused and self._done[phase] == self._expected[phase]:
-            self._line(f"{phase}: {self._done[phase]} calls done")
+            self._line(f"{phase}: {counted(self._done[phase], 'call')} done")
         elif not reused and time.monotonic() - self._last_line_at > LINE_INTERVAL_S:
             self._line(f"{phase}: {self._done[phase]} of {self._expected[phase]} calls")
 

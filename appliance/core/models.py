@@ -82,11 +82,11 @@ class Weights:
     runtime: Runtime = Runtime()
     vocabulary: str | None = None  # a hash of its tokens
     bits_per_weight: float | None = None
-    false_label: str | None = field(default=None, compare=False)  # says so, where its name lies; `quant` is the truth
+    false_label: str | None = field(default=None, compare=False)  # a warning, if its name states another quant
 
     @property
     def nominal_bits(self) -> float:
-        """By its label, until it is pulled."""
+        """Bits per weight: from the header, or guessed from the label until the file is pulled."""
         stated = re.search(r"[qf]p?(\d+)", self.quant or "")
         return self.bits_per_weight or (int(stated[1]) + 0.5 if stated else 0)
 
@@ -108,7 +108,7 @@ class Endpoint:
     base_url: str
     model: str
     context: int | None = None
-    # These change no reply, so a run goes on when they are mended in its file.
+    # These change no reply, so an unfinished run still resumes after they were edited.
     api_key_env: str | None = field(default=None, compare=False)
     price: Price | None = field(default=None, compare=False)
     concurrency: int = field(default=4, compare=False)
@@ -168,6 +168,10 @@ class Model:
     @property
     def variant(self) -> str:
         return self.source.runtime.variant if isinstance(self.source, Weights) else ""
+
+    @property
+    def cache_bits(self) -> float:
+        return self.source.runtime.cache_bits if isinstance(self.source, Weights) else 0
 
     @property
     def bits_per_weight(self) -> float:

@@ -32,7 +32,7 @@ class GpuReading:
 
     @property
     def is_throttled(self) -> bool:
-        """A card at work sits at its power cap by design."""
+        """The power cap does not count: a busy card reaches it by design."""
         return bool(set(self.throttle_reasons or []) - {"power cap"})
 
 
@@ -115,8 +115,8 @@ class LoadFacts:
     load_s: float | None = None
     vram_before_bytes: float | None = None
     energy_j: float | None = None
-    setback: str | None = None  # why it has less than at its last load
-    step_downs: Sequence[str] = ()  # to smaller caches, after running out of memory
+    setback: str | None = None  # why it got less of the card than at its last load
+    step_downs: Sequence[str] = ()  # each change to a smaller cache, after running out of memory
     for_its_user: Serving | None = None
     waves: Sequence[WaveFacts] = ()
 

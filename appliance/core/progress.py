@@ -1,4 +1,4 @@
-"""How slow work tells of itself, without knowing about terminals."""
+"""Progress callbacks for slow work, which knows nothing of terminals."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
@@ -18,7 +18,7 @@ def silent(description: str, total_bytes: int | None) -> AbstractContextManager[
 
 
 class Progress:
-    """Hears how a run is going. This one shows nothing and agrees to nothing: override what you need."""
+    """Callbacks during a run. This base class shows nothing and agrees to nothing: override what you need."""
 
     is_interactive = False  # whether `confirm` may agree, so that it is worth finding out what to ask
 
@@ -46,4 +46,4 @@ class Progress:
         """The whole run's cost so far; None while a price is unknown."""
 
     def on_event(self, event: object) -> None:
-        """What a method tells, such as the live scores of an arena."""
+        """An event from the method, such as the live scores of an arena."""

@@ -7,7 +7,7 @@ from typing import ClassVar
 from appliance.core.models import Model, Weights
 
 PROMPT_TOKENS = 1024  # allowed for rules, topic and question
-CHARACTERS_PER_TOKEN = 3  # few, so that a context sized by it is large enough
+CHARACTERS_PER_TOKEN = 3  # a low estimate, so that a context sized by it is large enough
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,9 @@ class Settings:
     seed: int = 1
     speed: SpeedSettings = SpeedSettings()
     fidelity: FidelitySettings = FidelitySettings()
-    max_cost_usd: float | None = field(default=None, compare=False)  # a run goes on when it is raised
-    notes: tuple[str, ...] = field(default=(), compare=False)  # on which of its files are one model
-    left_out: tuple[str, ...] = ()  # why models of the file could not take part in a run that outlasts outages
+    max_cost_usd: float | None = field(default=None, compare=False)  # not compared, so that it can be raised
+    notes: tuple[str, ...] = field(default=(), compare=False)  # on which files were taken for quants of one model
+    left_out: tuple[str, ...] = ()  # for each model that could not take part, the reason
     records_outages: ClassVar[bool] = False  # a model that cannot be reached fails its calls, and stops nothing
 
     @property
@@ -84,7 +84,7 @@ def files_of_one_model(models: Sequence[Model]) -> list[Model]:
     """Of the model that has the most contestants, if any has two. The most precise comes first."""
     files = sorted(
         (
-            (m.source.nominal_bits, m.source.runtime.cache_bits, m.name, m)
+            (m.source.nominal_bits, m.cache_bits, m.name, m)
             for m in models
             if m.competes and isinstance(m.source, Weights)
         ),

@@ -12,7 +12,7 @@ from appliance.core.settings import Settings
 from appliance.core.workload import Workload
 from appliance.evals.common.cost import total_usd
 from appliance.gguf.shape import Shape
-from appliance.runs.preflight import Workspace, local_planners, resolve
+from appliance.runs.preflight import Workspace, local_planners, resolve, without_unusable
 from appliance.runs.registry import eval_of
 from appliance.runs.trust import machines_of, transfers_of
 from appliance.scheduler.rehearsal import Rehearsal, rehearse
@@ -77,10 +77,10 @@ class DryRun:
 
 
 def dry_run(kind: str, config: Config, workspace: Workspace, assumed: Assumed) -> DryRun:
-    resolved = resolve(kind, config, workspace)
+    resolved = resolve(kind, without_unusable(kind, config, workspace), workspace)
     settings, planners = resolved.settings, local_planners(resolved, workspace.offline)
     rehearsal = rehearse(eval_of(kind).method(settings), settings.seed)
-    models, warnings = [], [*settings.false_labels, *settings.notes]
+    models, warnings = [], [*settings.false_labels, *settings.left_out, *settings.notes]
     with Survey(assumed) as survey:
         for model in settings.models:
             row = _counted(model, settings, rehearsal)

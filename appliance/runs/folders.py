@@ -80,6 +80,8 @@ def folder_for(settings: Settings, runs_dir: Path, stem: str, out: Path | None, 
 
 
 def _check_free(out: Path) -> None:
+    if out.is_file():
+        raise InputError(f"{out} is a file, and a run needs a folder. Choose another --out.")
     if not (out / RECORD).exists() and (taken := [n for n in DERIVED if (out / n).exists()]):
         raise InputError(f"{out} holds a {taken[0]}, which is never overwritten. Choose another --out.")
 
@@ -107,6 +109,21 @@ def writing_run(folder: Path, progress: Progress) -> Iterator[Record]:
 
 
 @contextmanager
+def cycle_lock(file: Path, runs_dir: Path) -> Iterator[None]:
+    """Refuses a second monitoring cycle of this file. That of another file waits, since it would spoil the timings."""
+    runs_dir.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as locks:
+        try:
+            locks.enter_context(exclusive_lock(file, wait=False))
+        except BlockingIOError as error:
+            raise ApplianceError(
+                f"A cycle of {file} is still running, and cycles never overlap. Wait for it."
+            ) from error
+        locks.enter_context(exclusive_lock(runs_dir))
+        yield
+
+
+@contextmanager
 def reading_run(folder: Path) -> Iterator[Record]:
     with _saying_how_to_salvage(folder):
         if is_damaged(folder / RECORD):
@@ -116,7 +133,7 @@ def reading_run(folder: Path) -> Iterator[Record]:
 
 
 def remove_derived(folder: Path) -> None:
-    """Deletes result and report, so that nobody takes them for those of a run that goes on."""
+    """Deletes the result and the report, so that nobody takes them for those of a run that goes on."""
     for name in DERIVED:
         (folder / name).unlink(missing_ok=True)
 

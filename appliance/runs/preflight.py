@@ -1,6 +1,6 @@
-"""Refuses all that can be refused before anything is downloaded, hashed or loaded, and then fetches what lacks."""
+"""Refuses all that can be refused before anything is downloaded, hashed or loaded, and then fetches missing models."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from inspect import signature
@@ -61,9 +61,11 @@ def resolve(kind: str, config: Config, workspace: Workspace) -> ResolvedConfig:
 
 def prepare(kind: str, config: Config, workspace: Workspace) -> Settings:
     """Everything up to the first call. The settings carry the hash of every file."""
-    if eval_of(kind).settings.records_outages:
-        config = _without_unusable(kind, config, workspace)
-    resolved, progress = resolve(kind, config, workspace), workspace.progress
+    progress = workspace.progress
+    config = without_unusable(
+        kind, config, workspace, lambda one: _make_runnable(kind, one, workspace).verified(progress.task)
+    )
+    resolved = resolve(kind, config, workspace)
     check_trust(resolved.settings, progress, resolved)
     resolved = _make_runnable(kind, resolved, workspace)
     # Said now, since the user may want to stop the run and change its file.
@@ -81,13 +83,16 @@ def _make_runnable(kind: str, resolved: ResolvedConfig, workspace: Workspace) ->
     return resolved
 
 
-def _without_unusable(kind: str, config: Config, workspace: Workspace) -> Config:
-    """A lost file or key says nothing of a model's availability, and must not stop the others."""
+def without_unusable(
+    kind: str, config: Config, workspace: Workspace, check: Callable[[ResolvedConfig], object] = lambda one: None
+) -> Config:
+    """In a run that records outages, one model's lost file or key must not stop the others."""
+    if not eval_of(kind).settings.records_outages:
+        return config
     usable, problems = [], {}
     for table in config.file.models:
         try:
-            alone = resolve(kind, replace(config, file=config.file.only([table]), judged=False), workspace)
-            _make_runnable(kind, alone, workspace).verified(workspace.progress.task)
+            check(resolve(kind, replace(config, file=config.file.only([table]), judged=False), workspace))
             usable.append(table)
         except ApplianceError as error:
             problems[table.label] = error
@@ -151,11 +156,11 @@ def _pull_missing(resolved: ResolvedConfig, workspace: Workspace) -> None:
         raise refusal
     from appliance.store.pull import DownloadSpec, Puller
 
-    with Record(None) as unkept:  # a rejected key must not show only after the download
+    with Record(None) as unkept:  # tries the keys before a long download
         run_method(together([]), 0, unkept, MachineBackend(settings, date.today()), Progress(), settings.models)
     puller = Puller(map(DownloadSpec, names), progress.task, offline=workspace.offline, lock=workspace.lock)
     question = f"Download {size_text(puller.check_disk())} for {printable(', '.join(names))}?"
-    _check_placement(resolved, workspace)  # nor a model that is too large for this machine
+    _check_placement(resolved, workspace)  # before the download too
     if not workspace.pull and not progress.confirm(question):
         raise refusal
     puller.pull()

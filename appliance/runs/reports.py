@@ -55,10 +55,10 @@ def report_again(run: Path, runs_dir: Path, progress: Progress) -> Result:
 
 def write_report(folder: Path, record: Record, progress: Progress) -> Result:
     """Also closes the record, because closing changes the file, whose last state the digest must hold."""
-    with record:
-        finished, result = _derive(folder, record, progress)
-        digest = _write_files(finished, result)
-        record.add_notes(reported=True)
+    finished, result = _derive(folder, record, progress)
+    digest = _write_files(finished, result)
+    record.add_notes(reported=True)
+    record.close()
     write_digest(folder, digest._replace(record_state=record_state(folder)))
     return result
 

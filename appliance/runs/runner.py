@@ -1,6 +1,7 @@
 """Takes a run of any kind from its settings to its last call."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -16,7 +17,15 @@ from appliance.core.progress import Progress
 from appliance.core.settings import Settings
 from appliance.core.wording import counted
 from appliance.evals.common.result import Result, RunMetadata
-from appliance.runs.folders import existing_run, folder_for, remove_derived, resume_command, run_to_resume, writing_run
+from appliance.runs.folders import (
+    cycle_lock,
+    existing_run,
+    folder_for,
+    remove_derived,
+    resume_command,
+    run_to_resume,
+    writing_run,
+)
 from appliance.runs.metadata import metadata_in, metadata_of, note_metadata, note_outcome
 from appliance.runs.preflight import Workspace, check_keys, check_offline, prepare
 from appliance.runs.registry import eval_of
@@ -32,10 +41,11 @@ BackendFactory = Callable[[Settings, date], Backend]
 
 
 def start_run(kind: str, config: Config, workspace: Workspace, *, out: Path | None, fresh: bool) -> Result:
-    backend = _this_machine(workspace)
-    settings, fresh = prepare(kind, config, workspace), fresh or not eval_of(kind).resumes
-    folder = folder_for(settings, workspace.runs_dir, config.path.stem if config.path else "models", out, fresh)
-    return run_in(folder, kind, settings, workspace, backend, fresh=fresh)
+    with cycle_lock(config.path, workspace.runs_dir) if kind == "monitor" and config.path else nullcontext():
+        backend = _this_machine(workspace)
+        settings, fresh = prepare(kind, config, workspace), fresh or not eval_of(kind).resumes
+        folder = folder_for(settings, workspace.runs_dir, config.path.stem if config.path else "models", out, fresh)
+        return run_in(folder, kind, settings, workspace, backend, fresh=fresh)
 
 
 def run_in(

@@ -94,12 +94,16 @@ class Record:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+    def close(self) -> None:
+        """May be called twice."""
         if self._is_writable:
             # Without a write-ahead log, the file can be copied alone and read from a read-only disk.
             with suppress(sqlite3.DatabaseError):
                 self._database.execute("PRAGMA journal_mode = DELETE")
         self._database.close()
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self.close()
         if _shows_damage(error):
             raise DamagedRecord(self._path) from error
 

@@ -8,7 +8,7 @@ which needs fewer loads than always taking the one with the most work, which rel
 import asyncio
 from collections import OrderedDict, defaultdict
 from collections.abc import Coroutine, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, aclosing, suppress
 from typing import Any, TypeVar
 
@@ -69,7 +69,11 @@ def _run_in_own_loop(work: Coroutine[Any, Any, T]) -> T:
 
     with ThreadPoolExecutor(1) as thread:  # leaving it waits until the workers are shut down
         try:
-            return thread.submit(asyncio.run, until_stopped()).result()
+            running, caller = thread.submit(asyncio.run, until_stopped()), asyncio.current_task()
+            while not wait([running], timeout=0.1).done:
+                if caller and caller.cancelling():  # asyncio.run answers Ctrl-C by cancelling its task
+                    raise asyncio.CancelledError
+            return running.result()
         finally:
             stop.cancel()  # Ctrl-C reaches only this thread
 

@@ -22,7 +22,7 @@ def test_speed_times_local_files_ten_times_each_with_every_prompt_token_and_at_d
         assert row["prompt_tokens_per_s"] and row["load_s"] and "cached" not in str(row["marks"])
         assert deep["prompt_tokens"] > row["prompt_tokens"] + 100
     assert result["hardware"]["location"] == "attic" and appliance_json("report", "run") == result
-    assert "At depth 100" in appliance("report", "run").stdout
+    assert "with 100 tokens in the context" in appliance("report", "run").stdout
 
 
 def test_speed_takes_endpoints_from_a_file_and_a_delay_is_never_understated(server):

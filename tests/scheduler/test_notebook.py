@@ -21,13 +21,17 @@ async def three_calls():
     return [(await ask(f"a/{n}", local("m"), Prompt(exchange("Count.", str(n)), Generation()))).text for n in range(3)]
 
 
-def in_a_cell(backend, record):
+def in_a_notebook(cell):
+    # Unlike asyncio.run, a notebook's kernel lets Ctrl-C raise KeyboardInterrupt within the cell.
+    with closing(asyncio.new_event_loop()) as loop:
+        return loop.run_until_complete(cell)
+
+
+def in_a_cell(backend, record, run=in_a_notebook):
     async def cell():
         return run_method(three_calls(), 0, record, backend, backend)
 
-    # Unlike asyncio.run, a notebook's kernel lets Ctrl-C raise KeyboardInterrupt within the cell.
-    with closing(asyncio.new_event_loop()) as loop:
-        return loop.run_until_complete(cell())
+    return run(cell())
 
 
 def test_a_run_gives_its_result_or_its_exception(caplog):
@@ -37,7 +41,16 @@ def test_a_run_gives_its_result_or_its_exception(caplog):
     assert not caplog.records
 
 
-def test_ctrl_c_unloads_the_model_and_closes_the_backend_before_it_is_raised():
+@pytest.fixture
+def ctrl_c():
+    """A test run that was started in the background ignores SIGINT."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.parametrize("run", [in_a_notebook, asyncio.run])
+def test_ctrl_c_unloads_the_model_and_closes_the_backend_before_it_is_raised(ctrl_c, run):
     class Interrupted(Scripted):
         closed = False
 
@@ -54,7 +67,7 @@ def test_ctrl_c_unloads_the_model_and_closes_the_backend_before_it_is_raised():
 
     threads, backend = set(threading.enumerate()), Interrupted()
     with pytest.raises(KeyboardInterrupt), Record(Path("record")) as record:
-        in_a_cell(backend, record)
+        in_a_cell(backend, record, run)
     assert backend.closed and set(threading.enumerate()) <= threads
     assert backend.load(local("next"), timed=False) is not None
     with Record(Path("record")) as record:

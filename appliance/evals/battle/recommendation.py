@@ -102,7 +102,9 @@ class _Advice:
     ) -> None:
         self._battle, self._result, self._usage, self._files = battle, result, usage, files
         self._limits, self._fidelity = battle.fidelity, {row.model: row for row in result.fidelity}
-        self.candidates = sorted(map(self._candidate, files), key=lambda each: each.size_bytes)
+        self.candidates = sorted(
+            map(self._candidate, files), key=lambda each: (each.size_bytes, files[each.model].cache_bits)
+        )
 
     def _candidate(self, name: str) -> Candidate:
         result, beaten_by = self._result, None
@@ -121,8 +123,8 @@ class _Advice:
             f"it was clearly beaten by {', '.join(beaten_by or [])}": bool(beaten_by),
         }
         pace = next((row.tokens_per_s for row in result.speed if row.model == name), None)
-        holding = [text for text, holds in objections.items() if holds]
-        return Candidate(name, self._files[name].size_bytes, fits, kld, beaten_by, pace, holding)
+        raised = [text for text, holds in objections.items() if holds]
+        return Candidate(name, self._files[name].size_bytes, fits, kld, beaten_by, pace, raised)
 
     def _is_broken(self, name: str) -> bool:
         if not self._files[name].competes:  # a reference shows that it works by the divergences from it
@@ -135,13 +137,14 @@ class _Advice:
     def by_preference(self) -> list[Candidate]:
         """The candidates that can run, best first."""
 
-        def preference(each: Candidate) -> tuple[bool, bool, float, bool, float]:
+        def preference(each: Candidate) -> tuple[bool, bool, float, float, float]:
+            model = self._files[each.model]
             if self._passes(each):  # under the limit, divergence says little about quality
-                return not each.fits, False, each.size_bytes, False, 0
+                return not each.fits, False, each.size_bytes, model.cache_bits, 0
             kld = 0 if self._counts_as_exact(each.model) else math.inf if each.kld is None else each.kld
-            return not each.fits, True, kld, bool(each.beaten_by), -self._files[each.model].bits_per_weight
+            return not each.fits, True, kld, bool(each.beaten_by), -model.bits_per_weight
 
-        # One file may compete twice with other settings, and then its place in the battle decides.
+        # One file may compete twice with other sampling, and then its place in the battle decides.
         places = {row.model: place for place, row in enumerate(self._result.ranking)}
         can_run = [
             c
@@ -192,23 +195,27 @@ class _Advice:
         reference, measured = self._battle.reference, self._fidelity.get(chosen.model)
         interval = measured and measured.kld_interval
         is_reference = chosen.model == self._limits.reference
+        # The commands `fidelity` and `speed MODEL` would measure the file without its cache type.
+        is_variant = bool(self._files[chosen.model].variant)
+        remedy = "name a Q8_0 file as `reference` under [fidelity]." if is_variant else self._fidelity_command()
         if reference and is_coarse(reference):
             yield (
                 f"The reference {reference.name} is below Q8_0, so every divergence is understated. "
-                f"To measure against a better one: {self._fidelity_command()}"
+                f"To measure against a better one: {remedy}"
             )
         elif chosen.kld is None and not is_reference:
-            yield f"Its divergence is unmeasured. To measure it: {self._fidelity_command()}"
+            yield f"Its divergence is unmeasured. To measure it: {remedy}"
         if self._passes(chosen) and (not interval or interval[1] >= self._limits.max_kld):
             problem = (
                 "The interval of its divergence reaches past max_kld" if interval else "Its divergence has no interval"
             )
-            yield f"{problem}. To measure on more text: {self._fidelity_command()} --text FILE"
+            yield f"{problem}." + ("" if is_variant else f" To measure on more text: {remedy} --text FILE")
         if chosen.beaten_by is None and not is_reference:
-            remedy = "another juror" if self._result.jury_doubt else f"at least {FEWEST_QUESTIONS} questions"
-            yield f"The duels give no evidence for or against it. Run the battle with {remedy}."
+            needed = "another juror" if self._result.jury_doubt else f"at least {FEWEST_QUESTIONS} questions"
+            yield f"The duels give no evidence for or against it. Run the battle with {needed}."
         if not chosen.fits and not chosen.tokens_per_s:
-            yield f"Its speed is unmeasured. To measure it: appliance speed {self._argument(chosen.model)}"
+            source = "FILE.toml" if is_variant else self._argument(chosen.model)
+            yield f"Its speed is unmeasured. To measure it: appliance speed {source}"
 
     def _argument(self, name: str) -> str:
         return shlex.quote(printable(public_name(self._files[name])))
@@ -223,7 +230,8 @@ class _Advice:
                 f"{shlex.quote(printable(model))}:q8_0 --pull" if model else "Q8_0.gguf",
                 working,
             )
-        return f"appliance fidelity --reference {reference} {' '.join(map(self._argument, others))}"
+        files = dict.fromkeys(each for each in map(self._argument, others) if each != reference)
+        return f"appliance fidelity --reference {reference} {' '.join(files)}"
 
     def steps(self, chosen: Candidate) -> Iterator[str]:
         """What the next smaller and the next larger file would change."""
@@ -234,7 +242,7 @@ class _Advice:
 
 def _step(direction: str, chosen: Candidate, other: Candidate) -> str:
     changes = [f"{size_text(abs(other.size_bytes - chosen.size_bytes))} {'more' if direction == 'up' else 'less'}"]
-    changes = changes if other.size_bytes != chosen.size_bytes else ["the same size"]
+    changes = changes if other.size_bytes != chosen.size_bytes else ["the same file size"]
     if chosen.tokens_per_s and other.tokens_per_s:
         changes.append(f"{other.tokens_per_s / chosen.tokens_per_s - 1:+.0%} tokens/s")
     if other.kld is not None and not any("divergence is" in objection for objection in other.objections):

@@ -6,7 +6,7 @@ from itertools import combinations
 from appliance.core.errors import InputError
 from appliance.core.models import Model
 from appliance.evals.battle.settings import Battle
-from appliance.evals.judging.jury import Jury, check_context, has_context
+from appliance.evals.judging.jury import ADD_OUTSIDE_JUROR, NO_JUDGE_REMEDY, Jury, check_context, has_context
 from appliance.evals.judging.masking import masked
 
 _LANGUAGES = {
@@ -70,11 +70,7 @@ def _check_own_context(model: Model) -> None:
 
 def _no_juror(rules: Rules, first: Model, second: Model) -> str:
     problem = f"No juror may judge {first.name} against {second.name}"
-    remedy = 'Add an outside juror: a [[models]] entry of another family, with role = "judgeonly".'
     others = [m.name for m in rules.battle.models if m.judges and m.name not in (first.name, second.name)]
     if not others:
-        return f"{problem}: nobody judges their own duel, and no other model has a judging role. {remedy}"
-    return (
-        f"{problem}: the family rule bars {', '.join(others)}. {remedy} "
-        "Or set same_family_jury = true, which makes the result less trustworthy."
-    )
+        return f"{problem}: nobody judges their own duel, and no other model has a judging role. {ADD_OUTSIDE_JUROR}"
+    return f"{problem}: the family rule bars {', '.join(others)}. {NO_JUDGE_REMEDY}"

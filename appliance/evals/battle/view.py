@@ -21,11 +21,11 @@ def battle_view(result: BattleResult) -> View:
     questions = Template("evals/battle/questions.html", vars(result) | by_question | {"verdicts": _verdicts})
     return run_view(
         result,
-        [_ranking(result), posted, *map(Text, result.conclusion), _head_to_head(result)],
+        [_ranking(result), posted, *map(Text, result.conclusion), _head_to_head(result), _jury(result)],
         title=result.topic,
         extent=[f"method {result.method}", *extent],
         finding=_finding(result),
-        appendix=[_opinions(result), _jury(result), questions],
+        appendix=[_opinions(result), questions],
         limits=result.limits,
         max_kld=result.recommendation.max_kld if result.recommendation else None,
     )
@@ -86,7 +86,7 @@ def _opinions(result: BattleResult) -> Table:
         Strip(row.model, f"{cells[1]} → {cells[2]}", [row.score and 10 * row.score], square=row.self_grade)
         for row, cells in zip(result.ranking, rows, strict=True)
     ]
-    headings = ["Model", ">Self", ">Score", ">Jurors", ">Justified", ">Cut off", ">Missing"]
+    headings = ["Model", ">Self-grade", ">Score / 10", ">Jury grade", ">Justified", ">Cut off", ">Missing"]
     legend = (
         "Out of 10: the grade that a model gave itself beforehand (□), its score (●), and its jurors' mean grade. "
         "Then its justified attacks, and its answers that were cut off, or empty or failed."

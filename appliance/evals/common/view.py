@@ -44,7 +44,7 @@ def run_view(
     measured = (*fidelity_tables(result, max_kld), *speeds, _machine(result), _cost(result.cost))
     return View(
         title or result.kind.capitalize(),
-        [*blocks, *measured, *appendix, _files(result), Text(" ".join(footer), "soft")],
+        [*blocks, *measured, *appendix, _files(result), *(Text(line, "soft") for line in footer)],
         " · ".join([f"appliance {result.kind}", *extent, f"seed {result.seed}", f"revision {result.method_revision}"]),
         finding,
         result.false_labels,
@@ -58,7 +58,7 @@ def overview(result: Result, scores: Mapping[str, Sequence[object]], headings: S
     divergences = {row.model: divergence_text(row) for row in result.fidelity}
     divergences |= {row.reference: "reference" for row in result.fidelity}
     sizes = {model.name: size_figure(model.size_bytes) for model in result.models}
-    hashes = {model.name: model.sha256[0][:12] for model in result.models if model.sha256}
+    hashes = {m.name: f"{m.sha256[0][:12]} {m.variant or ''}".strip() for m in result.models if m.sha256}
     rows = [
         (name, *own, *(each.get(name) for each in (sizes, divergences, paces, hashes))) for name, own in scores.items()
     ]
@@ -111,8 +111,16 @@ def _cost(cost: Cost) -> Table:
 
 def _files(result: Result) -> Table:
     rows = [
-        (m.name, ", ".join(m.families), m.role, size_figure(m.size_bytes), " ".join(m.sha256 or m.served_by))
+        (
+            m.name,
+            ", ".join(m.families),
+            m.role,
+            size_figure(m.size_bytes),
+            " ".join([*m.sha256, *m.served_by, m.variant or ""]),
+        )
         for m in result.models
     ]
     note = f"A dash stands for a value that was not measured. {' '.join(result.hardware.engines)}"
-    return Table("Files", ["Model", "Family", "Role", ">Size", "SHA256, or what served"], rows, note, Media.PAGE)
+    return Table(
+        "Files", ["Model", "Family", "Role", ">Size", "SHA256, or the model that answered"], rows, note, Media.PAGE
+    )

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from appliance.config.battle_file import RunInput
 from appliance.config.resolution import Config
-from appliance.core.documents import read_text
+from appliance.core.documents import path_from, read_text
 from appliance.core.errors import InputError
 from appliance.core.models import Weights
 from appliance.core.settings import Settings
@@ -16,7 +16,7 @@ from appliance.evals.kind import Eval
 
 def configure(source: RunInput, reference: str, text: str | Path | None = None) -> Config:
     file = source.as_models(fidelity={"reference": str(reference)}, speed={"runs": 0})
-    if not (content := read_text(Path(text)).strip() if text else None) and text:
+    if not (content := read_text(path_from(Path(), str(text))).strip() if text else None) and text:
         raise InputError(f"{text} holds no text. Give a few pages of the kind that you work with.")
     return Config(file, None, lambda common: FidelityRun(**vars(common), text=content))
 

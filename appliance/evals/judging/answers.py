@@ -47,4 +47,4 @@ def about_thin_evidence(names: Iterable[str], cases: str) -> Iterator[str]:
 
 def jury_rule(same_family_jury: bool) -> str:
     """For the name of a leaderboard's pool."""
-    return "judges may be kin" if same_family_jury else "judges of other families"
+    return "judges of any family" if same_family_jury else "judges of other families"

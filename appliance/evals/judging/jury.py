@@ -11,10 +11,8 @@ from appliance.core.seeds import derive_seed
 
 T = TypeVar("T")
 
-NO_JUDGE_REMEDY = (
-    'Add a [[models]] entry of another family, with role = "judgeonly". '
-    "Or set same_family_jury = true, which makes the result less trustworthy."
-)
+ADD_OUTSIDE_JUROR = 'Add an outside juror: a [[models]] entry of another family, with role = "judgeonly".'
+NO_JUDGE_REMEDY = f"{ADD_OUTSIDE_JUROR} Or set same_family_jury = true, which makes the result less trustworthy."
 
 
 class Jury:

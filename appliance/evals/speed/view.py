@@ -26,6 +26,6 @@ def speed_table(rows: list[SpeedRow]) -> Table:
     ]
     legend = "Each dot is one call, run alone after a warm-up. pp is prompt processing, and tg text generation."
     note = _OTHER_LENGTH if any(row.other_length for row in rows) else ""
-    title = f"At depth {rows[0].depth:,}" if rows[0].depth else "Latency and speed"
+    title = f"Speed with {rows[0].depth:,} tokens in the context" if rows[0].depth else "Latency and speed"
     headings = ["Model", ">P50 s", ">P95 s", ">n", ">TTFT s", ">pp t/s", ">tg t/s", ">Tokens", "Tier"]
     return Table(title, headings, cells, note, Media.SCREEN, legend, [Strips(strips, [0], " s")])

@@ -95,7 +95,7 @@ def test_every_form_of_every_method_and_the_engines_check_have_a_grammar():
     forms = Structured.__subclasses__()
     for form in forms:
         forms += form.__subclasses__()
-    assert {"Verdict", "Grade", "_Ruling", "_Stated", "_Finding"} <= {form.__name__ for form in forms}
+    assert {"Verdict", "Grade", "_Ruling", "_Written", "_Finding"} <= {form.__name__ for form in forms}
     assert all(holds(schema_of(form)) for form in forms)
     assert all(holds(call.prompt.form) for call in checks_for(remote("it")) if call.prompt.form)
 
@@ -110,7 +110,7 @@ def test_no_schema_is_made_where_the_tests_above_do_not_look():
 
     sources = (ROOT / "appliance").rglob("*.py")
     makers = [path.name for path in sources for node in ast.walk(ast.parse(path.read_text())) if makes_schema(node)]
-    assert sorted(makers) == ["forms.py", "forms.py", "own_calls.py", "questions.py", "viewing.py"]
+    assert sorted(makers) == ["jury.py", "own_calls.py", "questions.py", "verdicts.py", "verdicts.py"]
 
 
 def bounds(most):
