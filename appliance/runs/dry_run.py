@@ -14,7 +14,7 @@ from appliance.core.workload import Workload
 from appliance.evals.common.cost import total_usd
 from appliance.gguf.shape import Shape
 from appliance.runs.extending import extended
-from appliance.runs.preflight import Workspace, local_planners, resolve
+from appliance.runs.preflight import Workspace, local_planners, resolve, without_unusable
 from appliance.runs.registry import eval_of
 from appliance.runs.trust import machines_of, transfers_of
 from appliance.scheduler.rehearsal import Rehearsal, rehearse
@@ -88,9 +88,9 @@ class DryRun:
 
 
 def dry_run(kind: str, config: Config, workspace: Workspace, assumed: Assumed, earlier: Path | None = None) -> DryRun:
-    resolved = resolve(kind, config, workspace)
+    resolved = resolve(kind, without_unusable(kind, config, workspace), workspace)
     settings, planners = resolved.settings, local_planners(resolved, workspace.offline)
-    warnings = [*settings.false_labels, *settings.notes]
+    warnings = [*settings.false_labels, *settings.left_out, *settings.notes]
     if earlier:
         settings = extended(kind, settings, earlier, workspace.runs_dir)
         warnings.append(f"The figures include the calls that {earlier} already has, and that will cost nothing.")

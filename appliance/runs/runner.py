@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
@@ -19,7 +19,15 @@ from appliance.core.settings import Settings
 from appliance.core.wording import counted
 from appliance.evals.common.result import Result, Run, RunMetadata
 from appliance.runs.extending import extended, inherit_replies
-from appliance.runs.folders import existing_run, folder_for, remove_derived, resume_command, run_to_resume, writing_run
+from appliance.runs.folders import (
+    cycle_lock,
+    existing_run,
+    folder_for,
+    remove_derived,
+    resume_command,
+    run_to_resume,
+    writing_run,
+)
 from appliance.runs.metadata import metadata_in, metadata_of, note_metadata, stored_outcome
 from appliance.runs.preflight import Workspace, check_keys, check_offline, prepare
 from appliance.runs.registry import eval_of
@@ -37,14 +45,15 @@ BackendFactory = Callable[[Settings, date], Backend]
 def start_run(
     kind: str, config: Config, workspace: Workspace, *, out: Path | None, fresh: bool, earlier: Path | None
 ) -> Result:
-    backend = _this_machine(workspace)
     if earlier:
         existing_run(earlier, workspace.runs_dir)  # a wrong name must not show only after the downloads
-    settings, fresh = prepare(kind, config, workspace), fresh or not eval_of(kind).resumes
-    if earlier:
-        settings = extended(kind, settings, earlier, workspace.runs_dir)
-    folder = folder_for(settings, workspace.runs_dir, config.path.stem if config.path else "models", out, fresh)
-    return run_in(folder, kind, settings, workspace, backend, fresh=fresh)
+    with cycle_lock(config.path, workspace.runs_dir) if kind == "monitor" and config.path else nullcontext():
+        backend = _this_machine(workspace)
+        settings, fresh = prepare(kind, config, workspace), fresh or not eval_of(kind).resumes
+        if earlier:
+            settings = extended(kind, settings, earlier, workspace.runs_dir)
+        folder = folder_for(settings, workspace.runs_dir, config.path.stem if config.path else "models", out, fresh)
+        return run_in(folder, kind, settings, workspace, backend, fresh=fresh)
 
 
 def run_in(
