@@ -46,6 +46,8 @@ class Prompt:
     generation: Generation
     form: Choice | Scoring | Schema | None = None  # None: free text
     timed: bool = False  # runs alone, after a warm-up, with every prompt token evaluated
+    # The strings that the first property of a JSON reply can be. An endpoint is asked for their probabilities too.
+    weigh: tuple[str, ...] = ()
     # The rest changes no reply, so it is no part of the request that is recorded and compared.
     reusable: bool = field(default=False, compare=False)  # the store keeps the reply for other runs
     once: bool = field(default=False, compare=False)  # never retried: whatever comes is the result, an outage too
@@ -124,7 +126,7 @@ class Details:
 @dataclass(frozen=True)
 class Reply:
     text: str = ""  # the final answer, without reasoning
-    probabilities: tuple[float, ...] | None = None  # of a Choice's options; they sum to 1
+    probabilities: tuple[float, ...] | None = None  # of a Choice's options, or of those in `weigh`; they sum to 1
     failure: str | None = None  # a final technical failure; at most the token counts then hold a value
     cut_off: bool = False
     reasoning: str = ""

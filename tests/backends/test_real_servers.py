@@ -16,6 +16,7 @@ import pytest
 
 from tests.support.cli import appliance, appliance_json, wait_until, write_battle
 from tests.support.endpoints import answer_of
+from tests.support.weighing import OPTIONS, weighed
 
 ABSENT = [program for program in ("llama-server", "ollama") if not shutil.which(program)]
 pytestmark = pytest.mark.skipif(bool(ABSENT), reason=f"not on PATH: {', '.join(ABSENT)}; .ci/run installs them")
@@ -96,6 +97,14 @@ def test_a_real_server_obeys_the_samplers(kind, request):
         answer_of(model | each, "What is the capital of France?", max_tokens=6).text for each in settings
     )
     assert greedy == top_k == min_p != free
+
+
+@pytest.mark.parametrize("kind", ["llama_server", "ollama"])
+def test_a_real_server_gives_a_verdicts_probabilities_at_temperature_0(kind, request):
+    [reply] = weighed(request.getfixturevalue(kind) | {"thinking_budget": 1})
+    stated = OPTIONS.index(reply.text.split('"')[3])
+    assert 0.4 < reply.probabilities[stated] == max(reply.probabilities) < 0.99
+    assert sum(reply.probabilities) == pytest.approx(1)
 
 
 def test_a_scan_finds_what_a_real_ollama_stores(ollama):

@@ -1,6 +1,7 @@
 """A stand-in for a chat server. Its replies depend only on the request, so a repeat gets the same."""
 
 import json
+import math
 import random
 import threading
 import time
@@ -35,6 +36,17 @@ def completion(text, finish="stop"):
         usage,
         b"data: [DONE]\n\n",
     ]
+
+
+def token(text, top=None):
+    """One entry of `logprobs`. `top` gives the listed tokens' probabilities."""
+    listed = [{"token": each, "logprob": math.log(share)} for each, share in (top or {text: 0.9, "~": 0.1}).items()]
+    return {"token": text, "logprob": math.log((top or {}).get(text, 0.9)), "top_logprobs": listed}
+
+
+def with_logprobs(entries, field="content"):
+    """An event for each token, whose text goes into `field`."""
+    return [{"choices": [{"delta": {field: entry["token"]}, "logprobs": {"content": [entry]}}]} for entry in entries]
 
 
 def made_up_text(body, schema):

@@ -8,6 +8,7 @@ from appliance.evals.judging.verdicts import object_schema, schema_of
 from tests.support.chat import ChatServer, completion, made_up_text, stream
 
 COMMON = {"model", "messages", "stream", "temperature"}
+LOGPROBS = ("logprobs", "top_logprobs")
 ZERO_TO_TEN = {"minimum": 0, "maximum": 10}
 # A model keeps to the bounds that the prompt states, even where the schema cannot carry them.
 SHAPES: dict[str, Schema] = {
@@ -27,8 +28,12 @@ def openai(body, headers):
         return "Unsupported value: 'reasoning_effort' does not support 'none' with this model."
     if "temperature" in body and body.get("reasoning_effort") != "none":
         return "Unsupported value: 'temperature' does not support 0.0 with this model."
+    if "logprobs" in body and body.get("reasoning_effort") != "none":
+        return "Unsupported parameter: 'logprobs' is not supported with this model."
+    if body.get("top_logprobs", 0) > 5:
+        return "Invalid value for 'top_logprobs': must be less than or equal to 5."
     return unknown_field(
-        body, {"max_completion_tokens", "reasoning_effort", "seed", "stream_options", "response_format"}
+        body, {"max_completion_tokens", "reasoning_effort", "seed", "stream_options", "response_format", *LOGPROBS}
     )
 
 
@@ -53,10 +58,14 @@ def deepseek(body, headers):
     wanted = body.get("response_format", {}).get("type")
     if wanted == "json_schema" or (wanted and "json" not in json.dumps(body["messages"]).lower()):
         return "This type is unavailable now"
-    return unknown_field(body, {"max_tokens", "thinking", "stream_options", "response_format"})
+    if "logprobs" in body and body["thinking"]["type"] == "enabled":
+        return "Thinking mode does not support the parameter `logprobs`"
+    return unknown_field(body, {"max_tokens", "thinking", "stream_options", "response_format", *LOGPROBS})
 
 
 def gemini(body, headers):
+    if "logprobs" in body:
+        return f"Logprobs is not enabled for models/{body['model']}"
     return unknown_field(
         body, {"max_tokens", "reasoning_effort", "stream_options", "response_format", "top_p", "presence_penalty"}
     )

@@ -6,7 +6,8 @@ from dataclasses import replace
 from appliance.backends.api import servers
 from appliance.backends.api.answer import Answer, ReasoningSeen, answer_in
 from appliance.backends.api.faults import Fault
-from appliance.backends.api.params import Negotiator, Params, is_trial
+from appliance.backends.api.logprobs import probabilities_of
+from appliance.backends.api.params import LogprobsNegotiator, Negotiator, Params, is_trial
 from appliance.backends.api.providers import OLLAMA_NATIVE, PROVIDERS, Fields
 from appliance.backends.api.transport import Exchange, http_client
 from appliance.backends.api.wire import WIRES, Collected
@@ -16,6 +17,7 @@ from appliance.core.errors import InputError, OperatorError
 from appliance.core.models import Endpoint, Generation
 
 _BASE_BYTES, _BYTES_PER_TOKEN = 2**20, 2**10  # a reply's size limit; an event for one token is some 300 bytes
+_BYTES_PER_TOKEN_WITH_LOGPROBS = 2**12
 _TEMPLATE_TOKENS = 600  # that a provider may add to a prompt, most of them to explain a schema
 _SHORTEST_SECRET = 8  # placeholders such as "none" are no secret, and occur in answers
 _EMPTY = Fault("transient", "the reply is empty", retry_cost=2)
@@ -39,6 +41,7 @@ class EndpointClient:
         self._endpoint = endpoint
         provider = PROVIDERS[endpoint.provider]
         self._negotiator = Negotiator(provider)
+        self._logprobs = LogprobsNegotiator()
         self._seen = ReasoningSeen(separate=provider.separates_reasoning)
         self._is_ollama = endpoint.provider == "ollama"
         self._has_answered = False
@@ -63,6 +66,9 @@ class EndpointClient:
         answer = answer_in(exchange.collected, call, params, self._seen)
         reply = self._reply(call, params, exchange, answer)
         if fault:
+            one_host = self._negotiator.provider.picks_a_host
+            if params.asks_for_logprobs and self._logprobs.failed(call, fault, one_host=one_host):
+                raise AskAgain(self._failed(fault, reply))
             is_rejection = fault.kind == "final" and (exchange.collected.error or not exchange.accepted)
             if is_rejection and self._negotiator.rejected(call, params, fault.cause):
                 raise AskAgain(self._failed(fault, reply))
@@ -84,9 +90,11 @@ class EndpointClient:
         await self._http.aclose()
 
     def _params(self, call: Call) -> Params:
-        return self._negotiator.params(call, thinks=self._seen.needs_budget(call))
+        lacks_host = self._negotiator.provider.picks_a_host and not self._host  # see _routing
+        logprobs = self._logprobs.wanted(call) and not lacks_host
+        return self._negotiator.params(call, thinks=self._seen.needs_budget(call), logprobs=logprobs)
 
-    def _routing(self) -> Fields:
+    def _routing(self, params: Params) -> Fields:
         if self._negotiator.provider is OLLAMA_NATIVE and self._endpoint.context:
             return {"num_ctx": self._endpoint.context}
         if not self._negotiator.provider.picks_a_host:
@@ -97,6 +105,8 @@ class EndpointClient:
             routing["max_price"] = {"prompt": price.input, "completion": price.output}
         if self._host:
             routing["order"] = [self._host]
+        if params.asks_for_logprobs:  # or else a host that has none would lose the call to another, with another quant
+            routing["allow_fallbacks"] = False
         return {"provider": routing}
 
     async def _exchange(self, call: Call, params: Params) -> tuple[Exchange, Fault | None]:
@@ -104,8 +114,9 @@ class EndpointClient:
         wire = WIRES[provider.wire]
         url = (servers.root_of(endpoint) if provider is OLLAMA_NATIVE else endpoint.base_url) + wire.path
         body = {"model": endpoint.model, "stream": True}
-        body |= wire.body(call.prompt.messages, params.fields | self._routing())
-        exchange = Exchange(wire, _BASE_BYTES + _BYTES_PER_TOKEN * params.limit)
+        body |= wire.body(call.prompt.messages, params.fields | self._routing(params))
+        token_bytes = _BYTES_PER_TOKEN_WITH_LOGPROBS if params.asks_for_logprobs else _BYTES_PER_TOKEN
+        exchange = Exchange(wire, _BASE_BYTES + token_bytes * params.limit)
         timeout_s = min(endpoint.timeout_s, _LONGEST_PING_S) if call.prompt.once else endpoint.timeout_s
         fault = await exchange.post(self._http, url, body, timeout_s)
         if fault and exchange.status in provider.per_call_statuses and not is_trial(call):
@@ -119,6 +130,7 @@ class EndpointClient:
             return True
         if self._negotiator.accepted(call, params):
             return True
+        self._logprobs.answered(call, params)
         is_first, self._has_answered = not self._has_answered, True
         if is_first and self._is_ollama:
             context, self._digest = await servers.ollama_model(self._http, self._endpoint)
@@ -162,7 +174,7 @@ class EndpointClient:
         details = Details(
             served_by=self._without_key(collected.served_by)[:200],
             host=self._without_key(collected.host)[:200] or None if routed else None,
-            sent=params.shown | self._routing(),
+            sent=params.shown | self._routing(params),
             not_sent=tuple(params.not_sent),
             refused=collected.ending == "refused",
             hidden_reasoning=collected.has_reasoning and not "".join(collected.reasoning).strip(),
@@ -171,6 +183,7 @@ class EndpointClient:
         )
         return Reply(
             text=self._without_key(answer.text),
+            probabilities=probabilities_of(weigh, answer.text, collected) if (weigh := call.prompt.weigh) else None,
             reasoning=self._without_key(answer.reasoning),
             cut_off=answer.cut_off,
             prompt_tokens=_most_prompt_tokens(call) if collected.prompt_tokens is None else collected.prompt_tokens,

@@ -1,6 +1,7 @@
 """Turns a call's settings into request parameters, and learns from an endpoint's replies which it accepts.
 
 A field that was once accepted is never given up, so an outage cannot change a run's settings.
+Log-probabilities change no reply, and have rules of their own.
 """
 
 import re
@@ -9,6 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from appliance.backends.api.faults import Fault
 from appliance.backends.api.providers import Fallbacks, Fields, Provider
 from appliance.core.calls import CHECK, Call
 from appliance.core.models import SAMPLERS, Generation
@@ -24,6 +26,7 @@ _ALSO_CALLED = {
 }
 _SHARED_FIELD = "output_config"  # Anthropic's, for both the schema and the effort
 _EFFORTS = ((24_576, "high"), (8_192, "medium"), (0, "low"))  # from the budgets that Gemini gives these levels
+_FAULTS_BEFORE_DOUBT = 3  # after a call's second, the scheduler has made sure that the endpoint is up
 
 _Setting = tuple[bool, str]  # whether thinking is on, and the setting's name
 
@@ -47,6 +50,7 @@ class Params:
     limit: int
     asks_to_think: bool
     has_budget: bool  # the limit includes a thinking budget
+    asks_for_logprobs: bool
     not_sent: list[str]  # samplers that are left to the server
     choices: list[_Choice]
 
@@ -59,7 +63,7 @@ class Negotiator:
         self._searching = False  # for a field that was rejected and not named
         self._held_back: list[_Setting] = []
 
-    def params(self, call: Call, *, thinks: bool) -> Params:
+    def params(self, call: Call, *, thinks: bool, logprobs: bool) -> Params:
         """`thinks` says that the model reasons even when told not to."""
         generation, provider = call.prompt.generation, self.provider
         budget = max(generation.thinking_budget, provider.least_thinking_budget)
@@ -93,10 +97,12 @@ class Negotiator:
             if setting not in held_back and (template := fallbacks[self._indices[setting]]):
                 choices.append(_Choice(setting, fallbacks, self._indices[setting], _filled(template, values)))
                 shown = _merged(shown, choices[-1].shown)
+        if asks_for_logprobs := logprobs and bool(provider.logprobs):
+            shown |= provider.logprobs
         fields = _filled(shown, {"<schema>": _without(call.prompt.form, provider.schema_drops), "<seed>": call.seed})
         sent = {choice.setting[1] for choice in choices}
         not_sent = [name.removesuffix(" off") for name in samplers if name not in sent]
-        return Params(fields, shown, limit, asks_to_think, has_budget, not_sent, choices)
+        return Params(fields, shown, limit, asks_to_think, has_budget, asks_for_logprobs, not_sent, choices)
 
     def rejected(self, call: Call, params: Params, error: str) -> bool:
         """Moves a suspect setting to its next fallback, and returns whether there is anything left to try."""
@@ -149,6 +155,45 @@ class Negotiator:
         for name in () if provider.neutral_by_default else SAMPLERS:
             if name not in generation.extras:
                 yield f"{name} off", settings.get(name, ({},))
+
+
+class LogprobsNegotiator:
+    """Learns from a run's own calls whether an endpoint takes the request for log-probabilities.
+
+    No call may fail because of them, so one that fails with them is asked again without.
+    """
+
+    def __init__(self) -> None:
+        self._accepted = False
+        self._given_up = False
+        self._transient_faults: Counter[str] = Counter()  # by the call's key, as are the two sets
+        self._going_without: set[str] = set()
+        self._doubting: set[str] = set()  # if one of these gets through without them, they were its fault
+
+    def wanted(self, call: Call) -> bool:
+        return bool(call.prompt.weigh) and not (self._given_up or call.key in self._going_without or is_trial(call))
+
+    def failed(self, call: Call, fault: Fault, *, one_host: bool) -> bool:
+        """Notes the fault of a request for them, and returns whether to ask again at once.
+
+        `one_host` says that the request was bound to one of a router's hosts, so another may answer without them.
+        """
+        # An error that names them can have any status: OpenAI's is 403, which otherwise means a bad key.
+        if "logprobs" in fault.cause.lower() and fault.kind != "too long":
+            self._given_up = True
+            return True
+        if fault.kind == "transient":
+            self._transient_faults[call.key] += 1
+        is_refusal = fault.kind not in ("limited", "busy", "transient", "too long")
+        if is_refusal or self._transient_faults[call.key] >= _FAULTS_BEFORE_DOUBT:
+            self._doubting.add(call.key)
+        if one_host or call.key in self._doubting:
+            self._going_without.add(call.key)
+        return is_refusal or (one_host and fault.kind == "too long")
+
+    def answered(self, call: Call, params: Params) -> None:
+        self._accepted |= params.asks_for_logprobs
+        self._given_up |= call.key in self._doubting and not self._accepted
 
 
 def is_trial(call: Call) -> bool:

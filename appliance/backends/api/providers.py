@@ -15,6 +15,7 @@ Fallbacks = tuple[Fields, ...]
 _NOTHING: Fallbacks = ({},)
 _JSON_OBJECT = {"type": "json_object"}
 _JSON_SCHEMA = {"type": "json_schema", "json_schema": {"name": "reply", "strict": True, "schema": "<schema>"}}
+_TOP_LOGPROBS = {"logprobs": True, "top_logprobs": 5}  # some of OpenAI's models refuse to list more
 _PENALTY_WINDOW = 64  # tokens, as for local models
 _ALL_BOUNDS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems")
 
@@ -60,6 +61,7 @@ class Provider:
     seed: Fallbacks = ({"seed": "<seed>"}, {})
     usage: Fallbacks = ({"stream_options": {"include_usage": True}}, {})
     uncached: Fallbacks = _NOTHING  # for timed calls
+    logprobs: Fields = field(default_factory=_TOP_LOGPROBS.copy)  # for calls that weigh options
     per_call_statuses: tuple[int, ...] = ()  # HTTP statuses that fail one call, and do not stop the run
     picks_a_host: bool = False  # among several, each with its own price and quant
 
@@ -95,6 +97,7 @@ PROVIDERS: dict[ProviderName, Provider] = {
         samples_while_thinking=False,
         seed=_NOTHING,
         usage=_NOTHING,
+        logprobs={},
     ),
     "deepseek": Provider(
         "https://api.deepseek.com",

@@ -17,6 +17,7 @@ _ENDINGS: dict[str, Ending] = {
     **dict.fromkeys(("error", "insufficient_system_resource", "aborted", "abort"), "broken"),
     "schema_enforcement_failed": "failed",
 }
+_BESIDE_OLLAMA_OPTIONS = ("think", "format", "truncate", "shift", "logprobs", "top_logprobs")
 
 
 @dataclass
@@ -25,6 +26,7 @@ class Collected:
 
     text: list[str] = field(default_factory=list)
     reasoning: list[str] = field(default_factory=list)
+    logprobs: list[Any] = field(default_factory=list)  # an entry for each token, as the server sent it
     finish: str | None = None
     error: Any = None
     prompt_tokens: int | None = None
@@ -60,6 +62,12 @@ class Collected:
                 self.add_text(None, chunk.get("text"))
         elif reasoning:
             self.reasoning.append(_typed(reasoning, str))
+
+    def add_piece(self, text: object, reasoning: object, logprobs: object) -> None:
+        """Adds text and reasoning, and keeps their log-probabilities unless these are of reasoning alone."""
+        self.add_text(text, reasoning)
+        if isinstance(logprobs, list) and (text or not reasoning):
+            self.logprobs += logprobs
 
 
 @dataclass(frozen=True)
@@ -109,7 +117,8 @@ def _read_chat(collected: Collected, chunk: Json) -> None:
     for choice in (chunk.get("choices") or [])[:1]:
         delta = choice.get("delta") or choice.get("message") or {}
         collected.error = choice.get("error") or collected.error
-        collected.add_text(delta.get("content"), delta.get("reasoning_content") or delta.get("reasoning"))
+        logprobs = choice["logprobs"].get("content") if isinstance(choice.get("logprobs"), dict) else None
+        collected.add_piece(delta.get("content"), delta.get("reasoning_content") or delta.get("reasoning"), logprobs)
         if delta.get("refusal"):
             collected.finish = "refusal"
         elif choice.get("finish_reason") and collected.finish != "refusal":
@@ -161,13 +170,13 @@ def _ollama_body(messages: Sequence[Message], settings: Json) -> Json:
         for message in messages
     ]
     options = dict(settings)
-    beside: Json = {key: options.pop(key) for key in ("think", "format", "truncate", "shift") if key in options}
+    beside: Json = {key: options.pop(key) for key in _BESIDE_OLLAMA_OPTIONS if key in options}
     return {"messages": listed, **beside, "options": options}
 
 
 def _read_ollama(collected: Collected, line: Json) -> None:
     message = line.get("message") or {}
-    collected.add_text(message.get("content"), message.get("thinking"))
+    collected.add_piece(message.get("content"), message.get("thinking"), line.get("logprobs"))
     if line.get("done"):
         collected.finish = str(line.get("done_reason") or "")
         if _count(line, "prompt_eval_count"):
