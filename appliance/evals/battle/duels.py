@@ -4,11 +4,11 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import cycle
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
-from appliance.core.asking import for_each, is_rehearsal, together
+from appliance.core.asking import Unusable, ask, for_each, is_rehearsal, tell, together
 from appliance.core.calls import Choice
 from appliance.core.models import Model
 from appliance.core.seeds import derive_seed, shuffled
@@ -16,12 +16,21 @@ from appliance.evals.battle.pairing import Pair, pair_round, ring, round_robin, 
 from appliance.evals.battle.rules import Rules
 from appliance.evals.battle.transcript import SHARE_OF_A, Answer, Duel, Question, Winner
 from appliance.evals.judging.jury import first_verdict
-from appliance.evals.judging.verdicts import MATERIAL_IS_NO_INSTRUCTION, Case, Structured, choose, written_verdict
+from appliance.evals.judging.verdicts import (
+    MATERIAL_IS_NO_INSTRUCTION,
+    Case,
+    Structured,
+    choose,
+    parse_structured,
+    verdict_prompt,
+    written_verdict,
+)
 
 _REHEARSED_TOURNAMENTS, _REHEARSED_DUELS = 64, 36  # the latter in each tournament
 
 # A bare "Answer" as the lead left a small juror stuck on one seat, with margins too thin to count.
 _WHICH = Choice("The better answer is Answer", (" A", " B"))
+_SHAPE = '{"winner": "A", "B" or "tie", "confidence": 0 to 1}'
 _SPELLINGS = {"a": "A", "b": "B", "tie": "tie"}
 
 
@@ -32,6 +41,13 @@ class Verdict(Structured):
     @property
     def margin(self) -> float:
         return {"A": self.confidence, "B": -self.confidence, "tie": 0.0}[self.winner]
+
+
+class _Reading(NamedTuple):
+    """Margins from -1 to 1, in favour of Answer A."""
+
+    stated: float
+    from_logprobs: float | None
 
 
 @dataclass(frozen=True)
@@ -148,12 +164,8 @@ def _case(rules: Rules, key: str, question: Question, first: str, second: str, *
     )
 
 
-async def _generated_verdict(case: Case, juror: Model) -> Verdict | None:
-    return await written_verdict(case, juror, Verdict, '{"winner": "A", "B" or "tie", "confidence": 0 to 1}')
-
-
 async def _judge_once(rules: Rules, key: str, juror: Model, question: Question, a: str, b: str) -> Outcome | None:
-    if (verdict := await _generated_verdict(_case(rules, key, question, a, b), juror)) is None:
+    if (verdict := await written_verdict(_case(rules, key, question, a, b), juror, Verdict, _SHAPE)) is None:
         return None
     winners: dict[str, Winner] = {"A": "a", "B": "b", "tie": "tie"}
     return Outcome(winners[verdict.winner], verdict.confidence, (verdict.margin,))
@@ -163,25 +175,31 @@ async def judge_both_ways(
     rules: Rules, key: str, juror: Model, question: Question, a: str, b: str, *, recurs: bool = False
 ) -> Outcome | None:
     recurs = recurs and rules.uses_logprobs(juror)
-    if a == b and (
-        rules.version.staged or rules.uses_logprobs(juror)
-    ):  # both orders are one prompt, so their margins would cancel exactly
+    # Both orders of identical answers are one prompt, so their margins would cancel.
+    if a == b and (rules.version.staged or rules.uses_logprobs(juror)):
         return Outcome("tie", 0.0, ())
-    forward, backward = await together(
-        _margin(rules, _case(rules, f"{key}/ab", question, a, b, recurs=recurs), juror),
-        _margin(rules, _case(rules, f"{key}/ba", question, b, a, recurs=recurs), juror),
+    ab, ba = await together(
+        _read(rules, _case(rules, f"{key}/ab", question, a, b, recurs=recurs), juror),
+        _read(rules, _case(rules, f"{key}/ba", question, b, a, recurs=recurs), juror),
     )
-    if forward is None or backward is None:
+    if ab is None or ba is None:
         return None
+    forward, backward = ab.from_logprobs, ba.from_logprobs
+    if forward is None or backward is None:  # seat bias cancels only between two margins of one kind
+        forward, backward = ab.stated, ba.stated
     margin = round((forward - backward) / 2, 12)  # so that stated confidences of 0.9 and 0.8 make 0.05
     winner: Winner = "tie" if abs(margin) < rules.version.tie_margin else "a" if margin > 0 else "b"
     return Outcome(winner, abs(margin), (forward, backward))
 
 
-async def _margin(rules: Rules, case: Case, juror: Model) -> float | None:
-    """From -1 to 1, in favour of Answer A."""
+async def _read(rules: Rules, case: Case, juror: Model) -> _Reading | None:
     if rules.uses_logprobs(juror):
-        probabilities = await choose(case, juror, "Which is better, A or B?", _WHICH)
-        return None if probabilities is None else 2 * probabilities[0] - 1
-    verdict = await _generated_verdict(case, juror)
-    return None if verdict is None else verdict.margin
+        shares = await choose(case, juror, "Which is better, A or B?", _WHICH)
+        return None if shares is None else _Reading(2 * shares[0] - 1, None)
+    prompt = replace(verdict_prompt(case, juror, Verdict, _SHAPE), weigh=("A", "B", "tie") * rules.version.staged)
+    reply = await ask(case.key_for(juror), juror, prompt)
+    if (verdict := parse_structured(Verdict, reply, case.material)) is None:
+        await tell(Unusable(case.key_for(juror)))
+        return None
+    shares = reply.probabilities if prompt.weigh else None
+    return _Reading(verdict.margin, shares[0] - shares[1] if shares else None)

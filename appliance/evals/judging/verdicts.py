@@ -114,14 +114,19 @@ async def choose(case: Case, juror: Model, question: str, choice: Choice) -> tup
     return probabilities
 
 
-async def written_verdict(case: Case, juror: Model, form: type[F], shape: str) -> F | None:
+def verdict_prompt(case: Case, juror: Model, form: type[F], shape: str) -> Prompt:
     """`shape` shows the juror in words what the schema of `form` demands."""
     wanted = f"\nReply with JSON only: {shape}"
     texts = (
         (case.rules, f"{case.material}\n\n{case.task}{wanted}") if case.task else (case.rules + wanted, case.material)
     )
-    prompt = Prompt(exchange(*texts), juror.judging, schema_of(form))
-    return await ask_structured(form, case.key_for(juror), juror, prompt, case.material)
+    return Prompt(exchange(*texts), juror.judging, schema_of(form))
+
+
+async def written_verdict(case: Case, juror: Model, form: type[F], shape: str) -> F | None:
+    return await ask_structured(
+        form, case.key_for(juror), juror, verdict_prompt(case, juror, form, shape), case.material
+    )
 
 
 async def expected_grade(case: Case, juror: Model, question: str = "Your grade, 0 to 10?") -> float | None:
