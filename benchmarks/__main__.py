@@ -13,8 +13,8 @@ SUITES = ("battle", "engine", "store", "endpoints", "ranking", "measuring", "fid
 @click.command("scripts/bench")
 @click.argument("suites", nargs=-1, type=click.Choice([*SUITES, "gpu"]))
 @click.option("--repeats", default=3, show_default=True, help="Runs of each side.")
-@click.option("--quick", is_flag=True, help="A battle of 3 questions and 96 tokens, for daily work.")
-@click.option("--thorough", is_flag=True, help="Run the Llama loop on the full battle too. It takes longest.")
+@click.option("--quick", is_flag=True, help="A smaller battle, which ends in ten minutes.")
+@click.option("--thorough", is_flag=True, help="Also time the battle's calls in a Llama loop.")
 @click.option("--json", "json_wanted", is_flag=True, help="Print a list of {name, ours, peer, ratio, target}.")
 def main(suites: tuple[str, ...], repeats: int, quick: bool, thorough: bool, json_wanted: bool) -> None:
     """Time appliance beside its peers. A higher ratio is better."""

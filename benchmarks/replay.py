@@ -1,6 +1,5 @@
-"""A finished battle as work for a peer: the same prompts and lengths, grouped by model as its loads were."""
+"""A battle's calls as work for a peer: the same prompts, tokenized, and replies of the same lengths."""
 
-from collections import defaultdict
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cache
@@ -11,19 +10,8 @@ from appliance.backends.llama.formatter import ChatFormatter, formatter_of
 from appliance.backends.llama.native import NativeModel
 from appliance.backends.llama.prefix_cache import shared_length
 from appliance.backends.llama.sequence import TokenSequence
-from appliance.core.calls import Call
-from appliance.runs.metadata import metadata_of
-from appliance.scheduler.record import Record
+from appliance.core.calls import Call, Reply
 from appliance.store.home import home
-
-JUDGING = "judging"
-_STAGES = {
-    "answer": "answer",
-    "consistency": "answer",
-    "self-grade": "answer",
-    "attack": "attack",
-    "defence": "defence",
-}
 
 # The shortest JSON that holds each verdict. A ruling's two readings become one reply.
 _NUMBER = '("10" | [0-9])'
@@ -44,28 +32,28 @@ class Job:
 
 @dataclass(frozen=True)
 class Group:
+    """The work of one load."""
+
     path: Path
-    stage: str
     jobs: list[Job]
 
 
-def groups_of(record: Record, *, written: bool) -> list[Group]:
+def group_of(answered: list[tuple[Call, Reply]], *, written: bool = False) -> Group:
     """With `written`, verdicts are JSON; otherwise each is one token, as ours are."""
-    metadata, observed, jobs = metadata_of(record), record.observations(), defaultdict(list)
-    models = {model.name: model for model in metadata.settings.models}
-    for recorded in observed.all_calls:
-        key, model, asked = recorded.key, models[recorded.model], observed.prompt_of(recorded.key)
-        phase, path, reading = recorded.phase, home() / model.source.files[0].path, asked.form
-        if written and "/founded/" in key:
+    path, jobs = home() / answered[0][0].model.files[0].path, []
+    for call, reply in answered:
+        if written and "/founded/" in call.key:
             continue
-        prompt = replace(asked, form=None) if written else asked
-        tokens = TokenSequence(Call(key, model, prompt, 0), _formatter(path, metadata.today)).tokens
-        if reading and written:
-            job = Job(key, tokens, 32, f"root ::= {_VERDICTS.get(phase, _GRADE)}")
+        prompt = replace(call.prompt, form=None) if written else call.prompt
+        tokens, is_verdict = (
+            TokenSequence(replace(call, prompt=prompt), _formatter(path)).tokens,
+            bool(call.prompt.form),
+        )
+        if is_verdict and written:
+            jobs.append(Job(call.key, tokens, 32, f"root ::= {_VERDICTS.get(call.phase, _GRADE)}"))
         else:
-            job = Job(key, tokens, max(recorded.reply.output_tokens or 0, 1), is_reading=bool(reading))
-        jobs[recorded.load_id, path, _STAGES.get(phase, JUDGING)].append(job)
-    return [Group(path, stage, own) for (_, path, stage), own in jobs.items()]
+            jobs.append(Job(call.key, tokens, max(reply.output_tokens or 0, 1), is_reading=is_verdict))
+    return Group(path, jobs)
 
 
 def fewest_tokens(jobs: list[Job]) -> int:
@@ -75,5 +63,5 @@ def fewest_tokens(jobs: list[Job]) -> int:
 
 
 @cache
-def _formatter(path: Path, today: date) -> ChatFormatter:
-    return formatter_of(NativeModel(path, vocabulary_only=True), path.name, today, 2**20)
+def _formatter(path: Path) -> ChatFormatter:
+    return formatter_of(NativeModel(path, vocabulary_only=True), path.name, date.today(), 2**20)

@@ -13,9 +13,8 @@ import httpx2
 
 from appliance.backends.telemetry.host import physical_cores
 from benchmarks.commands import ENGINE_TOOLS
-from benchmarks.replay import JUDGING, Group, Job
-
-_SAMPLE_VERDICTS = 16
+from benchmarks.replay import Group, Job
+from benchmarks.timing import Timing, seconds
 
 
 @dataclass(frozen=True)
@@ -25,40 +24,29 @@ class Setup:
 
 
 _FOR_WRITING = (Setup(4), Setup(32), Setup(32, unified=True))
-_FOR_JUDGING = (Setup(1), Setup(4), Setup(16))
+_FOR_JUDGING = (Setup(1), Setup(4))  # four give each answer in seat A a slot, whose cache then holds it
 
 
-def tuned(groups: list[Group]) -> dict[str, Setup]:
-    """Tries each setup on the largest group of each stage. This is not part of the peer's time."""
-    best = {}
-    for stage, group in {g.stage: g for g in sorted(groups, key=lambda group: len(group.jobs))}.items():
-        if stage == JUDGING:
-            # Without the cache: in so short a sample, more slots would miss it far more often than in the whole.
-            duels = sorted((job for job in group.jobs if job.key.startswith("duel/")), key=lambda job: job.tokens)
-            sample = replace(group, jobs=duels[:_SAMPLE_VERDICTS])
-            costs = {setup: _run(sample, setup, cached=False) for setup in _FOR_JUDGING}
-        else:
-            costs = {setup: _run(group, setup) for setup in _FOR_WRITING}
-        best[stage] = min(costs, key=costs.__getitem__)
-        click.echo(f"  {stage}: {', '.join(f'{setup} {cost:.2f}' for setup, cost in costs.items())}", err=True)
-    return best
+def tuned(group: Group) -> Setup:
+    """Tries each setup. This is not part of the peer's time."""
+    is_judging = group.jobs[0].is_reading or group.jobs[0].grammar
+    costs = {setup: server_timing(group, setup).work_s for setup in (_FOR_JUDGING if is_judging else _FOR_WRITING)}
+    click.echo(f"  {', '.join(f'{setup} {cost:.1f} s' for setup, cost in costs.items())}", err=True)
+    return min(costs, key=costs.__getitem__)
 
 
-def server_seconds(groups: list[Group], setups: dict[str, Setup]) -> float:
-    return sum(_run(group, setups[group.stage]) for group in groups)
-
-
-def _run(group: Group, setup: Setup, *, cached: bool = True) -> float:
-    """Seconds, with the load. Each slot takes a stretch of the sorted prompts."""
+def server_timing(group: Group, setup: Setup) -> Timing:
+    """Each slot takes a stretch of the sorted prompts."""
     jobs, slots = sorted(group.jobs, key=lambda job: job.tokens), min(setup.slots, len(group.jobs))
     lanes = [jobs[slot * len(jobs) // slots : (slot + 1) * len(jobs) // slots] for slot in range(slots)]
     started_at = time.perf_counter()
     with _server(group, replace(setup, slots=slots)) as client, ThreadPoolExecutor(slots) as pool:
-        list(pool.map(lambda slot: [_ask(client, job, slot, cached) for job in lanes[slot]], range(slots)))
-    return time.perf_counter() - started_at
+        load_s = time.perf_counter() - started_at
+        work_s = seconds(lambda: list(pool.map(lambda n: [_ask(client, job, n) for job in lanes[n]], range(slots))))
+    return Timing(load_s, work_s)
 
 
-def _ask(client: httpx2.Client, job: Job, slot: int, cached: bool) -> None:
+def _ask(client: httpx2.Client, job: Job, slot: int) -> None:
     body = {
         "prompt": job.tokens,
         "n_predict": job.length,
@@ -68,7 +56,7 @@ def _ask(client: httpx2.Client, job: Job, slot: int, cached: bool) -> None:
     }
     body |= {"grammar": job.grammar} if job.grammar else {"n_probs": 20} if job.is_reading else {"ignore_eos": True}
     reply = (
-        client.post("/completion", json=body | {"cache_prompt": cached, "response_fields": ["timings"]})
+        client.post("/completion", json=body | {"cache_prompt": True, "response_fields": ["timings"]})
         .raise_for_status()
         .json()
     )

@@ -22,6 +22,12 @@ class Row:
 
 
 @dataclass(frozen=True)
+class Timing:
+    load_s: float
+    work_s: float
+
+
+@dataclass(frozen=True)
 class Bench:
     scratch: Path
     repeats: int

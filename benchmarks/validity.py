@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import Executor, ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import product
+from pathlib import Path
 from statistics import fmean
 
 import click
@@ -14,7 +15,10 @@ from appliance.evals.battle.score import Ranking, rank
 from appliance.evals.battle.settings import Method
 from appliance.stats.intervals import critical_t
 from benchmarks.simulation import Simulation, World
+from benchmarks.staged_errors import error_rows
+from benchmarks.staged_replay import replay_rows
 
+_STUDIES = ("staged", "replay", "fixed")
 _METHODS: tuple[Method, ...] = ("1.0", "2.0")
 _BIASES = {
     "no bias": World(),
@@ -80,23 +84,20 @@ def _span(shares: Iterable[float]) -> str:
     return f"{100 * ordered[0]:.1f}-{ordered[-1]:.1%}"
 
 
-@click.command("scripts/validity")
-@click.option("--effort", default=1.0, show_default=True, help="Scales the number of runs.")
-def main(effort: float) -> None:
-    """Print false gaps, coverage, power and juror calls for methods 1.0 and 2.0."""
+def _fixed_tables(pool: Executor, effort: float) -> list[str]:
+    """False gaps, coverage, power and juror calls of methods 1.0 and 2.0."""
     null = {
         (bias, size, questions): replace(world, contestants=size, questions=questions)
         for (bias, world), size, questions in product(_BIASES.items(), _RUNS, _QUESTIONS)
     }
     gapped = [World(gap=gap, questions=questions) for gap, questions in ((0.5, 16), (0.5, 64), (1.0, 16), (1.5, 16))]
-    with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        # 1.0 is far enough from 5% to need fewer runs.
-        pending = {
-            (world, method): pool.submit(study, world, method, max(2, int(_RUNS[world.contestants] * effort * share)))
-            for world in (*null.values(), *gapped)
-            for method, share in zip(_METHODS, (1.0 if world.gap else 0.25, 1.0), strict=True)
-        }
-        found = {key: future.result() for key, future in pending.items()}
+    # 1.0 is far enough from 5% to need fewer runs.
+    pending = {
+        (world, method): pool.submit(study, world, method, max(2, int(_RUNS[world.contestants] * effort * share)))
+        for world in (*null.values(), *gapped)
+        for method, share in zip(_METHODS, (1.0 if world.gap else 0.25, 1.0), strict=True)
+    }
+    found = {key: future.result() for key, future in pending.items()}
 
     def over(cells: list[World]) -> list[str]:
         old, new = ([found[world, method] for world in cells] for method in _METHODS)
@@ -128,7 +129,24 @@ def main(effort: float) -> None:
             for world in gapped
         ),
     )
-    click.echo("\n".join(lines))
+    return lines
+
+
+@click.command("scripts/validity")
+@click.argument("studies", nargs=-1, type=click.Choice(_STUDIES))
+@click.option("--effort", default=1.0, show_default=True, help="Scales the number of simulated runs.")
+@click.option("--verdicts", type=click.Path(exists=True, path_type=Path), help="QLoRA's, as question,a,b,p_a.")
+def main(studies: tuple[str, ...], effort: float, verdicts: Path | None) -> None:
+    """Print how often method 3.0 errs (staged), how much work it saves (replay), and how 1.0 and 2.0 do (fixed)."""
+    if "replay" in studies and not verdicts:
+        raise click.UsageError("The replay needs --verdicts.")
+    with ProcessPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        for name in studies or _STUDIES:
+            if name == "fixed":
+                click.echo("\n".join(_fixed_tables(pool, effort)))
+            elif name == "staged" or verdicts:
+                headings, *rows = error_rows(pool, effort) if name == "staged" else replay_rows(pool, verdicts)
+                click.echo("\n".join(_table(headings, rows)))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -130,3 +131,11 @@ def visit():
 
         yield opened
         assert trouble == []
+
+
+@pytest.fixture
+def ctrl_c():
+    """A test run that was started in the background ignores SIGINT."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)

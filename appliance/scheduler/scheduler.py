@@ -46,7 +46,7 @@ def run_method(
     deadline: float | None = None,  # by time.monotonic
     keep: Callable[[object], None] = lambda outcome: None,  # gets the method's latest checkpoint
 ) -> T:
-    """Runs a method to its end. It first checks the endpoints among `models`, unless the run outlasts outages."""
+    """Runs a method to its end. It first checks the endpoints among `models`, unless the run records outages."""
     budget = Budget(max_cost_usd, record, models, progress)
     scheduler = _Scheduler(record, backend, progress, budget, records_outages, keep)
     try:
@@ -104,7 +104,7 @@ class _Scheduler:
         self._phase: str | None = None  # of the latest reply
         self._last_loaded = ""
         self._to_reload: set[str] = set()  # these load first, while their files are still in the page cache
-        self._outlasts_outages = records_outages
+        self._records_outages = records_outages
         self._keep = keep
         self._checkpoint: Checkpoint | None = None
 
@@ -116,7 +116,7 @@ class _Scheduler:
         weights: dict[str, int] | None,
         deadline: float | None,
     ) -> T:
-        self._stepper = Stepper(method, seed, self._recorded_reply, self._hear, self._abandon, weights)
+        self._stepper = Stepper(method, seed, self._recorded_reply, self._on_event, self._abandon, weights)
         try:
             async with aclosing(self._backend), asyncio.timeout_at(deadline), self._tasks:
                 await asyncio.gather(*(self._tasks.create_task(self._endpoints.check(model)) for model in models))
@@ -138,7 +138,7 @@ class _Scheduler:
         self._changed.clear()
         await self._changed.wait()
 
-    def _hear(self, event: object) -> None:
+    def _on_event(self, event: object) -> None:
         if isinstance(event, Checkpoint):
             self._checkpoint = event
         else:
@@ -186,7 +186,7 @@ class _Scheduler:
 
     async def _request(self, call: Call) -> None:
         try:
-            if self._outlasts_outages and not call.prompt.once:
+            if self._records_outages and not call.prompt.once:
                 await self._endpoints.check(call.model)
             reply = await self._endpoints.answer(call)
         except OperatorError as outage:
@@ -197,7 +197,7 @@ class _Scheduler:
         self._commit([(call, reply)])
 
     def _as_failure(self, outage: ApplianceError) -> Reply:
-        if not self._outlasts_outages or isinstance(outage, OverBudget):
+        if not self._records_outages or isinstance(outage, OverBudget):
             raise outage
         return Reply(failure=without_home(str(outage)))
 

@@ -41,14 +41,6 @@ def test_a_run_gives_its_result_or_its_exception(caplog):
     assert not caplog.records
 
 
-@pytest.fixture
-def ctrl_c():
-    """A test run that was started in the background ignores SIGINT."""
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield
-    signal.signal(signal.SIGINT, before)
-
-
 @pytest.mark.parametrize("run", [in_a_notebook, asyncio.run])
 def test_ctrl_c_unloads_the_model_and_closes_the_backend_before_it_is_raised(ctrl_c, run):
     class Interrupted(Scripted):

@@ -86,13 +86,12 @@ def _decided(decision: Decision, battle: Battle, look: Look) -> Decision:
     if look.is_winner:
         summary = f"{look.leader} wins: it was clearly stronger than every other in the duels.{apart}"
         return replace(decision, status="winner", model=look.leader, summary=summary)
-    shown = [model for model in battle.contestants if model.name in look.as_good]
-    named = min(shown, key=lambda model: (not model.is_local, model.size_bytes, -look.win_share(model.name)[0]))
+    named = look.named
     odds = f"{50 + 100 * battle.margin:g}:{50 - 100 * battle.margin:g}"
-    summary = f"{named.name} is as good as the best: no other beats it by more than {odds} in the duels."
-    if sum(model.is_local for model in shown) > 1:
+    summary = f"{named} is as good as the best: no other beats it by more than {odds} in the duels."
+    if sum(model.is_local and model.name in look.as_good for model in battle.contestants) > 1:
         summary += " It is the smallest file of which that is shown."
-    return replace(decision, status="as_good", model=named.name, summary=summary + apart)
+    return replace(decision, status="as_good", model=named, summary=summary + apart)
 
 
 def _with_command(decision: Decision, run: Run[Battle], step: str) -> Decision:

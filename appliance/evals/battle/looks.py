@@ -67,6 +67,13 @@ class Look:
         return self.leader in self.as_good and int(ahead.sum()) == len(self.names) - 1
 
     @property
+    def named(self) -> str:
+        """The answer of a decided battle: the winner, or else the smallest file of those that are as good."""
+        shown = [model for model in self._battle.contestants if model.name in self.as_good]
+        smallest = min(shown, key=lambda model: (not model.is_local, model.size_bytes, -self.win_share(model.name)[0]))
+        return self.leader if self.is_winner else smallest.name
+
+    @property
     def rivals(self) -> list[str]:
         """Those that may still beat the leader by more than the margin. The others sit out, while that holds."""
         return [name for n, name in enumerate(self.names) if self._lower[self._leader, n] <= 0.5 - self.margin]
