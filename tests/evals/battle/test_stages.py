@@ -112,9 +112,9 @@ def test_proposed_questions_never_repeat_and_cost_no_load_of_their_own():
 
 
 def test_contestants_that_run_out_of_questions_end_the_battle_and_it_says_so():
-    def script(call, equals=world({}).script):
+    def script(call):
         if call.phase != "propose":
-            return equals(call)
+            return world({}).script(call)
         count = call.prompt.form["properties"]["questions"]["maxItems"]
         known = random.Random(call.seed).sample(range(20), count)
         return Reply(json.dumps({"questions": [f"Why does the tide{n} turn at sea{n}?" for n in known]}))
