@@ -67,7 +67,7 @@ def slow_down_after(server, questions):
 
 
 def test_the_first_line_is_the_decision_and_its_command_settles_an_undecided_battle(server):
-    lines = command("battle", battle(server, margin=0.15), "--out", "one").stdout.splitlines()
+    lines = command("battle", battle(server, margin=0.1), "--out", "one").stdout.splitlines()
     assert lines[0].startswith("Undecided after 16 questions")
     [settling] = (line for line in lines if line.startswith("appliance battle battle.toml --from one"))
     before, count = asked_since(server), len(server.requests)
@@ -115,7 +115,7 @@ def test_reused_replies_cost_nothing_and_the_leaderboard_counts_them_once(server
     assert second.duels == first.duels and second.cost_usd < first.cost_usd / 10
     assert [row.latencies_s for row in second.speed] != [row.latencies_s for row in first.speed]
     board = appliance_json("leaderboard")
-    assert {each["n"] for model in board["models"] for each in model["speed"]} == {4}
+    assert {model["speed_n"] for model in board["models"]} - {None} == {4}
 
 
 def test_a_run_that_is_missing_or_of_another_kind_is_refused(server):

@@ -52,7 +52,7 @@ def test_a_clear_winner_is_named_first_and_nothing_more_is_asked():
     assert (decision["status"], decision["model"], result["winner"]) == ("winner", "m3", "m3")
     assert result["ranking"][0]["model"] == "m3" and decision["questions"] == len(result["questions"]) <= 36
     assert sum(call.phase == "answer" for call in backend.asked) == len(result["answers"])
-    assert result.summary.startswith("**m3 wins") and result["conclusion"][0] == decision["summary"]
+    assert result.summary.startswith("## Tides\n\n**m3 wins") and result["conclusion"][0] == decision["summary"]
 
 
 def test_among_files_that_are_as_good_the_smallest_is_named():
