@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import fmean, geometric_mean
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import stdtrit
 
 from appliance.core.calls import Call, Reply
 from appliance.core.settings import SpeedSettings
@@ -112,7 +112,9 @@ def _often_decides(duels: Duels, size: int, margin: float) -> bool:
     for _ in range(_FIXED_DRAWS):
         kept = np.isin(duels.question, chance.choice(duels.question.max() + 1, size, replace=False))
         sample = Duels(duels.size, duels.a[kept], duels.b[kept], duels.share[kept], duels.question[kept])
-        lower = win_shares(sample).lower(np.full((duels.size, duels.size), -ndtri(LEVEL))) + np.eye(duels.size)
+        lower = win_shares(sample).lower(np.full((duels.size, duels.size), stdtrit(size - 1, 1 - LEVEL))) + np.eye(
+            duels.size
+        )
         misses += lower.min(axis=1).max() <= 0.5 - margin
         if misses > round((1 - _ENOUGH) * _FIXED_DRAWS):
             return False

@@ -53,11 +53,11 @@ class Race:
 
 
 class _Eta(bars.TimeRemainingColumn):
-    """One for the whole run: from the calls so far, and after a battle's first stage the time to its decision."""
+    """One for the whole run: from the calls so far, and after a battle's first stage the time to its end."""
 
     def render(self, task: bars.Task) -> RichText:
         if (due := task.fields.get("due")) is not None:
-            return plain(f"decided in about {duration_text(due - time.monotonic())}", "progress.remaining")
+            return plain(f"ends in about {duration_text(due - time.monotonic())}", "progress.remaining")
         return super().render(task) if task.fields.get("eta") else plain("")
 
 
@@ -90,10 +90,11 @@ class TerminalProgress(Progress):
     def answered(self, call: Call, *, reused: bool) -> None:
         phase = call.phase
         self._done[phase] += 1
+        is_last = self._done[phase] == self._expected[phase]
         self._expected[phase] = max(self._expected[phase], self._done[phase])
         if self._live:
             self._draw(phase, reused)
-        elif not reused and self._done[phase] == self._expected[phase]:
+        elif not reused and is_last:
             self._line(f"{phase}: {counted(self._done[phase], 'call')} done")
         elif not reused and time.monotonic() - self._last_line_at > LINE_INTERVAL_S:
             self._line(f"{phase}: {self._done[phase]} of {self._expected[phase]} calls")
@@ -116,9 +117,11 @@ class TerminalProgress(Progress):
             for row in result.ranking
             if row.win_share is not None
         )
-        say(f"After {decision.questions} questions, duels won against the best other: {', '.join(shares)}")
+        say(
+            f"After {decision.questions} questions, duels won against the best other (plausible range): {', '.join(shares)}"
+        )
         if seconds := decision.seconds_needed:
-            say(f"A decision may take {decision.questions_needed:,} questions, and {duration_text(seconds)} more.")
+            say(str(decision.next_step))
             self._display.update(self._overall, due=time.monotonic() + seconds)
 
     def stopped(self, result: Result) -> None:

@@ -17,8 +17,9 @@ from appliance.stats.clustered import clustered_fit
 from appliance.stats.duels import Duels
 
 # Half is spent by so many questions, at a margin of 0.05. Close races end at two to three times that.
-_HALF_SPENT_AT = 150
+_HALF_SPENT_AT = 175
 _STEEPNESS = 1.5
+_MISFIT_ERRORS = 2.5
 _GRID_POINTS, _FAR = 300, 8.0
 
 
@@ -59,6 +60,7 @@ class WinShares:
     estimate: Matrix
     spread: Matrix  # the standard deviation of one question's contribution
     questions: Matrix  # 0 where no chain of duels links the two
+    ceiling: Matrix  # the share in the pair's own duels, where those are far below the fit; else 1
 
     def lower(self, z: Matrix) -> Matrix:
         """Returns the one-sided bounds. As Wilson's does, each counts z squared more duels, half of them lost.
@@ -67,13 +69,17 @@ class WinShares:
         """
         more, count = z**2, self.questions + z**2
         centre = (self.questions * self.estimate + more / 2) / count
-        return np.asarray(centre - z * np.sqrt(self.questions * self.spread**2 + more / 4) / count).clip(0)
+        return np.asarray(centre - z * np.sqrt(self.questions * self.spread**2 + more / 4) / count).clip(
+            0, self.ceiling
+        )
 
 
 def win_shares(duels: Duels) -> WinShares:
     """From the Bradley-Terry fit, so that duels against third models count too."""
     fitted, wins = clustered_fit(duels), duels.wins(ties=True)
     estimate, questions = win_probabilities(fitted.fit.strengths), fitted.pair_questions * reach(wins + wins.T)
-    return WinShares(
-        estimate, estimate * estimate.T * difference_errors(fitted.clustered) * np.sqrt(questions), questions
-    )
+    spread = estimate * estimate.T * difference_errors(fitted.clustered) * np.sqrt(questions)
+    # The fit supposes that strength is transitive. Where A beats B, B beats C and C beats A, it would call them equal.
+    met = wins + wins.T
+    misfit = estimate * met - wins > _MISFIT_ERRORS * np.sqrt(met) / 2
+    return WinShares(estimate, spread, questions, np.where(misfit, wins / met.clip(1), 1))

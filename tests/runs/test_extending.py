@@ -87,6 +87,20 @@ def test_another_contestant_or_juror_pays_for_nothing_twice(server, more):
     assert second.winner == ("strong" if "contestants" in more else None)
 
 
+@pytest.mark.parametrize("method", ["2.0", "3.0"])
+def test_all_questions_of_a_run_without_stages_stay_one_stage(server, method):
+    models = [
+        server.model("a", role="answeronly"),
+        server.model("b", role="answeronly"),
+        server.model("j", role="judgeonly"),
+    ]
+    first = appliance.run(write_battle(models, questions=QUESTIONS[:30], method=method, speed={"runs": 0}))
+    count = len(server.requests)
+    second = appliance.run(battle(server, max_questions=40), from_run=first.folder)
+    assert [stage.questions for stage in second.decision.stages] == [30, 40] and second.challenges == first.challenges
+    assert sum(body["messages"][-1]["content"] in QUESTIONS for body in server.requests[count:]) == 2 * 10
+
+
 def test_another_topic_reuses_nothing(server):
     first = appliance.run(battle(server))
     count = len(server.requests)

@@ -10,7 +10,7 @@ from typing import Literal, get_args
 from appliance.core.documents import MAX_QUESTIONS
 from appliance.core.observations import Observations
 from appliance.core.wording import counted, duration_text, printable
-from appliance.evals.battle.looks import Look, next_size
+from appliance.evals.battle.looks import Look
 from appliance.evals.battle.settings import Battle
 from appliance.evals.battle.transcript import Ending, Stage, Transcript
 from appliance.evals.common.result import Run
@@ -57,21 +57,27 @@ def decision_of(run: Run[Battle], transcript: Transcript, look: Look | None, dou
         return decision if transcript.ended else _with_command(decision, run, "To go on:")
     if transcript.ended == "decided":
         return _decided(decision, battle, look)
+    if look.thin_leader:
+        known = f"{look.thin_leader} did best, but has a judged duel on too few of its questions to be named."
+        return _with_command(replace(decision, summary=f"{undecided}: {known}"), run, "Mend it, then:", retry=True)
     share, (low, high) = look.win_share(look.leader)
-    known = f"{look.leader} leads, with {share:.0%} ({100 * low:.0f}-{100 * high:.0f}) of duels against the next best"
-    decision = replace(
-        decision, leader=look.leader, summary=f"{undecided}: {known}. {_STOPS.get(str(stopped), '')}".strip()
+    known = (
+        f"{look.leader} {'is ahead of' if share > 0.505 else 'is level with'} the best of the others, and wins "
+        f"{share:.0%} of their duels (plausibly {low:.0%} to {high:.0%}). {_STOPS.get(str(stopped), '')}"
     )
+    decision = replace(decision, leader=look.leader, summary=f"{undecided}: {known}".strip())
     if transcript.ended == "jury":
         return replace(
             decision, next_step="The jury tied nearly every duel, or could not be audited. Add a stronger juror."
         )
     needed, pace = look.questions_needed, _seconds_per_answer(run.observed)
-    seconds = pace and pace * (needed - asked) * (1 + len(look.rivals))
-    time = f", some {duration_text(seconds)} more at this run's pace" if seconds else ""
-    step = f"About {needed:,} questions in all should settle it{time}."
+    goal = needed if transcript.ended else min(needed, battle.most_questions)
+    seconds = pace and pace * (goal - asked) * (1 + len(look.rivals))
+    time = f", which takes about {duration_text(seconds)} more at this run's pace" if seconds else ""
+    limit = f", but this run ends at {goal:,}" if goal < needed else ""
+    step = f"About {needed:,} questions in all may settle it{limit}{time}."
     if needed > MAX_QUESTIONS:
-        step += f" That is past the limit of {MAX_QUESTIONS:,}: a wider `margin` needs fewer."
+        step += f" No battle has more than {MAX_QUESTIONS:,}: a wider `margin` needs fewer."
     elif transcript.ended and isinstance(battle.questions, tuple) and len(battle.questions) < needed:
         step += " Add them to your list first."
     elif transcript.ended == "out_of_questions":
@@ -81,26 +87,28 @@ def decision_of(run: Run[Battle], transcript: Transcript, look: Look | None, dou
 
 def _decided(decision: Decision, battle: Battle, look: Look) -> Decision:
     absent = [model.name for model in battle.contestants if model.name not in look.names]
-    apart = f" That leaves out {', '.join(absent)}, without a judged duel." if absent else ""
+    apart = f"Leaving out {', '.join(absent)}, without a judged duel: " if absent else ""
     decision = replace(decision, as_good=look.as_good)
     if look.is_winner:
-        summary = f"{look.leader} wins: it was clearly stronger than every other in the duels.{apart}"
+        summary = f"{apart}{look.leader} wins: it was clearly stronger than every other in the duels."
         return replace(decision, status="winner", model=look.leader, summary=summary)
     named = look.named
     odds = f"{50 + 100 * battle.margin:g}:{50 - 100 * battle.margin:g}"
     summary = f"{named} is as good as the best: no other beats it by more than {odds} in the duels."
     if sum(model.is_local and model.name in look.as_good for model in battle.contestants) > 1:
         summary += " It is the smallest file of which that is shown."
-    return replace(decision, status="as_good", model=named, summary=summary + apart)
+    return replace(decision, status="as_good", model=named, summary=apart + summary)
 
 
-def _with_command(decision: Decision, run: Run[Battle], step: str) -> Decision:
+def _with_command(decision: Decision, run: Run[Battle], step: str, *, retry: bool = False) -> Decision:
     def command(file: str, folder: str) -> str:
+        if retry:
+            return shlex.join(["appliance", "resume", folder, "--retry-failed"])
         if decision.stopped not in get_args(Ending):
             return shlex.join(
                 ["appliance", "resume", folder, *(["--max-cost-usd", "N"] if decision.stopped == "budget" else [])]
             )
-        most = min(next_size(decision.questions_needed or 0), MAX_QUESTIONS)  # it stops as soon as it is decided
+        most = min(3 * (decision.questions_needed or 0), MAX_QUESTIONS)  # it stops as soon as it is decided
         return shlex.join(["appliance", "battle", file, "--from", folder, "--max-questions", str(most)])
 
     file, folder = run.settings.file, run.folder

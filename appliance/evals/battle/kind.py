@@ -44,7 +44,17 @@ def _extend(battle: Battle, earlier: BattleResult) -> Battle:
     met_before = len({model.identity for model in battle.contestants} & {model.id for model in earlier.models}) > 1
     # Seeing the same duels again is another look at them. A run of an earlier method counts as one stage.
     left = earlier.decision.error_left if earlier.decision else 0.5
-    return replace(battle, earlier_questions=questions, error_share=left if questions and met_before else 1.0)
+    # The first stage stays, with its audit and challenges. A part of it would be no fair sample: it was not shuffled.
+    stages = earlier.decision.stages if earlier.decision else ()
+    first = set(earlier.questions[: stages[0].questions] if stages else earlier.questions)
+    keeps_all = battle.version.staged and len(questions) > battle.most_questions
+    return replace(
+        battle,
+        max_questions=battle.max_questions or (len(questions) if keeps_all else None),
+        earlier_questions=questions,
+        earlier_first_stage=len(first.intersection(questions)),
+        error_share=left if questions and met_before else 1.0,
+    )
 
 
 def _evidence(run: Run[Battle], result: BattleResult) -> Iterator[Evidence]:

@@ -14,7 +14,11 @@ from appliance.stats.intervals import LEVEL
 from appliance.stats.sequential import boundaries, share_spent, win_shares
 from appliance.stats.summaries import mean, thinly_measured
 
-_MOST_ERROR = 0.045  # between two contestants. The normal approximation takes the rest of the 5%
+# Between two contenders, and shared among more. The rest of the 5% is for the normal approximation.
+_MOST_ERROR, _SHARED_ERROR = 0.04, 0.045
+_FAR_BEHIND = 1.645  # standard errors beyond the margin
+_LONGEST_STAGE = 60  # questions. A longer one would save few loads, and run far past the decision
+_LUCK = 0.6  # the standard errors by which one of several equals usually leads
 _USUAL_TIES = 1 / 3  # of the duels between different answers
 
 
@@ -39,21 +43,37 @@ class Look:
             looks = tuple((stage.questions, stage.spent * error * battle.error_share) for stage in stages)
             return np.asarray(np.array(boundaries(looks))[last_of_pair])
 
-        # Any of the others may be wrongly named beside the true best, so they share the error rate.
-        self._error = min(_MOST_ERROR, LEVEL / (len(self.names) - 1))
         duels = transcript.duel_arrays(self.names)
         self.standing = clustered_standing(duels, 2 * ndtr(-critical(LEVEL / 2)))
         self._shares = win_shares(duels)
+        self.margin = battle.margin * _decisiveness(transcript)
+        # Any contender may be wrongly named beside the true best, so they share the error rate.
+        self._error = min(_MOST_ERROR, _SHARED_ERROR / max(self._contenders() - 1, 1))
         self._lower = self._shares.lower(critical(self._error))
         np.fill_diagonal(self._lower, 1)
-        self.margin = battle.margin * _decisiveness(transcript)
         self._leader = max(
             range(len(self.names)), key=lambda n: (self.names[n] not in self.thin, self.standing.strengths[n])
         )
 
+    def _contenders(self) -> int:
+        """Counts all but those who clearly lose to another by more than the margin, and so will not be named."""
+        hopeful = 1 - self._shares.lower(np.array([_FAR_BEHIND])).max(axis=0)
+        return int((hopeful >= 0.5 - self.margin).sum())
+
     @property
     def leader(self) -> str:
         return self.names[self._leader]
+
+    @property
+    def thin_leader(self) -> str | None:
+        """The strongest, if it cannot be named because it has duels on too few of its questions."""
+        strongest = self.names[int(self.standing.strengths.argmax())]
+        return strongest if strongest in self.thin else None
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether only such a contestant is as good as the best, so that more questions would name nobody."""
+        return bool(self.thin_leader) and not self.as_good and self._lower.min(axis=1).max() > 0.5 - self.margin
 
     @property
     def as_good(self) -> list[str]:
@@ -103,12 +123,12 @@ class Look:
         room = (shares.estimate[leader, rivals] - spread / np.sqrt(questions) - 0.5).clip(0) + self.margin
         # The deciding look gets about a quarter of the error rate that a run has.
         left = 1 - stage.spent if self._transcript.ended else 1
-        z = -ndtri(self._error * self._battle.error_share * left / 4)
+        z = -ndtri(self._error * self._battle.error_share * left / 4) - _LUCK
         return max(math.ceil(((z * spread / room) ** 2).max(initial=0)), next_size(stage.questions))
 
 
 def next_size(questions: int) -> int:
-    return math.ceil(1.5 * questions)
+    return min(math.ceil(1.5 * questions), questions + _LONGEST_STAGE)
 
 
 def spent_after(questions: int, margin: float, *, is_last: bool) -> float:

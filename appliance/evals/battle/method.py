@@ -65,8 +65,8 @@ async def _after_stage(
         return replace(transcript, ended="jury"), []
     if look.is_winner or (look.as_good and look.jury_can_tell):
         return replace(transcript, ended="decided"), []
-    if not look.jury_can_tell:
-        return replace(transcript, ended="jury"), []
+    if not look.jury_can_tell or look.is_blocked:
+        return replace(transcript, ended="failures" if look.jury_can_tell else "jury"), []
     return transcript, [model for model in battle.contestants if model.name in (look.leader, *look.rivals)]
 
 

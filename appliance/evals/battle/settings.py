@@ -68,6 +68,7 @@ class Battle(Settings):
     file: str = field(default="FILE.toml", compare=False)  # as the user named it, for the command that goes on
     # From the run that this one extends:
     earlier_questions: tuple[Question, ...] = ()
+    earlier_first_stage: int = 0
     error_share: float = 1.0  # of the error rates; the looks of earlier runs have spent the rest
 
     @property
@@ -79,7 +80,9 @@ class Battle(Settings):
     @property
     def first_questions(self) -> int:
         usual = self.questions if isinstance(self.questions, int) else FIRST_STAGE
-        return min(usual, self.most_questions) if self.max_questions else self.most_questions
+        return (
+            min(self.earlier_first_stage or usual, self.most_questions) if self.max_questions else self.most_questions
+        )
 
     @property
     def method_version(self) -> str:

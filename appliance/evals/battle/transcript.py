@@ -10,7 +10,7 @@ from appliance.stats.duels import Duels
 
 Difficulty = Literal["easy", "medium", "hard"]
 Winner = Literal["a", "b", "tie"]
-Ending = Literal["decided", "max_questions", "out_of_questions", "jury"]
+Ending = Literal["decided", "max_questions", "out_of_questions", "jury", "failures"]
 
 SHARE_OF_A: dict[Winner, float] = {"a": 1.0, "tie": 0.5, "b": 0.0}
 

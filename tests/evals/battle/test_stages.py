@@ -164,3 +164,27 @@ def test_the_boundaries_spend_what_they_are_given_over_all_looks():
 def test_a_contestant_that_is_worse_by_twice_the_margin_is_hardly_ever_named():
     unequal = World(contestants=3, gap=0.8, logprobs=True, margin=0.1, max_questions=600)
     assert Counter(ending_of(unequal, seed).named for seed in range(60))["m01"] >= 59
+
+
+def test_a_strong_contestant_that_mostly_fails_ends_the_battle_with_the_remedy():
+    def script(call):
+        fails = call.phase == "answer" and call.model.name == "m1" and random.Random(call.key).random() < 0.65
+        return Reply(failure="It broke.") if fails else world({"m1": 4}).script(call)
+
+    decision = play(staged(answerers(3)), Scripted(script))["decision"]
+    assert (decision["status"], decision["stopped"]) == ("undecided", "failures") and decision["questions"] < 100
+    assert "m1 did best" in decision["summary"] and decision["command"].endswith("--retry-failed")
+
+
+def test_three_that_beat_each_other_in_a_circle_are_not_called_equal():
+    def script(call):
+        if call.phase == "answer":
+            return Reply(f"I am of the kind {call.model.name[1]}, as {text_of(call)[-5:]} shows.")
+        if call.phase == "duel":
+            first, second = map(int, re.findall(r"kind (\d)", text_of(call)))
+            return Reply(probabilities=(0.9, 0.1) if (first - second) % 3 == 1 else (0.1, 0.9))
+        return passes_audit(call)
+
+    assert (
+        play(staged(answerers(3), max_questions=240, margin=0.1), Scripted(script))["decision"]["status"] == "undecided"
+    )
