@@ -117,9 +117,7 @@ class TerminalProgress(Progress):
             for row in result.ranking
             if row.win_share is not None
         )
-        say(
-            f"After {decision.questions} questions, duels won against the best other (plausible range): {', '.join(shares)}"
-        )
+        say(f"After {decision.questions} questions, duels won against the best other: {', '.join(shares)}")
         if seconds := decision.seconds_needed:
             say(str(decision.next_step))
             self._display.update(self._overall, due=time.monotonic() + seconds)

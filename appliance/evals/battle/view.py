@@ -67,11 +67,11 @@ def _ranking(result: BattleResult) -> Table:
         )
         for row in result.ranking
     ]
-    of_duels = [">Against the best", ">Questions"] if result.decision else [">Peer", ">Chall.", ">Cons.", ">Strength"]
+    of_duels = [">Wins vs best other", ">Questions"] if result.decision else [">Peer", ">Chall.", ">Cons.", ">Strength"]
     headings = [">#", "Model", ">Score", *of_duels, ">Bracket"]
     legend = "Out of 100, with 95% intervals. Within a bracket, the duels tell no model from its neighbour."
     if result.decision:
-        legend += " Against the best: the share of duels won against the strongest of the others."
+        legend += " Wins are against the strongest of the others. The model that the decision names leads its bracket."
     return Table("Ranking", headings, rows, media=Media.SCREEN, legend=legend, charts=[Strips(strips)])
 
 
