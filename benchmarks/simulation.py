@@ -70,8 +70,11 @@ def play(battle: Battle, reply_to: Callable[[Call], Reply]) -> Transcript:
 def battle_in(world: World, method: Method, seed: int) -> Battle:
     contestants = [scripted_model(f"m{n:02}", f"f{n:02}", "answeronly") for n in range(1, world.contestants + 1)]
     jurors = [
-        *(scripted_model(f"neutral{n}", "outside", "judgeonly", local=world.logprobs) for n in range(world.jurors)),
-        *[scripted_model("of-m01s-family0", "f01", "judgeonly")] * bool(world.family_bias),
+        *(
+            scripted_model(f"neutral{n or ''}", "outside", "judgeonly", local=world.logprobs)
+            for n in range(world.jurors)
+        ),
+        *[scripted_model("of-m01s-family", "f01", "judgeonly")] * bool(world.family_bias),
     ]
     questions = tuple(f"Q{number}?" for number in range(world.max_questions or world.questions))
     return Battle(
@@ -112,7 +115,7 @@ class Simulation:
         if call.phase in ("duel", "audit"):
             question, first, second = seats_of(call)
             lead = self._appeal(first, question, call.model) - self._appeal(second, question, call.model)
-            margin = self.world.verdict(lead, int(call.model.name[-1]), chance)
+            margin = self.world.verdict(lead, int(call.model.name.partition("neutral")[2] or 0), chance)
             if call.model.is_local:
                 return Reply(probabilities=((1 + margin) / 2, (1 - margin) / 2))
             winner = "A" if margin > 0 else "B" if margin < 0 else "tie"

@@ -9,7 +9,7 @@ from statistics import fmean
 from appliance.evals.battle.looks import look_at
 from benchmarks.simulation import Simulation, World
 
-_LOCAL = World(logprobs=True, max_questions=600)
+_LOCAL = World(logprobs=True, max_questions=1000)
 # A margin of 0.1 needs a quarter of the questions, which leaves the normal approximation less to work with.
 _QUICK = replace(_LOCAL, contestants=4, margin=0.1)
 CASES = {

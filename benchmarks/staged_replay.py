@@ -35,7 +35,7 @@ _TUNED_ON = (
     ("gpt-3.5", "guanaco-30b", "guanaco-65b"),
 )
 FIELDS = [field for size in (3, 4, 5) for field in combinations(_MODELS, size) if field not in _TUNED_ON]
-_MAX_QUESTIONS = 600  # as shipped
+_MAX_QUESTIONS = 1000  # as shipped
 _RUNS, _FIXED_DRAWS, _ENOUGH = 20, 100, 0.9
 _FIXED_SIZES = (8, 12, 16, 24, *range(32, 953, 16))
 

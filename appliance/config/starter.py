@@ -85,7 +85,7 @@ def starter_file(alias: str | None, survey: Survey, *, offline: bool) -> str:
         'topic = "Practical programming and everyday reasoning"\n'
         "# It starts on 16 questions, and adds more until it is decided. `battle --max-time 4h` bounds the time.\n"
         '# For your own, add questions = ["...", "..."] or "questions.txt".\n'
-        "max_questions = 600\n\n"
+        "max_questions = 1000\n\n"
         f"[generation]\nmax_tokens = {_MAX_TOKENS}\nthinking = false\n\n"
         f"{_fidelity_table(reference, contestants[-1])}"
         f"# {heading}{''.join(_table(quant, 'answeronly') for quant in contestants)}\n"

@@ -30,6 +30,8 @@ def test_it_goes_on_to_its_end(written, server, name):
         repoint(stopped, written, server.url)
     shutil.copytree(stopped, run)
     before = calls_of(stopped)
+    if name == "battle-2-local":  # the changelog's step for a file that names no method
+        (file := Path(COMMANDS[name][1])).write_text(f'method = "2.0"\n{file.read_text()}')
 
     result = appliance_json(*COMMANDS.get(name, ["resume"]))
     assert list(Path("runs").iterdir()) == [run] and json.loads((run / "result.json").read_text()) == result

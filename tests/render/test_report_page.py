@@ -23,12 +23,13 @@ def browse(visit):
 def test_the_answer_comes_first_and_a_question_opens_to_its_answers_verdicts_and_challenges(browse):
     result = quants_battle(topic=HOSTILE, said=HOSTILE)
     page = browse(result)
-    assert page.locator("h2").first.inner_text() == "Run q4" and page.locator("h1").inner_text() == HOSTILE
+    assert page.locator("h2").all_inner_texts()[:2] == [result["decision"]["summary"], "Run q4"]
+    assert page.locator("h1").inner_text() == HOSTILE
     assert page.locator("script, img").count() == 0 and page.locator("svg circle").count() == 4
     question = page.locator(f"#{result['challenges'][0]['question']}")
     assert not question.locator(".text").first.is_visible()
     question.locator("summary").first.click()
-    assert HOSTILE in question.locator(".text").first.inner_text() and question.locator("tr").count() == 1 + 10
+    assert HOSTILE in question.locator(".text").first.inner_text() and question.locator("tr").count() == 1 + 5
     question.locator("details summary").first.click()
     assert "attack/" in question.locator("details .text").first.inner_text()
 

@@ -15,11 +15,11 @@ from appliance.stats.sequential import boundaries, share_spent, win_shares
 from appliance.stats.summaries import mean, thinly_measured
 
 # Between two contenders, and shared among more. The rest of the 5% is for the normal approximation.
-_MOST_ERROR, _SHARED_ERROR = 0.04, 0.045
+_MOST_ERROR, _SHARED_ERROR = 0.035, 0.045
 _FAR_BEHIND = 1.645  # standard errors beyond the margin
 _LONGEST_STAGE = 60  # questions. A longer one would save few loads, and run far past the decision
 _LUCK = 0.6  # the standard errors by which one of several equals usually leads
-_USUAL_TIES = 1 / 3  # of the duels between different answers
+_USUAL_TIES = 0.3  # of the duels between different answers
 
 
 class Look:

@@ -187,6 +187,9 @@ class _Advice:
             yield f"It is the most precise file {others}."
         if chosen.beaten_by:
             yield f"It was clearly beaten in the duels by {', '.join(chosen.beaten_by)}."
+        if (decision := self._result.decision) and decision.model in self._files.keys() - {chosen.model}:
+            also = "also shown" if chosen.model in decision.as_good else "not shown"
+            yield f"The duels alone name {decision.model}. This file is {also} to be as good as the best in them."
         if apart := [m.name for m in self._battle.contestants if m.is_local and m.name not in self._files]:
             yield f"This is advice among the files of one model. For {', '.join(apart)}, see the ranking."
 

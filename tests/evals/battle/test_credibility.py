@@ -42,7 +42,7 @@ def test_duels_that_rest_on_a_failed_juror_name_no_winner_however_clear_they_loo
     result = play(
         battle_of([*CONTESTANTS, SOUND]), Scripted(lambda c: None if c.phase == "audit" else knows_the_order(c))
     )
-    assert result["winner"] is None and result["conclusion"] == [result["jury_doubt"]]
+    assert result["winner"] is None and result["conclusion"][0].endswith(result["jury_doubt"])
     assert "48 rest on a juror that failed the audit" in result["jury_doubt"]
 
 
@@ -55,7 +55,7 @@ def test_over_a_tenth_of_duels_missing_names_no_winner(lost, winner):
 
 
 def test_no_measurable_difference_is_a_normal_result_with_the_questions_that_would_decide():
-    result = play(battle_of([*CONTESTANTS, SOUND], questions=5), Scripted(knows_the_order))
+    result = play(battle_of([*CONTESTANTS, SOUND], questions=5, method="2.0"), Scripted(knows_the_order))
     assert result["winner"] is None and not result["warnings"]
     assert result["conclusion"][0].startswith("No measurable difference")
     assert "about 6 questions would decide m1 against m2" in " ".join(result["conclusion"])
@@ -129,4 +129,4 @@ def test_under_2_0_nobody_is_shown_a_self_identification_and_the_result_keeps_it
     result = play(battle_of(field(3), method=method, questions=2), backend)
     assert any("Qwen" in text_of(call) for call in backend.asked) == (method == "1.0")
     assert all("Qwen" in answer["text"] for answer in result["answers"])
-    assert any("2.0 is the default" in line for line in result["limits"]) == (method == "1.0")
+    assert any("later versions mend" in line for line in result["limits"]) == (method == "1.0")

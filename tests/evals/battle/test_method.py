@@ -154,13 +154,13 @@ def test_a_read_duel_is_the_mean_of_both_margins(forward, backward, winner, conf
         chance = forward if "/ab/" in call.key else backward
         return Reply(probabilities=(chance, 1 - chance))
 
-    duel = play(battle_of(field(3), questions=1), Scripted(in_phase("duel", reading)))["duels"][0]
+    duel = play(battle_of(field(3), questions=1, method="2.0"), Scripted(in_phase("duel", reading)))["duels"][0]
     assert (duel["winner"], duel["confidence"]) == (winner, pytest.approx(confidence))
 
 
 @pytest.mark.parametrize(("size", "duels"), [(2, 1), (3, 3), (5, 10), (6, 15), (7, 15), (8, 20), (13, 36)])
 def test_2_0_has_no_rematches(size, duels):
-    result = play(battle_of([*field(size), OUTSIDER], questions=3))
+    result = play(battle_of([*field(size), OUTSIDER], questions=3, method="2.0"))
     assert (
         len({(d["question"], frozenset((d["a"], d["b"]))) for d in result["duels"]})
         == len(result["duels"])
@@ -302,7 +302,7 @@ def test_a_copy_of_the_example_or_a_scrap_never_becomes_a_question(junk):
 
 def test_a_local_juror_s_grades_and_later_rounds_begin_as_its_duels_do():
     play(
-        battle_of([*field(8, role="answeronly"), local("j", role="judgeonly")], questions=("Why?",)),
+        battle_of([*field(8, role="answeronly"), local("j", role="judgeonly")], questions=("Why?",), method="2.0"),
         backend := Scripted(),
     )
     duels, grades = ([call for call in backend.asked if call.phase == phase] for phase in ("duel", "grade"))

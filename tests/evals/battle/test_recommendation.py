@@ -54,7 +54,7 @@ def test_the_smallest_file_that_fits_is_close_and_unbeaten_is_recommended_with_i
 
 
 def test_a_file_that_was_clearly_beaten_is_passed_over_unless_the_jury_gives_no_evidence():
-    assert quants_battle(loser="q4")["recommendation"]["headline"] == "Run q5"
+    assert quants_battle(loser="q4", questions=16)["recommendation"]["headline"] == "Run q5"
     advice = quants_battle(loser="q4", sound=False)["recommendation"]
     assert advice["headline"] == "Run q4 (provisional)" and "no evidence" in " ".join(advice["evidence"])
 
