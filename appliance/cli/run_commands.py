@@ -211,16 +211,14 @@ def _show_result(result: "Result", json_wanted: bool) -> None:
     try:
         show(result, view_of, json_wanted)
     except ApplianceError as error:
-        error.add_note(f"The run is finished, and its result is in {result.folder}.")
+        error.add_note(f"The run's result is in {result.folder}.")
         raise
     if isinstance(result, BattleResult) and not json_wanted:
-        for each in (result.recommendation, result.decision):
-            if each and each.local_command:
-                show(
-                    f"To go on: {each.local_command}" if each is result.decision else each.local_command,
-                    str,
-                    json_wanted,
-                )  # unwrapped, so that it can be copied
+        # The commands are not wrapped, so that they can be copied.
+        if result.recommendation and (command := result.recommendation.local_command):
+            show(command, str, json_wanted)
+        if result.decision and (command := result.decision.local_command):
+            show(f"To go on: {command}", str, json_wanted)
     say(f"\nRun folder: {result.folder} (open report.html)")
 
 

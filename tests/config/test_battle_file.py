@@ -33,7 +33,7 @@ def read(content):
         (GOOD + "[generation]\nmax_tokens = 0", "`generation.max_tokens` should be greater than or equal to 1"),
         (GOOD + '[generation]\nthinking = "no"', "`generation.thinking` should be a valid boolean"),
         (GOOD + "temperature = nan", "`models.temperature` (entry 2) should be a finite number"),
-        ('method = "3.0"\n' + GOOD, "`method` should be '1.0' or '2.0'"),
+        ('method = "4.0"\n' + GOOD, "`method` should be '1.0', '2.0' or '3.0'"),
         ("questions = 100000\n" + GOOD, "`questions` should be less than or equal to 1000"),
         ('questions = "16"\n' + GOOD, "a number without quotes"),
         (GOOD.replace("q8_0", "Q4_K_M"), "another `name`"),
@@ -62,7 +62,7 @@ def test_a_key_in_the_file_is_refused_and_not_repeated(line):
 
 
 def test_a_file_as_windows_saves_it_and_people_type_it_is_the_same_battle():
-    assert read("\ufeffmethod = 2.0\r\n" + GOOD.replace("\n", "\r\n") + 'role = "Both"') == read(GOOD)
+    assert read("\ufeffmethod = 3.0\r\n" + GOOD.replace("\n", "\r\n") + 'role = "Both"') == read(GOOD)
 
 
 def test_the_order_of_the_models_affects_nothing():

@@ -46,7 +46,7 @@ def test_it_follows_the_colour_scheme_and_never_scrolls_sideways_on_a_phone(brow
 
 def test_a_battle_in_which_everything_failed_still_has_a_page(browse):
     result = play(battle_of(field(3), questions=("Why?",)), Scripted(lambda call: Reply(failure="no")))
-    assert "No duel got a verdict" in browse(result).locator("#answer").inner_text() and result.summary
+    assert "No duel got a verdict" in browse(result).locator("#decision").inner_text() and result.summary
 
 
 def test_text_stays_text_in_the_markdown_summary():

@@ -69,9 +69,9 @@ def slow_down_after(server, questions):
 def test_the_first_line_is_the_decision_and_its_command_settles_an_undecided_battle(server):
     lines = command("battle", battle(server, margin=0.1), "--out", "one").stdout.splitlines()
     assert lines[0].startswith("Undecided after 16 questions")
-    [settling] = (line for line in lines if line.startswith("appliance battle battle.toml --from one"))
+    [settling] = (line for line in lines if line.startswith("To go on: appliance battle battle.toml --from one"))
     before, count = asked_since(server), len(server.requests)
-    decision = appliance_json(*settling.split()[1:])["decision"]
+    decision = appliance_json(*settling.split()[4:])["decision"]
     assert decision["status"] == "as_good" and decision["questions"] > 16
     assert not set(before) & set(asked_since(server, count))
     assert decision["error_left"] < appliance.load("one").decision.error_left < 0.5
@@ -123,7 +123,7 @@ def test_an_endpoint_that_now_serves_another_model_is_asked_again(server):
 
 
 def test_reused_replies_cost_nothing_and_the_leaderboard_counts_them_once(server):
-    file = battle(server, keys={"price": {"input": 1, "output": 1}}, speed={"runs": 2, "max_tokens": 16})
+    file = battle(server, keys={"price": {"input": 1, "output": 1}}, speed={"runs": 2, "max_tokens": 10})
     first = appliance.run(file)
     second = appliance.run(file, from_run=first.folder)
     assert second.duels == first.duels and second.cost_usd < first.cost_usd / 10
