@@ -90,7 +90,7 @@ def test_a_rehearsal_at_the_limits_plays_a_fiftieth_of_the_calls_and_shares_them
     monkeypatch.setattr(Rehearsal, "answered", lambda *given, **how: played.append(answered(*given, **how)))
     rehearsal = rehearse(play_battle(battle_of(field(64), questions=1000)), 1)
     counts = [rehearsal.calls_by_phase[phase] for phase in ("answer", "duel", "grade")]
-    assert counts == [64 * 1000, 1000 * 8 * 32 * 2, 64 * 1000 * 3] and len(played) < 20_000
+    assert counts == [64 * 1000, 1000 * 64 * 2, 64 * 1000 * 3] and len(played) < 20_000
     assert max(rehearsal.calls_by_model.values()) < 1.3 * min(rehearsal.calls_by_model.values())
 
 

@@ -50,7 +50,8 @@ def test_every_provider_gets_through_a_battle_in_its_own_dialect(provider, think
     with HostedProvider(provider, "sk-0123456789") as host:
         result = battle(trio(host, provider=provider, api_key_env="THE_KEY", price=PRICE, thinking=thinking))
     assert all(duel["winner"] for duel in result["duels"]) and all(answer["text"] for answer in result["answers"])
-    assert all(map(is_own, host.rejected)) and bool(host.rejected) == (provider == "openai-compatible")
+    rejected = [body for body in host.rejected if "logprobs" not in body]  # those are asked again without
+    assert all(map(is_own, rejected)) and bool(rejected) == (provider == "openai-compatible")
     each_usd = 0.000205 if provider == "anthropic" else 0.0002  # its stand-in reports 20 tokens written to the cache
     assert result["cost_usd"] == pytest.approx(each_usd * (len(host.requests) - len(host.rejected)))
     [model, *_] = result["models"]
