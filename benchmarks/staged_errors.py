@@ -21,8 +21,9 @@ CASES = {
     "Timid: a tie in 70% of readings": replace(_QUICK, contestants=2, logprobs=False, ties=0.7),
     "Blind": replace(_QUICK, sharpness=0),
     "Three jurors of unlike sharpness and bias": replace(_QUICK, jurors=3),
+    "Timid: a tie in 40% of readings": replace(_QUICK, contestants=2, logprobs=False, ties=0.4),
 }
-_CONTESTANTS_PER_CASE = 1200  # divided among its runs, since a larger field has more chances to err in each
+_CONTESTANTS_PER_CASE = 1800  # divided among its runs, since a larger field has more chances to err in each
 _CHUNK = 20  # runs
 _DRAWS = 200_000  # which measure a share of duels to about 0.001
 

@@ -16,7 +16,7 @@ from appliance.stats.bradley_terry import Matrix, difference_errors, reach, win_
 from appliance.stats.clustered import clustered_fit
 from appliance.stats.duels import Duels
 
-# Half is spent by so many questions, at a margin of 0.05. Close races end at two to three times that.
+# Half is spent by so many questions, at a margin of 0.05. Close races end at two to four times that.
 _HALF_SPENT_AT = 175
 _STEEPNESS = 1.5
 _MISFIT_ERRORS = 2.5

@@ -19,7 +19,9 @@ _MOST_ERROR, _SHARED_ERROR = 0.035, 0.045
 _FAR_BEHIND = 1.645  # standard errors beyond the margin
 _LONGEST_STAGE = 60  # questions. A longer one would save few loads, and run far past the decision
 _LUCK = 0.6  # the standard errors by which one of several equals usually leads
-_USUAL_TIES = 0.3  # of the duels between different answers
+# Of the duels between different answers: all ties, and those that the juror called a tie in both orders.
+# GPT-4 has up to 26% and 13% in the replay.
+_USUAL_TIES, _USUAL_ABSTENTIONS = 0.3, 0.15
 
 
 class Look:
@@ -139,8 +141,10 @@ def spent_after(questions: int, margin: float, *, is_last: bool) -> float:
 
 def _decisiveness(transcript: Transcript) -> float:
     """A juror who calls more ties than usual shrinks every gap, and the margin shrinks with it."""
-    ties = mean(duel.winner == "tie" for duel in transcript.duels if duel.margins) or 0
-    return min(1.0, (1 - ties) / (1 - _USUAL_TIES))
+    read = [duel for duel in transcript.duels if duel.margins]
+    ties = mean(duel.winner == "tie" for duel in read) or 0
+    abstentions = mean(not any(duel.margins) for duel in read) or 0
+    return min(1.0, (1 - ties) / (1 - _USUAL_TIES), (1 - abstentions) / (1 - _USUAL_ABSTENTIONS))
 
 
 def look_at(battle: Battle, transcript: Transcript) -> Look | None:
