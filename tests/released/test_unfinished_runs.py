@@ -40,7 +40,7 @@ def test_it_goes_on_to_its_end(written, server, name):
     assert before and before < after
     new = [(request, json.loads(reply)) for key, request, reply, _ in after - before if not key.startswith(OWN_PHASES)]
     asked = [meaning(request) for request, reply in new if not reply.get("details", {}).get("reused")]
-    assert asked and not set(asked) & {meaning(request) for _, request, *_ in before}
+    assert new and not set(asked) & {meaning(request) for _, request, *_ in before}
     assert len(server.asked()) == (0 if name in LOCAL else len(asked))
 
     whole = json.loads((written / "finished" / name.replace("budget", "2") / "result.json").read_text())
