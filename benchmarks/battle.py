@@ -39,7 +39,7 @@ from benchmarks.server_peer import server_timing, tuned
 from benchmarks.simulation import play
 from benchmarks.staged_replay import COUNTS
 from benchmarks.timing import Bench, Row, Timing, compared, seconds, within
-from benchmarks.work import ANSWER, CHALLENGE, LOAD, READING, WRITTEN, Work
+from benchmarks.work import ANSWER, CHALLENGE, GRADE, LOAD, READING, WRITTEN, Work
 
 _QUANTS = ("q8_0", "q5_k_m", "q4_k_m", "q4_0")
 _QUESTIONS = [*QUESTIONS, *(text.replace("in detail what is known", "to a child one fact") for text in QUESTIONS)]
@@ -67,7 +67,7 @@ def suite(bench: Bench) -> Iterator[Row]:
     sides, rounds, ceilings = _Sides(battle, bench.thorough), [], []
     for number in range(bench.repeats):
         rounds.append(sides.costs(staged, fixed, number))
-        ceilings.append(_ceiling_per_reading(_judging(staged, number)))
+        ceilings.append(_ceiling_per_reading(_duels(_judging(staged, number))))
         for side, costs in rounds[-1].items():
             click.echo(f"  {side}: {', '.join(f'{unit} {cost:.3f} s' for unit, cost in costs.items())}", err=True)
 
@@ -91,11 +91,11 @@ def suite(bench: Bench) -> Iterator[Row]:
 
 def _prepare(bench: Bench) -> None:
     """The questions are given, because those that such small models propose draw only short answers."""
-    quants, questions, tokens = (_QUANTS[:3], 6, 48) if bench.quick else (_QUANTS, 24, 80)  # one stage, or two
+    quants, tokens = (_QUANTS[:3], 40) if bench.quick else (_QUANTS, 80)
     models = [{"model": f"smollm2-135m:{quant}", "role": "answeronly"} for quant in quants]
     battle = {
         **{"topic": "Everyday science", "language": "en", "same_family_jury": True},
-        **{"questions": _QUESTIONS, "max_questions": questions},
+        **{"questions": _QUESTIONS, "max_questions": 24},  # two stages
         **{"generation": {"max_tokens": tokens}, "speed": {"runs": 0}, "fidelity": {"reference": False}},
         "models": [*models, {"model": _JUROR, "role": "judgeonly"}],
     }
@@ -134,6 +134,10 @@ def _judging(answered: Answered, number: int) -> Answered:
     return [each for each in answered if each[0].key.startswith(wanted)]
 
 
+def _duels(answered: Answered) -> Answered:
+    return [each for each in answered if each[0].phase == "duel"]
+
+
 class _Sides:
     def __init__(self, battle: Battle, with_loop: bool) -> None:
         self._battle, self._with_loop, self._setups = battle, with_loop, {}
@@ -158,13 +162,21 @@ class _Sides:
         for unit, batch in batches.items():
             note(["ours"], unit, batch, self._ours)
             note(["same", "written", "fixed"], unit, batch, partial(self._server, ANSWER))
-        note(["same"], READING, verdicts := _judging(staged, number), partial(self._server, READING))
-        note(["ours"], READING, verdicts, self._ours)
-        note(["fixed"], READING, _judging(fixed, number), partial(self._server, READING))
-        note(["written"], READING, verdicts, partial(self._server, "json"))
+        verdicts = _judging(staged, number)
+        for side, time_it in (
+            ("ours", self._ours),
+            ("same", partial(self._server, READING)),
+            ("written", partial(self._server, "json")),
+        ):
+            note([side], READING, duels := _duels(verdicts), time_it)
+            # Later stages have no grades, so they are a unit of their own: what they add to the duels.
+            more_s = time_it(verdicts).work_s - costs[side][READING] * _units_in(duels)[READING]
+            costs[side][GRADE] = max(more_s, 0) / _units_in(verdicts)[GRADE]
+        note(["fixed"], READING, _duels(_judging(fixed, number)), partial(self._server, READING))
+        costs["fixed"][GRADE] = costs["same"][GRADE]
         for unit, batch in (batches | {READING: verdicts}).items() if self._with_loop else ():
             note(["loop"], unit, batch, lambda batch: _loop_timing(group_of(batch, written=True)))
-        return {side: own | {LOAD: fmean(loads[side])} for side, own in costs.items()}
+        return {side: {GRADE: 0} | own | {LOAD: fmean(loads[side])} for side, own in costs.items()}
 
     def _ours(self, batch: Answered) -> Timing:
         """Through the scheduler, a worker and a record. Whatever is no wave counts as the load."""

@@ -8,7 +8,7 @@ from appliance.core.calls import Call
 from appliance.evals.battle.transcript import Transcript
 
 # The units. Reading the answer under attack is part of a challenge's text.
-ANSWER, CHALLENGE, READING, LOAD = "answer", "challenge", "reading", "load"
+ANSWER, CHALLENGE, READING, GRADE, LOAD = "answer", "challenge", "reading", "grade", "load"
 WRITTEN = {"answer": ANSWER, "consistency": ANSWER, "attack": CHALLENGE, "defence": CHALLENGE}  # by phase
 
 # In readings of one answer. An attack reads one text and a defence two.
@@ -26,7 +26,9 @@ class Work:
     def count(self, call: Call) -> None:
         if call.phase in WRITTEN:
             self.units[WRITTEN[call.phase]] += 1
-        elif call.phase in ("duel", "audit", "ruling"):  # a single grade reads what seat A has read
+        elif call.phase == "grade":  # it reads what seat A has read, and costs only its question
+            self.units[GRADE] += 1
+        elif call.phase in ("duel", "audit", "ruling"):
             sections = _SECTION.split(call.prompt.messages[-1].text.rpartition("\n\n")[0])
             _, *prefixes = accumulate(sections)
             self._read.update((call.model.name, hash(prefix)) for prefix in prefixes)

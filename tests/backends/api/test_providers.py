@@ -56,7 +56,12 @@ def test_every_provider_gets_through_a_battle_in_its_own_dialect(provider, think
     assert result["cost_usd"] == pytest.approx(each_usd * (len(host.requests) - len(host.rejected)))
     [model, *_] = result["models"]
     assert model["served_by"] == ["a-1"]
-    sent = {key for body in host.asked() if body not in host.rejected for key in body} - {"model", "messages", "system", "stream"}
+    sent = {key for body in host.asked() if body not in host.rejected for key in body} - {
+        "model",
+        "messages",
+        "system",
+        "stream",
+    }
     assert {key for settings in model["sent"] for key in settings} == sent
 
 
