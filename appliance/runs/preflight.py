@@ -13,7 +13,6 @@ from appliance.backends.machine_backend import MachineBackend
 from appliance.backends.planning import Planner
 from appliance.config.battle_file import RunInput
 from appliance.config.resolution import Config, ResolvedConfig
-from appliance.core.asking import together
 from appliance.core.errors import ApplianceError, InputError
 from appliance.core.models import Endpoint
 from appliance.core.progress import Progress
@@ -25,7 +24,7 @@ from appliance.gguf.shape import Shape, shape_of
 from appliance.runs.registry import eval_of, file_schema
 from appliance.runs.trust import check_trust
 from appliance.scheduler.record import Record
-from appliance.scheduler.scheduler import run_method
+from appliance.scheduler.scheduler import check_endpoints
 from appliance.store.locate import Located, pull_command
 from appliance.store.lock import LOCK_PATH
 
@@ -165,7 +164,7 @@ def _pull_missing(resolved: ResolvedConfig, workspace: Workspace) -> None:
     from appliance.store.pull import DownloadSpec, Puller
 
     with Record(None) as unkept:  # tries the keys before a long download
-        run_method(together([]), 0, unkept, MachineBackend(settings, date.today()), Progress(), settings.models)
+        check_endpoints(settings.models, unkept, MachineBackend(settings, date.today()), Progress())
     puller = Puller(map(DownloadSpec, names), progress.task, offline=workspace.offline, lock=workspace.lock)
     question = f"Download {size_text(puller.check_disk())} for {printable(', '.join(names))}?"
     _check_placement(resolved, workspace)  # before the download too

@@ -11,7 +11,7 @@ from typing import Any
 from appliance.backends.machine_backend import MachineBackend
 from appliance.backends.telemetry.nvml import Nvml
 from appliance.config.resolution import Config
-from appliance.core.asking import Asking, together
+from appliance.core.asking import Asking
 from appliance.core.backend import Backend
 from appliance.core.errors import ApplianceError, InputError, OperatorError, OutOfTime, OverBudget
 from appliance.core.progress import Progress
@@ -36,7 +36,7 @@ from appliance.runs.trust import check_trust
 from appliance.scheduler.record import Record
 from appliance.scheduler.rehearsal import rehearse
 from appliance.scheduler.replay import failed_keys, replay
-from appliance.scheduler.scheduler import run_method
+from appliance.scheduler.scheduler import check_endpoints, run_method
 from appliance.store.integrity import check_unchanged
 
 BackendFactory = Callable[[Settings, date], Backend]
@@ -162,14 +162,8 @@ def _ask_the_rest(
     settings, kind, progress = metadata.settings, eval_of(metadata.kind), workspace.progress
     backend = make_backend(settings, metadata.today)
     if settings.earlier_run and not record.note("inherited"):
-        run_method(
-            together([]),
-            0,
-            record,
-            make_backend(settings, metadata.today),
-            progress,
-            settings.models,
-            settings.max_cost_usd,
+        check_endpoints(
+            settings.models, record, make_backend(settings, metadata.today), progress, settings.max_cost_usd
         )
         inherit_replies(record, settings, progress)
     rehearsal = rehearse(_method(folder, metadata), settings.seed)

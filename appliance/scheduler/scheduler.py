@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, ExitStack, aclosing, suppress
 from typing import Any, TypeVar
 
-from appliance.core.asking import Asking, Checkpoint
+from appliance.core.asking import Asking, Checkpoint, together
 from appliance.core.backend import Backend, LoadAgain, LoadedModel, WorkerDied
 from appliance.core.calls import WARM_UP, Call, Reply
 from appliance.core.errors import ApplianceError, OperatorError, OutOfTime, OverBudget
@@ -53,6 +53,13 @@ def run_method(
         return _run_in_own_loop(scheduler.run(method, seed, [] if records_outages else models, weights, deadline))
     except BaseExceptionGroup as group:
         raise group.exceptions[0] from None
+
+
+def check_endpoints(
+    models: Sequence[Model], record: Record, backend: Backend, progress: Progress, max_cost_usd: float | None = None
+) -> None:
+    """Makes only the checks with which every run begins."""
+    run_method(together([]), 0, record, backend, progress, models, max_cost_usd)
 
 
 def _run_in_own_loop(work: Coroutine[Any, Any, T]) -> T:

@@ -53,6 +53,7 @@ class Look:
         self._error = min(_MOST_ERROR, _SHARED_ERROR / max(self._contenders() - 1, 1))
         self._lower = self._shares.lower(critical(self._error))
         np.fill_diagonal(self._lower, 1)
+        self._within_margin = self._lower.min(axis=1) > 0.5 - self.margin
         self._leader = max(
             range(len(self.names)), key=lambda n: (self.names[n] not in self.thin, self.standing.strengths[n])
         )
@@ -75,13 +76,13 @@ class Look:
     @property
     def is_blocked(self) -> bool:
         """Whether only such a contestant is as good as the best, so that more questions would name nobody."""
-        return bool(self.thin_leader) and not self.as_good and self._lower.min(axis=1).max() > 0.5 - self.margin
+        return bool(self.thin_leader) and not self.as_good and bool(self._within_margin.any())
 
     @property
     def as_good(self) -> list[str]:
         """Those that are shown to lose to no other by more than the margin."""
-        shown = self._lower.min(axis=1) > 0.5 - self.margin
-        return [name for name, holds in zip(self.names, shown, strict=True) if holds and name not in self.thin]
+        shown = zip(self.names, self._within_margin, strict=True)
+        return [name for name, holds in shown if holds and name not in self.thin]
 
     @property
     def is_winner(self) -> bool:
